@@ -1,0 +1,1 @@
+//! Kubernetes' stock controllers, as steadyloop controllers.

@@ -1,0 +1,1 @@
+//! etcd as a source and as a lock for steadyloop.

@@ -1,0 +1,1 @@
+//! A stoppable blocking HTTP client and a small server, internal to steadyloop.

@@ -1,0 +1,1 @@
+//! A blocking Kubernetes client, with informers, leases and events for steadyloop.

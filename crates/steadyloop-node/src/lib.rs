@@ -1,0 +1,1 @@
+//! The node agent and service proxy, internal to steadyloop.

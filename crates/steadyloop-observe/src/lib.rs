@@ -1,0 +1,1 @@
+//! Metrics, health checks and a live page for a steadyloop manager.

@@ -1,0 +1,1 @@
+//! Runs steadyloop controllers on virtual time under seeded faults.

@@ -1,0 +1,1 @@
+//! The embedded Kubernetes API store, internal to steadyloop.
