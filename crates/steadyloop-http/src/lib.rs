@@ -1,1 +1,13 @@
-//! A stoppable blocking HTTP client and a small server, internal to steadyloop.
+//! A blocking HTTP/1.1 client and a small server, whose every wait ends with a
+//! [`Stop`](steadyloop::Stop).
+//!
+//! This crate is internal to steadyloop, and its API may change in any release.
+
+mod client;
+mod socket;
+mod tls;
+
+pub use http;
+
+pub use client::{Body, Client, ClientBuilder, Error, ErrorKind, Proxy};
+pub use tls::{ConfigError, Identity};

@@ -1,0 +1,147 @@
+//! Making a connection: the name, TCP, a proxy's tunnel, then TLS.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use steadyloop::crossbeam_channel::{bounded, select};
+use steadyloop::{Stop, Stopped};
+
+use super::origin::Origin;
+use super::proxy::Proxy;
+use crate::socket::{Leash, Patience, Socket, Wire, now};
+
+#[derive(Clone)]
+pub(super) struct Dialer {
+    pub(super) tls: Arc<ClientConfig>,
+    /// The same roots, with no client certificate.
+    pub(super) proxy_tls: Arc<ClientConfig>,
+    pub(super) server_name: Option<ServerName<'static>>,
+    pub(super) proxy: Proxy,
+    pub(super) timeout: Duration,
+}
+
+impl Dialer {
+    /// Returns the bare socket too, which shows whether the server has hung up.
+    pub(super) fn dial(
+        &self,
+        origin: &Origin,
+        leash: &Arc<Leash>,
+        stop: &Stop,
+    ) -> io::Result<(Socket, Box<dyn Wire>)> {
+        let request = leash.patience();
+        let deadlines = [request.deadline(), Patience::within(self.timeout).deadline()];
+        leash.set(deadlines.into_iter().flatten().min().map_or(request, Patience::Until));
+
+        let tunnel = self.proxy.tunnel_to(origin).map_err(io::Error::other)?;
+        let socket = match tunnel {
+            None => connect(origin, leash, stop)?,
+            Some(tunnel) => connect(&tunnel.proxy, leash, stop).map_err(|error| {
+                let why = format!("cannot be reached: {error}");
+                if stop.is_stopped() { error } else { tunnel.failure(&why) }
+            })?,
+        };
+        let mut wire: Box<dyn Wire> = Box::new(socket.clone());
+        if let Some(tunnel) = tunnel {
+            if tunnel.proxy.tls {
+                wire = handshake(wire, &self.proxy_tls, name_of(&tunnel.proxy)?)?;
+            }
+            tunnel.open(&mut *wire, origin)?;
+        }
+        if origin.tls {
+            let name = self.server_name.clone().map_or_else(|| name_of(origin), Ok)?;
+            wire = handshake(wire, &self.tls, name)?;
+        }
+        leash.set(request);
+        Ok((socket, wire))
+    }
+}
+
+fn name_of(origin: &Origin) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(origin.host.clone()).map_err(io::Error::other)
+}
+
+fn handshake(
+    mut wire: Box<dyn Wire>,
+    config: &Arc<ClientConfig>,
+    name: ServerName<'static>,
+) -> io::Result<Box<dyn Wire>> {
+    let mut session = ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?;
+    while session.is_handshaking() {
+        session.complete_io(&mut wire)?;
+    }
+    Ok(Box::new(StreamOwned::new(session, wire)))
+}
+
+fn connect(origin: &Origin, leash: &Arc<Leash>, stop: &Stop) -> io::Result<Socket> {
+    let deadline = leash.patience().deadline();
+    let addresses = resolve(origin, deadline, stop)?;
+    let mut first_error = None;
+    for (tried, address) in addresses.iter().enumerate() {
+        // An address that swallows packets must leave time for the others.
+        let shares = (addresses.len() - tried).min(4) as u32;
+        let turn = deadline.map(|end| now() + end.saturating_duration_since(now()) / shares);
+        match Socket::connect(*address, turn, leash) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+        stop.check()?;
+    }
+    Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
+}
+
+fn resolve(origin: &Origin, deadline: Option<Instant>, stop: &Stop) -> io::Result<Vec<SocketAddr>> {
+    let port = origin.port;
+    if let Some(ip) = origin.ip() {
+        return Ok(vec![(ip, port).into()]);
+    }
+    if origin.host == "localhost" {
+        return Ok(vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()]);
+    }
+    let name = (origin.host.clone(), port);
+    look_up(move || Ok(name.to_socket_addrs()?.collect()), deadline, stop)
+}
+
+/// The system's resolver cannot be interrupted, so it gets a thread that can be left to end alone.
+fn look_up(
+    resolver: impl FnOnce() -> io::Result<Vec<SocketAddr>> + Send + 'static,
+    deadline: Option<Instant>,
+    stop: &Stop,
+) -> io::Result<Vec<SocketAddr>> {
+    let (sender, answer) = bounded(1);
+    let thread = thread::Builder::new().name("http-dns".into());
+    let thread = thread.spawn(move || drop(sender.send(resolver())))?;
+    let left = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(now()));
+    select! {
+        recv(answer) -> addresses => {
+            let _ = thread.join();
+            addresses.map_err(io::Error::other)?
+        }
+        recv(stop.receiver()) -> _ => Err(Stopped.into()),
+        default(left) => Err(ErrorKind::TimedOut.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frozen_resolver_is_left_on_stop_and_on_time_out() {
+        let (_thaw, thawed) = Stop::new();
+        let (trigger, stop) = Stop::new();
+        let frozen = move || {
+            trigger.stop();
+            thawed.wait();
+            Ok(Vec::new())
+        };
+        let stopped = look_up(frozen.clone(), None, &stop).unwrap_err();
+        assert!(stopped.get_ref().unwrap().is::<Stopped>());
+        let late = look_up(frozen, Some(now()), &Stop::never()).unwrap_err();
+        assert_eq!(late.kind(), ErrorKind::TimedOut);
+    }
+}

@@ -1,0 +1,206 @@
+//! The client.
+//!
+//! - A lookup, connect, handshake, request or stream ends as soon as its stop signal fires.
+//! - Only `GET` and `HEAD` are ever sent twice, and redirects are never followed.
+//! - An error says whether the request may have reached the server.
+
+mod body;
+mod dial;
+mod error;
+mod lane;
+mod origin;
+mod pool;
+mod proxy;
+mod trust;
+mod tunnel;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, Request, Response};
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use steadyloop::Stop;
+
+use crate::socket::Patience;
+use crate::tls::{ConfigError, Identity};
+pub use body::Body;
+use dial::Dialer;
+pub use error::{Error, ErrorKind};
+use origin::Origin;
+use pool::{Loan, Pool};
+pub use proxy::Proxy;
+use trust::Trust;
+
+/// A blocking HTTP/1.1 client. Its clones share their connections.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use steadyloop::Stop;
+/// use steadyloop_http::{Client, http::Request};
+///
+/// let client = Client::builder().build()?;
+/// let request = Request::get("http://127.0.0.1:8080/healthz").body("")?;
+/// let response = client.send(request, Duration::from_secs(5), &Stop::never())?;
+/// let text = response.into_body().bytes(1024)?;
+/// # Ok::<(), steadyloop::BoxError>(())
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    pool: Arc<Pool>,
+    trust: Arc<Trust>,
+    identity: Arc<Mutex<Option<Identity>>>,
+}
+
+/// The settings of a [`Client`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientBuilder {
+    roots: Option<Vec<u8>>,
+    insecure: bool,
+    identity: Option<Identity>,
+    server_name: Option<String>,
+    proxy: Option<Proxy>,
+    connect_timeout: Option<Duration>,
+}
+
+impl Client {
+    /// Starts from the system's root certificates and the environment's proxies.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Sends `request`, and returns once the head of the response has come.
+    ///
+    /// `timeout` covers everything from the lookup to the end of the body, unless
+    /// [`Body::set_idle_timeout`] lifts it. `Duration::MAX` means none.
+    pub fn send(
+        &self,
+        request: Request<impl AsRef<[u8]>>,
+        timeout: Duration,
+        stop: &Stop,
+    ) -> Result<Response<Body>, Error> {
+        let (head, body) = request.into_parts();
+        self.send_bytes(Request::from_parts(head, body.as_ref()), Patience::within(timeout), stop)
+    }
+
+    /// Changes the client certificate. If it differs, later requests use new connections.
+    pub fn set_identity(&self, identity: Option<Identity>) {
+        let mut current = self.identity.lock();
+        if *current != identity {
+            self.pool.replace_tls(self.trust.config(identity.as_ref()));
+            *current = identity;
+        }
+    }
+
+    fn send_bytes(
+        &self,
+        request: Request<&[u8]>,
+        patience: Patience,
+        stop: &Stop,
+    ) -> Result<Response<Body>, Error> {
+        let origin = Origin::of(request.uri()).ok_or_else(|| {
+            let cause = "the address must be http://HOST[:PORT] or https://HOST[:PORT]";
+            let host = request.uri().host().unwrap_or("an unnamed server");
+            Error::new(ErrorKind::Invalid, false, host, Some(cause.into()))
+        })?;
+        let mut spare = is_read(&request).then(|| request.clone());
+        let mut request = request;
+        let mut sent = false;
+        loop {
+            let loan = (self.pool.lend(&origin, patience, stop))
+                .map_err(|error| Error::from_io(error, sent, &origin.to_string()))?;
+            let failure = match run(&loan, request) {
+                Ok(response) => return Ok(response.map(|body| Body::new(body, loan))),
+                Err(failure) => failure,
+            };
+            let exchange = loan.lane().route.exchange.lock();
+            sent |= exchange.sent;
+            let error = Error::from_ureq(failure, sent, &origin.to_string());
+            let went_stale = !exchange.dialed && !exchange.answered;
+            if went_stale && matches!(error.kind(), ErrorKind::Broken | ErrorKind::TimedOut) {
+                // Whatever ended this connection while it waited has likely ended its siblings.
+                self.pool.forget(&origin);
+            }
+            match spare.take() {
+                Some(again) if went_stale && error.kind() == ErrorKind::Broken => request = again,
+                _ => return Err(error),
+            }
+        }
+    }
+}
+
+fn is_read<B>(request: &Request<B>) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+}
+
+fn run(loan: &Loan, request: Request<&[u8]>) -> Result<Response<ureq::Body>, ureq::Error> {
+    let agent = &loan.lane().agent;
+    let expects_body = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
+    if request.body().is_empty() && !expects_body {
+        agent.run(request.map(|_| ()))
+    } else {
+        agent.run(request)
+    }
+}
+
+impl ClientBuilder {
+    /// Trusts only the authorities in this PEM text, in place of the system's.
+    pub fn roots(self, pem: impl Into<Vec<u8>>) -> Self {
+        Self { roots: Some(pem.into()), ..self }
+    }
+
+    /// Accepts any server certificate, so that anyone on the path can read and change requests.
+    pub fn insecure_skip_verify(self, insecure: bool) -> Self {
+        Self { insecure, ..self }
+    }
+
+    /// Presents this client certificate.
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    /// Asks for and verifies this name or IP address, in place of the request's host.
+    pub fn server_name(self, name: impl Into<String>) -> Self {
+        Self { server_name: Some(name.into()), ..self }
+    }
+
+    /// Uses these proxies, in place of [`Proxy::from_env`].
+    pub fn proxy(self, proxy: Proxy) -> Self {
+        Self { proxy: Some(proxy), ..self }
+    }
+
+    /// Bounds the lookup, connect and handshake together. The default is 30 seconds.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_timeout: Some(timeout), ..self }
+    }
+
+    /// Checks the settings. It opens no connection and starts no thread.
+    pub fn build(self) -> Result<Client, ConfigError> {
+        let trust = match &self.roots {
+            _ if self.insecure => Trust::anyone(),
+            Some(pem) => Trust::roots(pem)?,
+            None => Trust::system(),
+        };
+        let server_name = self.server_name.map(|name| {
+            ServerName::try_from(name.clone()).map_err(|_| {
+                ConfigError(format!("the TLS server name {name:?} is not a host name or address"))
+            })
+        });
+        let pool = Pool::new(Dialer {
+            tls: trust.config(self.identity.as_ref()),
+            proxy_tls: trust.config(None),
+            server_name: server_name.transpose()?,
+            proxy: self.proxy.unwrap_or_else(Proxy::from_env),
+            timeout: self.connect_timeout.unwrap_or(Duration::from_secs(30)),
+        });
+        Ok(Client { pool, trust, identity: Arc::new(Mutex::new(self.identity)) })
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,106 @@
+//! The lanes that no request is using.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use steadyloop::{Stop, StopHook};
+
+use super::dial::Dialer;
+use super::lane::{Exchange, Lane, MAX_IDLE};
+use super::origin::Origin;
+use crate::socket::{Patience, now};
+
+/// There is no limit on lanes in use: each has a thread, and threads are the caller's to bound.
+const MAX_IDLE_LANES: usize = 128;
+
+pub(super) struct Pool(Mutex<State>);
+
+struct State {
+    dialer: Arc<Dialer>,
+    /// Oldest first. The newest is reused, so that those which a burst left behind expire.
+    idle: VecDeque<(Instant, Lane)>,
+}
+
+/// A lane that follows one request's stop signal, and returns to its pool when dropped.
+pub(super) struct Loan {
+    pool: Arc<Pool>,
+    stop: Stop,
+    held: Option<(Lane, StopHook)>,
+}
+
+impl Pool {
+    pub(super) fn new(dialer: Dialer) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(State { dialer: Arc::new(dialer), idle: VecDeque::new() })))
+    }
+
+    /// No later request uses a connection that was made before this.
+    pub(super) fn replace_tls(&self, tls: Arc<ClientConfig>) {
+        let mut state = self.0.lock();
+        state.dialer = Arc::new(Dialer { tls, ..Dialer::clone(&state.dialer) });
+        state.idle.clear();
+    }
+
+    pub(super) fn forget(&self, origin: &Origin) {
+        self.0.lock().idle.retain(|(_, lane)| lane.route.origin != *origin);
+    }
+
+    pub(super) fn lend(
+        self: &Arc<Self>,
+        origin: &Origin,
+        patience: Patience,
+        stop: &Stop,
+    ) -> io::Result<Loan> {
+        stop.check()?;
+        let lane = self.take(origin)?;
+        lane.route.leash.set(patience);
+        lane.route.exchange.lock().stop = Some(stop.clone());
+        let hook = lane.route.leash.interrupt.follow(stop);
+        Ok(Loan { pool: Arc::clone(self), stop: stop.clone(), held: Some((lane, hook)) })
+    }
+
+    fn take(&self, origin: &Origin) -> io::Result<Lane> {
+        let mut state = self.0.lock();
+        let now = now();
+        while state.idle.pop_front_if(|(since, _)| now - *since > MAX_IDLE).is_some() {}
+        let newest = state.idle.iter().rposition(|(_, lane)| lane.route.origin == *origin);
+        if let Some((_, lane)) = newest.and_then(|index| state.idle.remove(index)) {
+            return Ok(lane);
+        }
+        let dialer = Arc::clone(&state.dialer);
+        drop(state);
+        Lane::new(origin.clone(), dialer)
+    }
+
+    fn put(&self, lane: Lane) {
+        *lane.route.exchange.lock() = Exchange::default();
+        let mut state = self.0.lock();
+        if Arc::ptr_eq(&state.dialer, &lane.route.dialer) && state.idle.len() < MAX_IDLE_LANES {
+            state.idle.push_back((now(), lane));
+        }
+    }
+}
+
+impl Loan {
+    pub(super) fn lane(&self) -> &Lane {
+        &self.held.as_ref().expect("a loan holds its lane until it is dropped").0
+    }
+
+    pub(super) fn stop(&self) -> &Stop {
+        &self.stop
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some((lane, hook)) = self.held.take() else { return };
+        // In this order: if the signal has not stopped once the hook is gone, the hook never runs.
+        drop(hook);
+        if !self.stop.is_stopped() && lane.is_connected() {
+            self.pool.put(lane);
+        }
+    }
+}

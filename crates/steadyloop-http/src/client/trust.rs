@@ -1,0 +1,126 @@
+//! Which servers a client believes.
+
+use std::sync::{Arc, OnceLock};
+
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+
+use crate::tls::{self, ConfigError, Identity};
+
+#[derive(Debug)]
+enum Roots {
+    /// Read at the first handshake, so that a client of plain HTTP never pays for them.
+    System(OnceLock<Option<Arc<WebPkiServerVerifier>>>),
+    Given(Vec<CertificateDer<'static>>, Arc<WebPkiServerVerifier>),
+    Anyone,
+}
+
+#[derive(Debug)]
+pub(super) struct Trust {
+    roots: Roots,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Trust {
+    pub(super) fn system() -> Arc<Self> {
+        Self::new(Roots::System(OnceLock::new()))
+    }
+
+    pub(super) fn anyone() -> Arc<Self> {
+        Self::new(Roots::Anyone)
+    }
+
+    pub(super) fn roots(pem: &[u8]) -> Result<Arc<Self>, ConfigError> {
+        let roots = tls::certificates(pem, "the certificate authority")?;
+        let verifier = verifier(roots.clone()).ok_or_else(|| {
+            ConfigError("the certificate authority holds no valid certificate".into())
+        })?;
+        Ok(Self::new(Roots::Given(roots, verifier)))
+    }
+
+    fn new(roots: Roots) -> Arc<Self> {
+        Arc::new(Self { roots, algorithms: tls::provider().signature_verification_algorithms })
+    }
+
+    /// A new configuration has no sessions to resume, so an earlier identity cannot live on in it.
+    pub(super) fn config(self: &Arc<Self>, identity: Option<&Identity>) -> Arc<ClientConfig> {
+        let builder = tls::with_versions(ClientConfig::builder_with_provider(tls::provider()))
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::clone(self) as _);
+        Arc::new(match identity {
+            Some(identity) => builder.with_client_cert_resolver(identity.resolver()),
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
+fn verifier(roots: Vec<CertificateDer<'static>>) -> Option<Arc<WebPkiServerVerifier>> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots);
+    WebPkiServerVerifier::builder_with_provider(Arc::new(store), tls::provider()).build().ok()
+}
+
+/// What webpki says, after it has checked the dates, of a server that presents a CA certificate.
+fn is_authority_as_leaf(error: &Error) -> bool {
+    matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
+        if format!("{other:?}").contains("CaUsedAsEndEntity"))
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match &self.roots {
+            Roots::Anyone => Ok(ServerCertVerified::assertion()),
+            Roots::System(loaded) => loaded
+                .get_or_init(|| verifier(rustls_native_certs::load_native_certs().certs))
+                .as_ref()
+                .ok_or_else(|| Error::General("this system has no root certificates".into()))?
+                .verify_server_cert(leaf, chain, name, ocsp, now),
+            Roots::Given(roots, verifier) => {
+                match verifier.verify_server_cert(leaf, chain, name, ocsp, now) {
+                    // `openssl req -x509` makes such certificates, and Go's clients accept them.
+                    Err(error) if is_authority_as_leaf(&error) && roots.contains(leaf) => {
+                        let leaf = ParsedCertificate::try_from(leaf)?;
+                        rustls::client::verify_server_name(&leaf, name)?;
+                        Ok(ServerCertVerified::assertion())
+                    }
+                    verdict => verdict,
+                }
+            }
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

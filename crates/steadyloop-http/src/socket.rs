@@ -1,0 +1,207 @@
+//! TCP sockets whose waits end at a deadline, or when another thread interrupts them.
+
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
+use steadyloop::{Stop, StopHook, Stopped};
+
+/// Some systems refuse a longer `poll`.
+const LONGEST_POLL: Duration = Duration::from_secs(24 * 3600);
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+#[allow(clippy::disallowed_methods, reason = "the kernel's sockets run on the system's time")]
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}
+
+/// Bytes in both directions: a [`Socket`], or TLS over one.
+pub(crate) trait Wire: Read + Write + Send + Sync {}
+
+impl<T: Read + Write + Send + Sync> Wire for T {}
+
+/// A stop signal that `poll` can wait for. Once raised, it stays raised.
+pub(crate) struct Interrupt {
+    raised: AtomicBool,
+    reader: PipeReader,
+    writer: PipeWriter,
+}
+
+impl Interrupt {
+    pub(crate) fn new() -> io::Result<Arc<Self>> {
+        let (reader, writer) = io::pipe()?;
+        Ok(Arc::new(Self { raised: AtomicBool::new(false), reader, writer }))
+    }
+
+    pub(crate) fn follow(self: &Arc<Self>, stop: &Stop) -> StopHook {
+        let interrupt = Arc::clone(self);
+        stop.on_stop(move || {
+            if !interrupt.raised.swap(true, Ordering::AcqRel) {
+                // One byte always fits in an empty pipe whose reader is open.
+                let _ = (&interrupt.writer).write(&[0]);
+            }
+        })
+    }
+
+    fn check(&self) -> Result<(), Stopped> {
+        if self.raised.load(Ordering::Acquire) { Err(Stopped) } else { Ok(()) }
+    }
+
+    /// Waits until `source` has one of `events`, or has failed.
+    pub(crate) fn wait(
+        &self,
+        source: &impl AsFd,
+        events: PollFlags,
+        deadline: Option<Instant>,
+    ) -> io::Result<()> {
+        loop {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(now()));
+            let timeout = left.and_then(|left| Timespec::try_from(left.min(LONGEST_POLL)).ok());
+            let mut waits = [PollFd::new(source, events), PollFd::new(&self.reader, PollFlags::IN)];
+            match poll(&mut waits, timeout.as_ref()) {
+                Ok(_) | Err(Errno::INTR) => self.check()?,
+                Err(error) => return Err(error.into()),
+            }
+            if !waits[0].revents().is_empty() {
+                return Ok(());
+            }
+            if deadline.is_some_and(|deadline| now() >= deadline) {
+                return Err(ErrorKind::TimedOut.into());
+            }
+        }
+    }
+}
+
+/// How long reads and writes may take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Patience {
+    Forever,
+    /// All of them together end by this moment.
+    Until(Instant),
+    /// Each of them may wait this long.
+    Idle(Duration),
+}
+
+impl Patience {
+    pub(crate) fn within(timeout: Duration) -> Self {
+        now().checked_add(timeout).map_or(Self::Forever, Self::Until)
+    }
+
+    /// When a wait that begins now ends.
+    pub(crate) fn deadline(self) -> Option<Instant> {
+        match self {
+            Self::Forever => None,
+            Self::Until(deadline) => Some(deadline),
+            Self::Idle(timeout) => now().checked_add(timeout),
+        }
+    }
+}
+
+/// What ends a socket's waits. It is shared, so that it can be changed under layers of TLS.
+pub(crate) struct Leash {
+    pub(crate) interrupt: Arc<Interrupt>,
+    patience: Mutex<Patience>,
+}
+
+impl Leash {
+    pub(crate) fn new(interrupt: Arc<Interrupt>) -> Arc<Self> {
+        Arc::new(Self { interrupt, patience: Mutex::new(Patience::Forever) })
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        *self.patience.lock()
+    }
+
+    pub(crate) fn set(&self, patience: Patience) {
+        *self.patience.lock() = patience;
+    }
+
+    /// Also asked when nothing has to wait, or a peer that never pauses could not be left.
+    fn check(&self) -> io::Result<()> {
+        self.interrupt.check()?;
+        match self.patience() {
+            Patience::Until(deadline) if now() >= deadline => Err(ErrorKind::TimedOut.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A TCP connection that blocks only as long as its [`Leash`] allows. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Socket {
+    stream: Arc<TcpStream>,
+    leash: Arc<Leash>,
+}
+
+impl Socket {
+    pub(crate) fn new(stream: TcpStream, leash: Arc<Leash>) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        Ok(Self { stream: Arc::new(stream), leash })
+    }
+
+    pub(crate) fn connect(
+        address: SocketAddr,
+        deadline: Option<Instant>,
+        leash: &Arc<Leash>,
+    ) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::INPROGRESS) => {
+                leash.interrupt.wait(&socket, PollFlags::OUT, deadline)?;
+                socket.take_error()?.map_or(Ok(()), Err)?;
+            }
+            connected => connected?,
+        }
+        Self::new(socket.into(), Arc::clone(leash))
+    }
+
+    /// Whether the peer has neither sent anything nor hung up.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    fn when_ready(
+        &self,
+        events: PollFlags,
+        mut attempt: impl FnMut(&TcpStream) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            self.leash.check()?;
+            match attempt(&self.stream) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let deadline = self.leash.patience().deadline();
+                    self.leash.interrupt.wait(&self.stream, events, deadline)?;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                done => return done,
+            }
+        }
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::IN, |mut stream| stream.read(buffer))
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::OUT, |mut stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
