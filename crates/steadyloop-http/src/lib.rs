@@ -2,12 +2,16 @@
 //! [`Stop`](steadyloop::Stop).
 //!
 //! This crate is internal to steadyloop, and its API may change in any release.
+//!
+//! At the `trace` level, the log target `ureq_proto` prints requests whole, credentials included.
 
 mod client;
+mod server;
 mod socket;
 mod tls;
 
 pub use http;
 
 pub use client::{Body, Client, ClientBuilder, Error, ErrorKind, Proxy};
+pub use server::{Reply, Server};
 pub use tls::{ConfigError, Identity};

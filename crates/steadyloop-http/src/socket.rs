@@ -1,7 +1,7 @@
 //! TCP sockets whose waits end at a deadline, or when another thread interrupts them.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -169,6 +169,21 @@ impl Socket {
     /// Whether the peer has neither sent anything nor hung up.
     pub(crate) fn is_quiet(&self) -> bool {
         self.stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+
+    /// The same connection, with waits of its own that only the interrupt ends.
+    pub(crate) fn with_own_leash(&self) -> Self {
+        let leash = Leash::new(Arc::clone(&self.leash.interrupt));
+        Self { stream: Arc::clone(&self.stream), leash }
+    }
+
+    pub(crate) fn set_patience(&self, patience: Patience) {
+        self.leash.set(patience);
+    }
+
+    pub(crate) fn shut(&self, direction: Shutdown) {
+        // It fails only on a connection that is gone already.
+        let _ = self.stream.shutdown(direction);
     }
 
     fn when_ready(
