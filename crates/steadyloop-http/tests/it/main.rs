@@ -1,0 +1,7 @@
+//! The client and the server, over loopback.
+
+mod client;
+mod peers;
+mod proxy;
+mod server;
+mod tls;
