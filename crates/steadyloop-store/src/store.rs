@@ -1,0 +1,203 @@
+//! The store's handle, and the way of a request through it.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use http::header::{CONTENT_TYPE, WARNING};
+use http::{HeaderValue, Request, Response, StatusCode};
+use parking_lot::Mutex;
+use serde_json::json;
+use steadyloop::{Clock, Random};
+
+use crate::json::Json;
+use crate::object::{Change, Object};
+use crate::refusal::Refusal;
+use crate::request::{Call, Route};
+use crate::resources::Resource;
+use crate::state::State;
+use crate::watch::Watch;
+use crate::{discovery, verbs};
+
+/// The largest request body, as on a real API server.
+pub const MAX_BODY_BYTES: usize = 3 << 20;
+const MAX_WARNINGS: usize = 50;
+
+/// How a [`Store`] is set up.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) clock: Clock,
+    pub(crate) random: Random,
+    pub(crate) service_range: (Ipv4Addr, u8),
+    history: Option<usize>,
+}
+
+impl Options {
+    /// Timestamps come from `clock`; UIDs, generated names and addresses from `random`.
+    pub fn new(clock: Clock, random: Random) -> Self {
+        Self { clock, random, service_range: (Ipv4Addr::new(10, 96, 0, 0), 12), history: None }
+    }
+
+    /// The network from which Services get their addresses: `10.96.0.0/12` by default.
+    ///
+    /// A loopback network also allows loopback addresses in Endpoints and EndpointSlices.
+    /// The prefix length is kept between 8 and 29.
+    #[must_use]
+    pub fn service_range(self, network: Ipv4Addr, prefix_length: u8) -> Self {
+        Self { service_range: (network, prefix_length.clamp(8, 29)), ..self }
+    }
+
+    /// How many writes each kind remembers for watches and paged lists.
+    ///
+    /// By default, 10,000 or as many as it has objects, whichever is more.
+    #[must_use]
+    pub fn history(self, writes: usize) -> Self {
+        Self { history: Some(writes), ..self }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new(Clock::system(), Random::new())
+    }
+}
+
+/// The body of a response.
+#[derive(Debug)]
+pub enum Body {
+    /// One JSON document.
+    Bytes(Vec<u8>),
+    /// Events, for as long as the watch lasts.
+    Watch(Watch),
+}
+
+/// A Kubernetes API server without the network. Clones share one store.
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    options: Options,
+    state: Mutex<State>,
+}
+
+/// A successful answer.
+pub(crate) struct Reply {
+    pub(crate) code: u16,
+    pub(crate) body: Body,
+}
+
+impl Reply {
+    pub(crate) fn new(code: u16, json: impl Into<Vec<u8>>) -> Self {
+        Self { code, body: Body::Bytes(json.into()) }
+    }
+}
+
+impl Store {
+    /// A store in memory that holds only the four namespaces of a new cluster.
+    pub fn new(options: Options) -> Self {
+        let state = Mutex::new(State::new(options.history));
+        let store = Self(Arc::new(Shared { options, state }));
+        store.create_first_namespaces();
+        store
+    }
+
+    fn create_first_namespaces(&self) {
+        for name in ["default", "kube-node-lease", "kube-public", "kube-system"] {
+            let body = json!({ "metadata": { "name": name } }).to_bytes();
+            let request = Request::post("/api/v1/namespaces").body(body);
+            self.handle(&request.expect("the path is valid"));
+        }
+    }
+
+    /// Answers a request. A failure is a response too, with a `Status` in its body.
+    pub fn handle(&self, request: &Request<Vec<u8>>) -> Response<Body> {
+        let mut warnings = Vec::new();
+        let reply = (self.answer(request, &mut warnings))
+            .unwrap_or_else(|refusal| Reply::new(refusal.code, refusal.to_status().to_bytes()));
+        let mut response = Response::new(reply.body);
+        *response.status_mut() = StatusCode::from_u16(reply.code).expect("codes are constants");
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        for warning in warnings.iter().take(MAX_WARNINGS) {
+            headers.append(WARNING, warning_header(warning));
+        }
+        response
+    }
+
+    fn answer(
+        &self,
+        request: &Request<Vec<u8>>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Reply, Refusal> {
+        if request.body().len() > MAX_BODY_BYTES {
+            return Err(Refusal::too_large(format!("a body may have {MAX_BODY_BYTES} bytes")));
+        }
+        match Route::parse(request.uri().path()) {
+            Route::Discovery(path) if request.method() == "GET" => {
+                let document = self.locked(|state| discovery::document(&state.catalog, &path))?;
+                Ok(Reply::new(200, document.to_bytes()))
+            }
+            Route::Discovery(_) => Err(Refusal::not_allowed("only GET is served at this path")),
+            Route::Objects { group, version, plural, target } => {
+                let resource = self.0.state.lock().catalog.find(&group, &version, &plural)?;
+                verbs::serve(self, &Call::new(request, resource, target)?, warnings)
+            }
+        }
+    }
+
+    /// Runs `work` alone on the state.
+    pub(crate) fn locked<T>(
+        &self,
+        work: impl FnOnce(&mut State) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        work(&mut self.0.state.lock())
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// The version of the latest write. Each write adds one.
+    pub fn version(&self) -> u64 {
+        self.0.state.lock().version
+    }
+
+    /// The writes after `version`, oldest first, or `None` if the history has lost some.
+    pub fn changes_since(&self, version: u64) -> Option<Vec<Change>> {
+        self.0.state.lock().changes_since(version)
+    }
+
+    /// Every object, in order of resource, namespace and name.
+    pub fn objects(&self) -> Vec<Arc<Object>> {
+        self.0.state.lock().every_object().cloned().collect()
+    }
+
+    /// Every kind that is served now, once for each of its API versions.
+    pub fn resources(&self) -> Vec<Arc<Resource>> {
+        self.0.state.lock().catalog.all().cloned().collect()
+    }
+
+    /// Forgets the history, so that a watch or a page from an earlier version gets a 410.
+    pub fn compact(&self) {
+        self.0.state.lock().compact();
+    }
+
+    /// Ends every open watch after the events that it has queued, as a server's restart would.
+    pub fn end_watches(&self) {
+        self.0.state.lock().end_watches();
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").finish_non_exhaustive()
+    }
+}
+
+/// A warning may quote a user's field names, so all but printable ASCII is replaced.
+fn warning_header(text: &str) -> HeaderValue {
+    let printable = |c: char| if c == ' ' || c.is_ascii_graphic() { c } else { '?' };
+    let text: String = text.chars().take(400).map(printable).collect();
+    let quoted = text.replace('\\', "\\\\").replace('"', "\\\"");
+    HeaderValue::try_from(format!("299 - \"{quoted}\"")).expect("the text is printable ASCII")
+}

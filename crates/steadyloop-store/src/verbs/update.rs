@@ -1,0 +1,123 @@
+//! Replace and patch.
+
+use serde_json::Value;
+
+use super::intake::Intake;
+use super::write::{Existing, Outcome, Write, is_finalized};
+use crate::json::Json;
+use crate::patch::Patch;
+use crate::refusal::{Cause, Refusal};
+use crate::resources::Resource;
+
+impl Write<'_> {
+    pub(super) fn replace(&mut self, mut value: Value) -> Result<Outcome, Refusal> {
+        let kind = self.resource.builtin_kind();
+        let old = match self.existing() {
+            Err(_)
+                if is_created_by_replace(kind)
+                    && self.call.target.subresource.is_empty()
+                    && value["metadata"]["uid"].is_null() =>
+            {
+                value["metadata"].remove("resourceVersion");
+                return self.create(value);
+            }
+            found => found?,
+        };
+        if needs_version(kind) && value["metadata"]["resourceVersion"].is_null() {
+            let cause = Cause {
+                reason: "FieldValueInvalid",
+                field: "metadata.resourceVersion".into(),
+                message: "must be specified for an update".into(),
+            };
+            return Err(Refusal::invalid(self.resource, old.object.name(), &[cause]));
+        }
+        self.check_preconditions(&value["metadata"], &old)?;
+        self.update(old, value)
+    }
+
+    pub(super) fn patch(&mut self, patch: Patch, intake: &mut Intake) -> Result<Outcome, Refusal> {
+        let old = self.existing()?;
+        let mut value = old.value.clone();
+        patch.apply(&mut value)?;
+        let value = intake.object(value)?;
+        self.check_preconditions(&value["metadata"], &old)?;
+        self.update(old, value)
+    }
+
+    /// Stores `new` in place of `old`, but for what the request's subresource may not change.
+    pub(super) fn update(&mut self, old: Existing, mut new: Value) -> Result<Outcome, Refusal> {
+        keep_protected(self.resource, &self.call.target.subresource, &old.value, &mut new);
+        if new == old.value {
+            return Ok(Outcome::Object(200, old.object));
+        }
+        if self.resource.has_generation && asks_for_more(self.resource, &old.value, &new) {
+            new["metadata"].set("generation", old.value["metadata"]["generation"].int() + 1);
+        }
+        let metadata = &new["metadata"];
+        let due = !metadata["deletionTimestamp"].is_null()
+            && metadata["deletionGracePeriodSeconds"].int() == 0;
+        if due && is_finalized(self.resource, &new) {
+            // As on a real server, watchers see the last state that was stored, finalizer and all.
+            self.remove(old.value);
+            return Ok(Outcome::Unstored(200, new));
+        }
+        self.save(200, new)
+    }
+}
+
+fn is_created_by_replace(kind: &str) -> bool {
+    matches!(kind, "Endpoints" | "Event" | "Lease" | "LimitRange" | "Service")
+        || matches!(kind, "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding")
+}
+
+fn needs_version(kind: &str) -> bool {
+    matches!(kind, "" | "CustomResourceDefinition" | "Lease" | "PodDisruptionBudget")
+}
+
+fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut Value) {
+    let kind = resource.builtin_kind();
+    if subresource == "status" {
+        let status = new.remove("status");
+        // Built-in kinds let annotations, and most let labels, ride along with a status.
+        let metadata = new.remove("metadata").filter(|_| !resource.custom);
+        new.clone_from(old);
+        new.set("status", status);
+        if let Some(metadata) = metadata {
+            new.set("metadata", metadata);
+        }
+        match kind {
+            "Deployment" => new["metadata"].copy("labels", &old["metadata"]),
+            "Pod" => new["metadata"].copy("ownerReferences", &old["metadata"]),
+            _ => {}
+        }
+    } else if resource.has_status && subresource != "binding" {
+        new.copy("status", old);
+    }
+    if kind == "Namespace" && subresource != "finalize" {
+        new.copy("spec", old);
+    }
+    for field in SERVER_METADATA {
+        new["metadata"].copy(field, &old["metadata"]);
+    }
+}
+
+const SERVER_METADATA: [&str; 6] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
+
+/// Whether the change starts a new generation.
+fn asks_for_more(resource: &Resource, old: &Value, new: &Value) -> bool {
+    let counts = |field: &str| field != "metadata" && (field != "status" || !resource.has_status);
+    let metadata_differs = |field| old["metadata"][field] != new["metadata"][field];
+    (old.entries().chain(new.entries())).any(|(field, _)| counts(field) && old[field] != new[field])
+        || match resource.builtin_kind() {
+            "Deployment" => metadata_differs("annotations"),
+            "EndpointSlice" => metadata_differs("labels"),
+            _ => false,
+        }
+}

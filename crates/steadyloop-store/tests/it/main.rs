@@ -1,0 +1,5 @@
+//! What only the embedded store does. The rules that it shares with a real API server are in the
+//! conformance suite.
+
+mod rest;
+mod watches;
