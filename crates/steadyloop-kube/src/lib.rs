@@ -1,1 +1,40 @@
-//! A blocking Kubernetes client, with informers, leases and events for steadyloop.
+//! Kubernetes for steadyloop: a blocking client, shared informers, leases and events.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod call;
+mod client;
+mod conditions;
+mod connection;
+mod discovery;
+#[doc(hidden)]
+pub mod documents;
+mod error;
+mod https;
+mod key;
+mod kind;
+mod object;
+pub mod transport;
+mod wire;
+
+pub use kube_core::{CustomResourceExt, DynamicObject, Resource, Status};
+pub use kube_derive::CustomResource;
+pub use serde_json::json;
+pub use steadyloop_types::{Amount, Name, Selector, SyntaxError};
+pub use {k8s_openapi, kube_core, schemars, serde_json};
+
+pub use api::{
+    Api, Delete, Logs, Page, Patch, Propagation, Watch, WatchEvent, Written, retry_on_conflict,
+};
+pub use client::Client;
+pub use conditions::{condition, now, set_condition};
+pub use discovery::Discovery;
+pub use error::{Error, ErrorKind, Result};
+pub use https::{Config, Kubeconfig};
+pub use key::ObjectKey;
+pub use kind::Kind;
+pub use object::{Object, Owner, Typed, child_of, controller_reference};
+
+/// The metadata alone of objects of `K`'s kind, or of any kind with [`Client::dynamic`]. The server
+/// sends nothing else.
+pub type Metadata<K = DynamicObject> = kube_core::PartialObjectMeta<K>;

@@ -1,0 +1,171 @@
+//! Reads that go to the server.
+
+use std::marker::PhantomData;
+use std::{fmt, iter};
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::de::DeserializeOwned;
+use steadyloop::Context;
+
+use super::{Api, Collection, Logs};
+use crate::call::Verb;
+use crate::connection::broken;
+use crate::error::Result;
+use crate::key::ObjectKey;
+use crate::object::Object;
+use crate::transport::Lines;
+use crate::wire::{self, EventType, Head, RawPage};
+
+const PAGE_SIZE: usize = 500;
+
+/// One page of a list.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page<K> {
+    /// Its objects. There may be none even when more pages follow.
+    pub items: Vec<K>,
+    /// The resource version of the whole list, to [watch](Api::watch) from.
+    pub version: String,
+    /// The token that asks for the next page, unless this is the last.
+    pub next: Option<String>,
+}
+
+/// A change that a [`Watch`] saw.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum WatchEvent<K> {
+    /// The object was created, or came to match the selectors.
+    Added(K),
+    /// The object changed.
+    Modified(K),
+    /// The object, in its last state, was deleted or no longer matches.
+    Deleted(K),
+    /// Nothing changed up to this resource version.
+    Bookmark(String),
+}
+
+/// The changes of one watch request, as an iterator that blocks. It ends after an error, a stop
+/// included, or when the server closes it. An [`Informer`](crate::Informer) goes on by itself.
+pub struct Watch<K> {
+    cx: Context,
+    lines: Option<Box<dyn Lines>>,
+    decoded_as: PhantomData<fn() -> K>,
+}
+
+impl<K: Object> Api<K> {
+    /// The object as the server has it now, or `None` if there is none.
+    pub fn get(&self, cx: &Context, key: &ObjectKey) -> Result<Option<K>> {
+        self.get_subresource(cx, key, "")
+    }
+
+    /// A subresource such as `scale`, or `None` if the object or the subresource does not exist.
+    pub fn get_subresource<T: DeserializeOwned>(
+        &self,
+        cx: &Context,
+        key: &ObjectKey,
+        subresource: &str,
+    ) -> Result<Option<T>> {
+        let body = self.collection.get(cx, key, subresource)?;
+        body.map(|body| wire::decode(wire::text(&body)?)).transpose()
+    }
+
+    /// All the objects as the server has them now, fetched in pages.
+    pub fn list(&self, cx: &Context) -> Result<Vec<K>> {
+        let mut items = Vec::new();
+        self.collection.each_item(cx, &mut |item| {
+            items.push(wire::decode(item)?);
+            Ok(())
+        })?;
+        Ok(items)
+    }
+
+    /// At most `limit` objects: the first ones, or those after a page's [`next`](Page::next).
+    pub fn page(&self, cx: &Context, limit: usize, next: Option<&str>) -> Result<Page<K>> {
+        let namespace = self.collection.sole_namespace()?;
+        let body = self.collection.page(cx, namespace, limit, next.unwrap_or_default())?;
+        let page = RawPage::of(&body)?;
+        let items = page.items().map(wire::decode).collect::<Result<_>>()?;
+        Ok(Page { items, next: page.next_token(), version: page.metadata.resource_version })
+    }
+
+    /// The changes after a resource `version`, such as a [`Page`]'s.
+    pub fn watch(&self, cx: &Context, version: &str) -> Result<Watch<K>> {
+        let Collection { client, kind, filter, .. } = &self.collection;
+        let call = filter.watch(cx, kind, self.collection.sole_namespace()?, version);
+        let lines = Some(client.connection.stream(cx, &call)?);
+        Ok(Watch { cx: cx.clone(), lines, decoded_as: PhantomData })
+    }
+}
+
+impl Api<Pod> {
+    /// A container's log, line by line and without the line ends.
+    pub fn logs(
+        &self,
+        cx: &Context,
+        key: &ObjectKey,
+        which: &Logs,
+    ) -> Result<impl Iterator<Item = Result<String>> + Send + use<>> {
+        let call = which.added_to(self.collection.call(Verb::Get, key, "log"));
+        let mut open = Some(self.collection.client.connection.stream(cx, &call)?);
+        let cx = cx.clone();
+        Ok(iter::from_fn(move || {
+            next_line(&cx, &mut open, |line| {
+                Ok(String::from_utf8_lossy(line.strip_suffix(b"\n").unwrap_or(line)).into_owned())
+            })
+        }))
+    }
+}
+
+impl Collection {
+    fn page(&self, cx: &Context, namespace: &str, limit: usize, token: &str) -> Result<Vec<u8>> {
+        self.client.connection.read(cx, &self.filter.list(&self.kind, namespace, limit, token))
+    }
+
+    fn each_item(&self, cx: &Context, take: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+        for namespace in self.namespaces() {
+            let mut next = Some(String::new());
+            while let Some(token) = next {
+                let body = self.page(cx, namespace, PAGE_SIZE, &token)?;
+                let page = RawPage::of(&body)?;
+                page.items().try_for_each(&mut *take)?;
+                next = page.next_token();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads and parses one line, and closes the stream at its end or at the first error.
+fn next_line<T>(
+    cx: &Context,
+    open: &mut Option<Box<dyn Lines>>,
+    parse: impl FnOnce(&[u8]) -> Result<T>,
+) -> Option<Result<T>> {
+    let line = open.as_mut()?.next(cx).map_err(|error| broken(error, cx.stop()));
+    let item = line.transpose().map(|line| parse(line?));
+    if !matches!(item, Some(Ok(_))) {
+        *open = None;
+    }
+    item
+}
+
+impl<K: Object> Iterator for Watch<K> {
+    type Item = Result<WatchEvent<K>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        next_line(&self.cx, &mut self.lines, |line| {
+            Ok(match wire::watch_event(line)? {
+                (EventType::Added, object) => WatchEvent::Added(wire::decode(object)?),
+                (EventType::Modified, object) => WatchEvent::Modified(wire::decode(object)?),
+                (EventType::Deleted, object) => WatchEvent::Deleted(wire::decode(object)?),
+                (_, object) => WatchEvent::Bookmark(Head::of(object)?.resource_version.into()),
+            })
+        })
+    }
+}
+
+impl<K> fmt::Debug for Watch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("open", &self.lines.is_some()).finish_non_exhaustive()
+    }
+}

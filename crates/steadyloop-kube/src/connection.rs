@@ -1,0 +1,137 @@
+//! The rules that every request follows: the rate limit, fencing and `Retry-After`.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Response;
+use http::header::RETRY_AFTER;
+use steadyloop::{Context, Limiter, Stop, Stopped};
+
+use crate::call::{Call, Verb};
+use crate::error::{Error, ErrorKind, Result};
+use crate::transport::{Lines, Transport};
+
+/// How often one call is sent again because the server asked for that.
+const MOST_RESENDS: u32 = 10;
+/// A longer `Retry-After` is returned to the caller, who should not hold a worker through it.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const LARGEST_REFUSAL: usize = 1 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) limiter: Option<Limiter>,
+}
+
+/// A call that did not succeed.
+pub(crate) struct Failure {
+    pub(crate) error: Error,
+    /// Whether the server may have carried it out all the same.
+    pub(crate) is_in_doubt: bool,
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), is_in_doubt: false }
+    }
+}
+
+impl Connection {
+    pub(crate) fn read(&self, cx: &Context, call: &Call<'_>) -> Result<Vec<u8>> {
+        self.send(cx, call).map_err(|failure| failure.error)
+    }
+
+    pub(crate) fn send(&self, cx: &Context, call: &Call<'_>) -> Result<Vec<u8>, Failure> {
+        obeying_retry_after(cx, call, || {
+            let request = call.request()?;
+            if let Some(limiter) = &self.limiter {
+                limiter.acquire(cx)?;
+            }
+            // After the wait for a turn, in which the term may have run out.
+            if call.verb.writes() && cx.is_deposed() {
+                return Err(Error::new(ErrorKind::Deposed, "leadership was lost").into());
+            }
+            cx.cutoff().check()?;
+            let response = self.transport.send(cx, request).map_err(|error| Failure {
+                is_in_doubt: error.kind() != io::ErrorKind::ConnectionRefused,
+                error: broken(error, cx.cutoff()),
+            })?;
+            if response.status().is_success() {
+                return Ok(response.into_body());
+            }
+            let error = refusal(&response, response.body());
+            Err(Failure { error, is_in_doubt: response.status().is_server_error() })
+        })
+    }
+
+    /// Streams are few and long, so they take no turn from the rate limit.
+    pub(crate) fn stream(&self, cx: &Context, call: &Call<'_>) -> Result<Box<dyn Lines>> {
+        let opened = obeying_retry_after(cx, call, || {
+            cx.stop().check()?;
+            let sent = self.transport.stream(cx, call.request()?);
+            let mut response = sent.map_err(|error| broken(error, cx.stop()))?;
+            if response.status().is_success() {
+                return Ok(response.into_body());
+            }
+            let mut body = Vec::new();
+            while body.len() < LARGEST_REFUSAL
+                && let Ok(Some(line)) = response.body_mut().next(cx)
+            {
+                body.extend_from_slice(line);
+            }
+            Err(refusal(&response, &body).into())
+        });
+        opened.map_err(|failure| failure.error)
+    }
+}
+
+fn obeying_retry_after<T>(
+    cx: &Context,
+    call: &Call<'_>,
+    mut attempt: impl FnMut() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let mut resends = 0;
+    loop {
+        let Failure { error, is_in_doubt } = match attempt() {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => failure,
+        };
+        let error = match pause_before_resending(call.verb, &error) {
+            Some(pause) if resends < MOST_RESENDS => match cx.sleep(pause) {
+                Ok(()) => {
+                    resends += 1;
+                    continue;
+                }
+                Err(stopped) => stopped.into(),
+            },
+            _ => error,
+        };
+        return Err(Failure { error: error.during(call), is_in_doubt });
+    }
+}
+
+fn pause_before_resending(verb: Verb, error: &Error) -> Option<Duration> {
+    let is_safe = match error.status()?.code {
+        // Turned away at the door.
+        429 => true,
+        // A proxy may say this of a request that it did pass on.
+        503 => verb != Verb::Create,
+        _ => false,
+    };
+    error.retry_after().filter(|pause| is_safe && *pause <= LONGEST_PAUSE)
+}
+
+fn refusal<B>(response: &Response<B>, body: &[u8]) -> Error {
+    let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    let retry_after = header.and_then(|text| text.trim().parse().ok()).map(Duration::from_secs);
+    Error::refused(response.status().as_u16(), body, retry_after)
+}
+
+/// The error for a transport's failure, which `stop` may have caused.
+pub(crate) fn broken(error: io::Error, stop: &Stop) -> Error {
+    if stop.is_stopped() {
+        return Stopped.into();
+    }
+    error.downcast().unwrap_or_else(|error| Error::caused_by(ErrorKind::Connection, error))
+}

@@ -1,0 +1,129 @@
+//! Asking a server which kinds it serves, and teaching it new ones.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use kube_core::CustomResourceExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use steadyloop::{Backoff, Context};
+
+use crate::api::{Collection, Patch};
+use crate::call::{Call, Target, Verb, group_version_path};
+use crate::client::Client;
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::ObjectKey;
+use crate::kind::Kind;
+use crate::wire;
+
+const LONGEST_WAIT_FOR_CRD: Duration = Duration::from_secs(60);
+
+/// What a server serves, from [`Client::discover`].
+#[derive(Debug, Default)]
+pub struct Discovery {
+    served: Vec<(Kind, Vec<String>)>,
+    failures: Vec<(String, Error)>,
+}
+
+impl Discovery {
+    /// Every kind once, in the most preferred version that has it.
+    pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.supporting(&[])
+    }
+
+    /// The kinds that support all of `verbs`, such as `list`, `watch` and `delete`.
+    pub fn supporting(&self, verbs: &[&str]) -> impl Iterator<Item = &Kind> {
+        let has_all = |has: &[String]| verbs.iter().all(|verb| has.iter().any(|it| it == verb));
+        self.served.iter().filter(move |(_, has)| has_all(has)).map(|(kind, _)| kind)
+    }
+
+    /// The API versions that did not answer, so that their kinds are missing here. One broken
+    /// extension server does not hide the rest.
+    pub fn failures(&self) -> impl Iterator<Item = (&str, &Error)> {
+        self.failures.iter().map(|(api_version, error)| (api_version.as_str(), error))
+    }
+}
+
+impl Client {
+    /// Asks which kinds are served. Nothing is cached.
+    pub fn discover(&self, cx: &Context) -> Result<Discovery> {
+        let groups = self.document::<APIGroupList>(cx, "/apis")?.groups;
+        let mut discovery = Discovery { served: self.served_in(cx, "v1")?, failures: Vec::new() };
+        for group in groups {
+            let mut versions = group.versions;
+            versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
+            let first_of_group = discovery.served.len();
+            for version in versions {
+                match self.served_in(cx, &version.group_version) {
+                    Ok(mut served) => {
+                        let known = &discovery.served[first_of_group..];
+                        served.retain(|new| known.iter().all(|old| old.0.name() != new.0.name()));
+                        discovery.served.extend(served);
+                    }
+                    Err(error) if error.kind() == ErrorKind::Stopped => return Err(error),
+                    Err(error) => discovery.failures.push((version.group_version, error)),
+                }
+            }
+        }
+        Ok(discovery)
+    }
+
+    /// Asks for the kind that a manifest or an owner reference names, such as `apps/v1` and
+    /// `Deployment`. One that is not served is [`ErrorKind::NotFound`].
+    pub fn kind(&self, cx: &Context, api_version: &str, kind: &str) -> Result<Kind> {
+        let served = self.served_in(cx, api_version)?.into_iter().map(|(served, _)| served);
+        let missing = || format!("the server has no kind {kind} in {api_version}");
+        ({ served }.find(|served| served.name() == kind))
+            .ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))
+    }
+
+    /// Creates or updates the CustomResourceDefinition of `K`, and waits up to a minute until its
+    /// objects are served.
+    pub fn install_crd<K: CustomResourceExt>(&self, cx: &Context) -> Result<()> {
+        self.install_definition(cx, K::crd_name(), serde_json::to_value(K::crd())?)
+    }
+
+    fn install_definition(&self, cx: &Context, name: &str, definition: Value) -> Result<()> {
+        let (api_version, plural) = ("apiextensions.k8s.io/v1", "customresourcedefinitions");
+        let kind = Kind::cluster(api_version, "CustomResourceDefinition", plural);
+        let definitions = Collection::new(self.clone(), kind, false);
+        let key = ObjectKey::cluster(name);
+        let mut stored = definitions.patch(cx, &key, "", Patch::Apply(definition))?;
+        let deadline = cx.clock().deadline(LONGEST_WAIT_FOR_CRD);
+        let backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
+        let mut polls = 0;
+        while let Err(reason) = established(&serde_json::from_slice(&stored)?) {
+            if cx.now() >= deadline {
+                return Err(Error::other(reason).during(format_args!("install {name}")));
+            }
+            polls += 1;
+            cx.sleep(backoff.delay(polls, cx.random()))?;
+            stored = self.connection.read(cx, &definitions.call(Verb::Get, &key, ""))?;
+        }
+        Ok(())
+    }
+
+    fn served_in(&self, cx: &Context, api_version: &str) -> Result<Vec<(Kind, Vec<String>)>> {
+        let list: APIResourceList = self.document(cx, &group_version_path(api_version)?)?;
+        let resources = list.resources.into_iter().filter(|it| !it.name.contains('/'));
+        Ok(resources
+            .map(|it| (Kind::named(api_version, &it.kind, &it.name, it.namespaced), it.verbs))
+            .collect())
+    }
+
+    fn document<T: DeserializeOwned>(&self, cx: &Context, path: &str) -> Result<T> {
+        let body = self.connection.read(cx, &Call::new(Verb::Get, Target::Path(path)))?;
+        wire::decode(wire::text(&body)?)
+    }
+}
+
+/// `Err` says what stands in the way.
+fn established(definition: &Value) -> Result<(), String> {
+    let conditions = definition["status"]["conditions"].as_array().map_or(&[][..], Vec::as_slice);
+    if conditions.iter().any(|it| it["type"] == "Established" && it["status"] == "True") {
+        return Ok(());
+    }
+    let failing = conditions.iter().find(|it| it["status"] == "False");
+    let reason = failing.and_then(|it| it["message"].as_str());
+    Err(reason.unwrap_or("the server has not established it").to_owned())
+}

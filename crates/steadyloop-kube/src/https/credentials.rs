@@ -1,0 +1,172 @@
+//! Proving who the client is, with credentials that change while it runs.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::HeaderValue;
+use parking_lot::Mutex;
+use steadyloop::crossbeam_channel::{Receiver, Sender, bounded, select};
+use steadyloop::{Context, Stop, Stopped};
+use steadyloop_http::Identity;
+
+use super::exec::Plugin;
+use super::misconfigured;
+use crate::documents::read_bounded;
+use crate::error::Result;
+
+const REREAD_FILES: Duration = Duration::from_secs(60);
+
+/// A token, a key or certificates: given directly, or in a file.
+#[derive(Clone)]
+pub(super) enum Material {
+    Inline(Vec<u8>),
+    File(PathBuf),
+}
+
+impl Material {
+    pub(super) fn bytes(&self) -> Result<Vec<u8>> {
+        let bytes = match self {
+            Self::Inline(bytes) => bytes.clone(),
+            Self::File(path) => (File::open(path).and_then(read_bounded)).map_err(|error| {
+                misconfigured(format!("cannot read {}: {error}", path.display()))
+            })?,
+        };
+        match (self, bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii()) {
+            (Self::File(path), []) => Err(misconfigured(format!("{} is empty", path.display()))),
+            (_, content) => Ok(content.to_vec()),
+        }
+    }
+
+    pub(super) fn text(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
+    }
+}
+
+/// The configured ways to prove an identity.
+#[derive(Clone, Default)]
+pub(super) struct Proofs {
+    pub(super) token: Option<Material>,
+    /// `user:password`.
+    pub(super) basic: Option<String>,
+    /// The chain and the key.
+    pub(super) certificate: Option<[Material; 2]>,
+    pub(super) plugin: Option<Plugin>,
+}
+
+impl Proofs {
+    /// As with kubectl, a plugin is the last resort.
+    fn sole_plugin(&self) -> Option<&Plugin> {
+        let has_other = self.token.is_some() || self.basic.is_some() || self.certificate.is_some();
+        self.plugin.as_ref().filter(|_| !has_other)
+    }
+
+    pub(super) fn read(&self) -> Result<Grant> {
+        let authorization = match (&self.token, &self.basic) {
+            (Some(token), _) => Some(format!("Bearer {}", token.text()?)),
+            (None, Some(basic)) => Some(format!("Basic {}", BASE64_STANDARD.encode(basic))),
+            (None, None) => None,
+        };
+        let mut authorization = (authorization.map(HeaderValue::try_from).transpose())
+            .map_err(|_| misconfigured("the token has a line break or a control character"))?;
+        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        let identity = self.certificate.as_ref().map(|[chain, key]| {
+            Identity::from_pem(&chain.bytes()?, &key.bytes()?).map_err(misconfigured)
+        });
+        Ok(Grant { authorization, identity: identity.transpose()?, expiry: Expiry::Never })
+    }
+}
+
+/// What a request presents.
+#[derive(Clone)]
+pub(super) struct Grant {
+    pub(super) authorization: Option<HeaderValue>,
+    pub(super) identity: Option<Identity>,
+    pub(super) expiry: Expiry,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Expiry {
+    Never,
+    Reread(Instant),
+    At(SystemTime),
+}
+
+impl Grant {
+    pub(super) fn proves_the_same_as(&self, other: &Self) -> bool {
+        self.authorization == other.authorization && self.identity == other.identity
+    }
+
+    fn is_fresh(&self, cx: &Context) -> bool {
+        match self.expiry {
+            Expiry::Never => true,
+            Expiry::Reread(due) => cx.now() < due,
+            Expiry::At(end) => cx.wall() < end,
+        }
+    }
+}
+
+pub(super) struct Credentials {
+    proofs: Proofs,
+    plugin_timeout: Duration,
+    latest: Mutex<Option<Arc<Grant>>>,
+    /// Full while a thread renews. It is a lock whose wait can be stopped.
+    renewing: (Sender<()>, Receiver<()>),
+}
+
+impl Credentials {
+    /// Reads files once, so that a mistake shows at start-up, but runs no plugin yet.
+    pub(super) fn new(proofs: Proofs, plugin_timeout: Duration) -> Result<Self> {
+        proofs.read()?;
+        Ok(Self { proofs, plugin_timeout, latest: Mutex::new(None), renewing: bounded(1) })
+    }
+
+    /// A grant that has not expired, and is newer than the one that the server `rejected`.
+    pub(super) fn current(
+        &self,
+        cx: &Context,
+        stop: &Stop,
+        rejected: Option<&Arc<Grant>>,
+    ) -> Result<Arc<Grant>> {
+        let usable = || {
+            let latest = self.latest.lock().clone().filter(|grant| grant.is_fresh(cx));
+            latest.filter(|grant| !rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, grant)))
+        };
+        if let Some(grant) = usable() {
+            return Ok(grant);
+        }
+        let _turn = select! {
+            send(self.renewing.0, ()) -> _ => Turn(&self.renewing.1),
+            recv(stop.receiver()) -> _ => return Err(Stopped.into()),
+        };
+        if let Some(grant) = usable() {
+            return Ok(grant);
+        }
+        let grant = Arc::new(self.renew(cx, stop)?);
+        *self.latest.lock() = Some(grant.clone());
+        Ok(grant)
+    }
+
+    fn renew(&self, cx: &Context, stop: &Stop) -> Result<Grant> {
+        if let Some(plugin) = self.proofs.sole_plugin() {
+            return plugin.run(stop, self.plugin_timeout);
+        }
+        // A file can be missing, or a key ahead of its certificate, in the middle of a rotation.
+        let grant = self.proofs.read().or_else(|error| {
+            log::warn!("keeping the last credentials: {error}");
+            self.latest.lock().as_deref().cloned().ok_or(error)
+        })?;
+        Ok(Grant { expiry: Expiry::Reread(cx.clock().deadline(REREAD_FILES)), ..grant })
+    }
+}
+
+struct Turn<'a>(&'a Receiver<()>);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.try_recv();
+    }
+}

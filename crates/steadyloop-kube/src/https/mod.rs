@@ -1,0 +1,154 @@
+//! The transport to a real API server, and how it is configured.
+
+mod config;
+mod credentials;
+mod exec;
+mod kubeconfig;
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, Request, Response, StatusCode};
+use steadyloop::{Context, Rate, Stop};
+use steadyloop_http::Body;
+
+pub use config::Config;
+pub use kubeconfig::Kubeconfig;
+
+use crate::client::Client;
+use crate::error::{Error, ErrorKind, Result};
+use crate::transport::{Lines, Transport};
+use credentials::{Credentials, Grant};
+
+/// A page of 500 objects of the largest size that etcd stores.
+const LARGEST_BODY: usize = 1 << 30;
+const LONGEST_LINE: usize = 64 << 20;
+
+impl Client {
+    /// A client of the cluster that kubectl would use or, in a pod, of the pod's own.
+    /// See [`Config::infer`].
+    pub fn infer() -> Result<Self> {
+        Self::from_config(Config::infer()?)
+    }
+
+    /// A client of the current context of the kubeconfig at `path`.
+    pub fn from_kubeconfig(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_config(Kubeconfig::read([path])?.current()?)
+    }
+
+    /// A client limited to 50 requests a second after a burst of 100, which
+    /// [`with_rate`](Self::with_rate) changes. It checks `config`, but does not connect yet.
+    pub fn from_config(config: Config) -> Result<Self> {
+        let namespace = config.namespace.clone();
+        let client = Self::new(config.into_transport()?).with_namespace(&namespace);
+        Ok(client.with_rate(Rate::per_second(50.0).burst(100)))
+    }
+}
+
+struct Https {
+    http: steadyloop_http::Client,
+    /// With any path prefix, and no slash at the end.
+    server: String,
+    headers: HeaderMap,
+    credentials: Credentials,
+    timeout: Duration,
+    idle_timeout: Duration,
+}
+
+impl Https {
+    /// A 401 was not carried out, so even a create is sent again if there are new credentials.
+    fn exchange(
+        &self,
+        cx: &Context,
+        stop: &Stop,
+        request: &Request<Vec<u8>>,
+    ) -> io::Result<Response<Body>> {
+        let grant = self.credentials.current(cx, stop, None).map_err(unsent)?;
+        let response = self.send_with(&grant, stop, request)?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        let renewed = self.credentials.current(cx, stop, Some(&grant)).map_err(unsent)?;
+        if renewed.proves_the_same_as(&grant) {
+            return Ok(response);
+        }
+        drop(response);
+        self.send_with(&renewed, stop, request)
+    }
+
+    fn send_with(
+        &self,
+        grant: &Grant,
+        stop: &Stop,
+        request: &Request<Vec<u8>>,
+    ) -> io::Result<Response<Body>> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let mut outgoing = Request::new(request.body().as_slice());
+        *outgoing.method_mut() = request.method().clone();
+        *outgoing.uri_mut() = (format!("{}{path}", self.server).parse())
+            .map_err(|error| unsent(Error::caused_by(ErrorKind::Invalid, error)))?;
+        let headers = outgoing.headers_mut();
+        headers.clone_from(&self.headers);
+        headers.extend(request.headers().clone());
+        headers.extend(grant.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        self.http.set_identity(grant.identity.clone());
+        self.http
+            .send(outgoing, self.timeout, stop)
+            .map_err(|error| if error.may_have_been_sent() { error.into() } else { unsent(error) })
+    }
+}
+
+impl Transport for Https {
+    fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
+        let (head, body) = self.exchange(cx, cx.cutoff(), &request)?.into_parts();
+        Ok(Response::from_parts(head, body.bytes(LARGEST_BODY)?))
+    }
+
+    fn stream(
+        &self,
+        cx: &Context,
+        request: Request<Vec<u8>>,
+    ) -> io::Result<Response<Box<dyn Lines>>> {
+        let mut query = request.uri().query().unwrap_or_default().split('&');
+        let is_watch = query.any(|parameter| parameter == "watch=true");
+        let mut response = self.exchange(cx, cx.stop(), &request)?;
+        if response.status().is_success() {
+            // A container may well log nothing for hours.
+            let silence = if is_watch { self.idle_timeout } else { Duration::MAX };
+            response.body_mut().set_idle_timeout(silence);
+        }
+        Ok(response.map(|body| Box::new(BodyLines { body, line: Vec::new() }) as _))
+    }
+}
+
+struct BodyLines {
+    body: Body,
+    line: Vec<u8>,
+}
+
+impl Lines for BodyLines {
+    fn next(&mut self, cx: &Context) -> io::Result<Option<&[u8]>> {
+        cx.stop().check()?;
+        match self.body.next_line(&mut self.line, LONGEST_LINE) {
+            Ok(more) => Ok(more.then_some(&self.line)),
+            // A quiet watch cannot be told from a dead one. Either way, it is opened again.
+            Err(error) if error.kind() == steadyloop_http::ErrorKind::TimedOut => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn is_ready(&mut self, _: &Context) -> bool {
+        self.body.has_line()
+    }
+}
+
+/// How a [`Transport`] promises that a request never left.
+fn unsent(error: impl Into<steadyloop::BoxError>) -> io::Error {
+    io::Error::new(io::ErrorKind::ConnectionRefused, error)
+}
+
+fn misconfigured(message: impl ToString) -> Error {
+    Error::new(ErrorKind::Config, message.to_string())
+}

@@ -1,0 +1,160 @@
+//! The server's JSON, read no further than needed.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::ObjectKey;
+
+/// The part of any object's `metadata` that the client itself acts on.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Head<'a> {
+    #[serde(borrow)]
+    pub(crate) name: Cow<'a, str>,
+    #[serde(borrow)]
+    pub(crate) namespace: Cow<'a, str>,
+    #[serde(borrow)]
+    pub(crate) uid: Cow<'a, str>,
+    #[serde(borrow)]
+    pub(crate) resource_version: Cow<'a, str>,
+    #[serde(borrow)]
+    pub(crate) labels: Option<&'a RawValue>,
+    pub(crate) finalizers: Option<Vec<IgnoredAny>>,
+    pub(crate) deletion_timestamp: Option<IgnoredAny>,
+    pub(crate) deletion_grace_period_seconds: Option<i64>,
+    #[serde(borrow)]
+    managed_fields: Option<&'a RawValue>,
+}
+
+impl<'a> Head<'a> {
+    /// Reads `object` up to the end of its `metadata`, which servers send before the bulk.
+    pub(crate) fn of(object: &'a str) -> Result<Self> {
+        let mut head = None;
+        let read = serde_json::Deserializer::from_str(object).deserialize_map(FindHead(&mut head));
+        match head {
+            Some(head) => Ok(head),
+            None => read.map(|()| Self::default()).map_err(Error::undecodable),
+        }
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey::new(&self.namespace, &self.name)
+    }
+
+    pub(crate) fn version(&self) -> Result<u64> {
+        parse_version(&self.resource_version)
+    }
+
+    /// `object`, of which this is the head, with `null` for its `managedFields`. They are often
+    /// half of its bytes, and cutting them out is much cheaper than decoding them.
+    pub(crate) fn without_managed_fields(&self, object: &'a str) -> Cow<'a, str> {
+        let Some(fields) = self.managed_fields.map(RawValue::get) else {
+            return Cow::Borrowed(object);
+        };
+        let start = fields.as_ptr().addr() - object.as_ptr().addr();
+        Cow::Owned([&object[..start], "null", &object[start + fields.len()..]].concat())
+    }
+}
+
+struct FindHead<'s, 'a>(&'s mut Option<Head<'a>>);
+
+impl<'a> Visitor<'a> for FindHead<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut fields: M) -> Result<(), M::Error> {
+        while let Some(name) = fields.next_key::<&RawValue>()? {
+            if name.get() == "\"metadata\"" {
+                *self.0 = Some(fields.next_value()?);
+                // An error is serde's only way to leave a map early.
+                return Err(de::Error::custom(""));
+            }
+            fields.next_value::<IgnoredAny>()?;
+        }
+        Ok(())
+    }
+}
+
+/// One page of a list, with its items not yet decoded.
+#[derive(Deserialize)]
+pub(crate) struct RawPage<'a> {
+    #[serde(default)]
+    pub(crate) metadata: PageHead,
+    #[serde(borrow, default)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PageHead {
+    pub(crate) resource_version: String,
+    r#continue: Option<String>,
+}
+
+impl<'a> RawPage<'a> {
+    pub(crate) fn of(body: &'a [u8]) -> Result<Self> {
+        Ok(serde_json::from_str(text(body)?)?)
+    }
+
+    pub(crate) fn items(&self) -> impl Iterator<Item = &'a str> {
+        self.items.iter().flatten().map(|item| item.get())
+    }
+
+    pub(crate) fn next_token(&self) -> Option<String> {
+        self.metadata.r#continue.clone().filter(|token| !token.is_empty())
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "UPPERCASE")]
+pub(crate) enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+/// The type and the object of one line of a watch. An `ERROR` event is an `Err`.
+pub(crate) fn watch_event(line: &[u8]) -> Result<(EventType, &str)> {
+    #[derive(Deserialize)]
+    struct Event<'a> {
+        r#type: EventType,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let event: Event<'_> = serde_json::from_str(text(line)?)?;
+    if event.r#type == EventType::Error {
+        return Err(serde_json::from_str::<kube_core::Status>(event.object.get())?.into());
+    }
+    Ok((event.r#type, event.object.get()))
+}
+
+pub(crate) fn parse_version(version: &str) -> Result<u64> {
+    version.parse().map_err(|_| {
+        Error::new(ErrorKind::Decode, format!("the resource version {version:?} is not a number"))
+    })
+}
+
+pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|error| Error::caused_by(ErrorKind::Decode, error))
+}
+
+/// The one place where an object's decoder is instantiated. An error names the object.
+pub(crate) fn decode<T: DeserializeOwned>(object: &str) -> Result<T> {
+    serde_json::from_str(object).map_err(|error| name_undecodable(error, object))
+}
+
+fn name_undecodable(error: serde_json::Error, object: &str) -> Error {
+    let key = Head::of(object).unwrap_or_default().key();
+    let what = if key.name().is_empty() { "the answer".to_owned() } else { key.to_string() };
+    Error::undecodable(error).during(format_args!("decode {what}"))
+}
