@@ -1,15 +1,73 @@
 //! Control loops on OS threads, with no async.
-#![allow(dead_code)]
+//!
+//! A control loop compares what should be with what is, and acts until they agree. Implement
+//! [`Controller`], give it to a [`Manager`], and run that on a thread of your service. The manager
+//! queues keys without duplicates, retries failures with backoff, and survives panics.
+//!
+//! ```
+//! use std::{fs, io, path::PathBuf, thread};
+//!
+//! use steadyloop::crossbeam_channel::{Receiver, bounded, unbounded};
+//! use steadyloop::{Action, Context, Controller, Manager, Sources, source};
+//!
+//! /// Keeps a home folder for every user it hears of.
+//! struct Homes {
+//!     root: PathBuf,
+//!     signups: Receiver<String>,
+//! }
+//!
+//! impl Controller for Homes {
+//!     type Key = String;
+//!     type Error = io::Error;
+//!
+//!     fn sources(&self) -> Sources<'_, String> {
+//!         Sources::new().with(source::channel(self.signups.clone()))
+//!     }
+//!
+//!     fn reconcile(&self, user: &String, _: &Context) -> io::Result<Action> {
+//!         fs::create_dir_all(self.root.join(user))?;
+//!         Ok(Action::Done)
+//!     }
+//! }
+//!
+//! let (signup, signups) = unbounded();
+//! let (shutdown, stop) = bounded::<()>(0);
+//! let manager = Manager::new().controller(Homes { root: std::env::temp_dir(), signups });
+//! let running = thread::spawn(move || manager.run(4, stop));
+//!
+//! signup.send("ada".to_owned())?;
+//!
+//! drop(shutdown);
+//! running.join().unwrap()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | get keys from channels, timers and polls | [`source`] |
+//! | cache a collection that can be watched | [`Informer`] |
+//! | run one replica at a time, or share the keys | [`Election`] |
+//! | find out why a key is stuck | [`observe`] |
+//! | test without threads or sleeps | [`ManualClock`], [`step`] |
+//! | use the parts on their own | [`WorkQueue`], [`Loop`], [`Stop`], [`Limiter`] |
 
 mod backoff;
+mod bell;
 mod clock;
 mod context;
+mod controller;
+pub mod election;
 mod failure;
 mod fan_out;
-mod informer;
+pub mod informer;
 mod loops;
+mod manager;
+pub mod observe;
+mod queue;
 mod random;
 mod rate;
+mod runtime;
+pub mod source;
 mod stop;
 mod term;
 
@@ -18,8 +76,20 @@ pub use crossbeam_channel;
 pub use backoff::Backoff;
 pub use clock::{Clock, ManualClock};
 pub use context::Context;
+pub use controller::{Action, Config, Controller, Retry};
+pub use election::Election;
 pub use failure::{BoxError, Panic, report};
+pub use informer::Informer;
 pub use loops::{GaveUp, Loop};
+pub use manager::{ControllerHandle, Manager, ManagerHandle, RunError, RunErrorKind, step};
+pub use queue::{Claim, WorkQueue, WorkQueueBuilder};
 pub use random::Random;
 pub use rate::{Limiter, Rate};
+pub use source::{Source, Sources};
 pub use stop::{Stop, StopHook, Stopped, Trigger};
+
+/// A thread's name may come from a user's text, but must not hold a NUL.
+fn thread_name(owner: &str, role: &str) -> String {
+    let separator = if role.is_empty() { "" } else { "-" };
+    format!("{owner}{separator}{role}").replace('\0', "")
+}

@@ -53,6 +53,10 @@ impl TokenBucket {
         wait
     }
 
+    pub(crate) fn try_take(&mut self, now: Instant) -> bool {
+        self.wait(now).is_zero() && self.reserve(now).is_zero()
+    }
+
     fn wait(&mut self, now: Instant) -> Duration {
         let checked = self.checked.unwrap_or(now);
         self.debt = self.debt.saturating_sub(now.saturating_duration_since(checked));

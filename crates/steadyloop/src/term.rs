@@ -5,24 +5,41 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::context::Context;
 use crate::stop::{Stop, Trigger};
 
 /// Clones share one hold. Once it is over it stays over.
 #[derive(Clone, Debug)]
 pub(crate) struct Term(Arc<Hold>);
 
+/// Counts as work under a term until it is dropped.
+pub(crate) struct TermWork(Term);
+
 #[derive(Debug)]
 struct Hold {
     token: u64,
-    valid_until: Mutex<Instant>,
-    end: Trigger,
-    ended: Stop,
+    state: Mutex<State>,
+    /// Tells the work to wind down, while the lock is still held.
+    retire: (Trigger, Stop),
+    /// Says that the lock may no longer be held.
+    end: (Trigger, Stop),
+}
+
+#[derive(Debug)]
+struct State {
+    valid_until: Instant,
+    in_flight: usize,
 }
 
 impl Term {
     pub(crate) fn new(token: u64, valid_until: Instant) -> Self {
-        let (end, ended) = Stop::new();
-        Self(Arc::new(Hold { token, valid_until: Mutex::new(valid_until), end, ended }))
+        let end = Stop::new();
+        let state = Mutex::new(State { valid_until, in_flight: 0 });
+        Self(Arc::new(Hold { token, state, retire: end.1.child(), end }))
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn token(&self) -> u64 {
@@ -30,27 +47,57 @@ impl Term {
     }
 
     pub(crate) fn valid_until(&self) -> Instant {
-        *self.0.valid_until.lock()
+        self.0.state.lock().valid_until
     }
 
     pub(crate) fn is_over(&self, now: Instant) -> bool {
-        self.0.ended.is_stopped() || now >= self.valid_until()
+        self.0.end.1.is_stopped() || now >= self.valid_until()
     }
 
     /// Returns whether the term still stood at `now`, and so was extended.
     pub(crate) fn extend(&self, now: Instant, until: Instant) -> bool {
         let stands = !self.is_over(now);
         if stands {
-            *self.0.valid_until.lock() = until;
+            self.0.state.lock().valid_until = until;
         }
         stands
     }
 
-    pub(crate) fn end(&self) {
-        self.0.end.stop();
+    /// `cx`, stopped when the term retires and cut off when it ends.
+    pub(crate) fn context(&self, cx: &Context) -> Context {
+        let (stop, cutoff) = (cx.stop.or(&self.0.retire.1), cx.cutoff.or(&self.0.end.1));
+        Context { stop, cutoff, term: Some(self.clone()), ..cx.clone() }
     }
 
-    pub(crate) fn ended(&self) -> &Stop {
-        &self.0.ended
+    pub(crate) fn enter(&self, now: Instant) -> Option<TermWork> {
+        let mut state = self.0.state.lock();
+        let is_open = !self.is_retiring() && now < state.valid_until;
+        is_open.then(|| {
+            state.in_flight += 1;
+            TermWork(self.clone())
+        })
+    }
+
+    pub(crate) fn retire(&self) {
+        self.0.retire.0.stop();
+    }
+
+    pub(crate) fn is_retiring(&self) -> bool {
+        self.0.retire.1.is_stopped()
+    }
+
+    /// Whether the work has wound down, so that the lock can be given up.
+    pub(crate) fn has_retired(&self) -> bool {
+        self.is_retiring() && self.0.state.lock().in_flight == 0
+    }
+
+    pub(crate) fn end(&self) {
+        self.0.end.0.stop();
+    }
+}
+
+impl Drop for TermWork {
+    fn drop(&mut self) {
+        self.0.0.state.lock().in_flight -= 1;
     }
 }

@@ -1,0 +1,205 @@
+//! The trait that users implement, and its settings.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backoff::Backoff;
+use crate::context::Context;
+use crate::failure::BoxError;
+use crate::rate::Rate;
+use crate::source::Sources;
+
+/// Brings what is into line with what should be, one key at a time.
+///
+/// See the [crate's front page](crate) for a whole example.
+pub trait Controller: Send + Sync {
+    /// Names one thing to reconcile. Its `Debug` form appears in logs and reports.
+    type Key: Clone + Eq + Hash + Debug + Send + Sync + 'static;
+    /// What a reconcile fails with.
+    type Error: Into<BoxError>;
+
+    /// Where the keys come from. Called once, when the controller starts.
+    fn sources(&self) -> Sources<'_, Self::Key>;
+
+    /// Reads the present state of `key`, and acts on it.
+    ///
+    /// It never runs twice at once for one key. An error or a panic retries the key with backoff.
+    fn reconcile(&self, key: &Self::Key, cx: &Context) -> Result<Action, Self::Error>;
+
+    /// The controller's name and settings. Called once, when the controller starts.
+    fn config(&self) -> Config {
+        Config::new()
+    }
+
+    /// What to do about a key whose reconcile returned `error`.
+    fn retry(&self, key: &Self::Key, error: &Self::Error) -> Retry {
+        let _ = (key, error);
+        Retry::Backoff
+    }
+
+    /// The bytes that decide a key's shard under [`Election::shards`](crate::Election::shards).
+    /// Every replica and every build must give the same ones.
+    ///
+    /// By default all keys share one shard, so that one replica at a time runs the controller.
+    fn shard_bytes(&self, key: &Self::Key) -> Vec<u8> {
+        let _ = key;
+        Vec::new()
+    }
+}
+
+/// What a successful reconcile wants next. It replaces what the one before asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Nothing, until a source queues the key again.
+    Done,
+    /// Another look after this long, or sooner if a source queues the key.
+    RequeueAfter(Duration),
+}
+
+/// When a key that failed runs again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// After a delay that grows with each failure, or sooner if a source queues the key.
+    Backoff,
+    /// Only when a source queues the key: trying again as it is would not help.
+    OnChange,
+    /// After this long, and no sooner even if a source queues the key.
+    NotBefore(Duration),
+}
+
+/// A controller's name and settings, for [`Controller::config`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) name: Option<String>,
+    pub(crate) workers: Option<usize>,
+    pub(crate) backoff: Backoff,
+    pub(crate) retry_rate: Rate,
+    pub(crate) max_attempts: Option<u32>,
+    pub(crate) resync: Option<Duration>,
+    pub(crate) debounce: Duration,
+    pub(crate) fatal_panics: bool,
+    pub(crate) sync_timeout: Duration,
+    pub(crate) stuck_after: Duration,
+}
+
+impl Config {
+    /// The defaults, which each method describes.
+    pub fn new() -> Self {
+        Self {
+            name: None,
+            workers: None,
+            backoff: Backoff::default(),
+            retry_rate: Rate::UNLIMITED,
+            max_attempts: None,
+            resync: None,
+            debounce: Duration::ZERO,
+            fatal_panics: false,
+            sync_timeout: Duration::from_secs(120),
+            stuck_after: Duration::from_secs(60),
+        }
+    }
+
+    /// What logs, metrics and threads call the controller. By default, the name of its type.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// How many keys it reconciles at once. By default, the number that the manager was given.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// How each key's retries slow down. By default from 5 ms to 5 minutes.
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        Self { backoff, ..self }
+    }
+
+    /// Limits the retries of all keys together; a retry waits for the larger of this and its key's
+    /// backoff. By default there is no limit.
+    pub fn retry_rate(self, retry_rate: Rate) -> Self {
+        Self { retry_rate, ..self }
+    }
+
+    /// After this many failures in a row, a key waits for a change. By default it never gives up.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        Self { max_attempts: Some(attempts), ..self }
+    }
+
+    /// Queues every key that the sources know once per `period`, behind fresh changes. By default,
+    /// or with a period of zero, it never does.
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: Some(period).filter(|period| !period.is_zero()), ..self }
+    }
+
+    /// Runs a key this long after its first change, so that a burst costs one reconcile. By
+    /// default it runs at once.
+    pub fn debounce(self, debounce: Duration) -> Self {
+        Self { debounce, ..self }
+    }
+
+    /// Makes a reconcile's panic end the controller with an error, instead of retrying the key.
+    pub fn fatal_panics(self) -> Self {
+        Self { fatal_panics: true, ..self }
+    }
+
+    /// How long its caches may take to sync before it ends with an error. By default two minutes.
+    pub fn sync_timeout(self, sync_timeout: Duration) -> Self {
+        Self { sync_timeout, ..self }
+    }
+
+    /// How long a reconcile may run before it is reported as stuck. By default a minute.
+    pub fn stuck_after(self, stuck_after: Duration) -> Self {
+        Self { stuck_after, ..self }
+    }
+
+    /// Names the controller after its type, unless it has a name.
+    pub(crate) fn or_named_after<C: ?Sized>(mut self) -> Self {
+        self.name.get_or_insert_with(|| {
+            let path = std::any::type_name::<C>().split('<').next().unwrap_or_default();
+            path.rsplit("::").next().unwrap_or(path).to_owned()
+        });
+        self
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+macro_rules! forward_controller {
+    ($($pointer:ty),*) => {$(
+        impl<C: Controller + ?Sized> Controller for $pointer {
+            type Key = C::Key;
+            type Error = C::Error;
+
+            fn sources(&self) -> Sources<'_, C::Key> {
+                C::sources(self)
+            }
+
+            fn reconcile(&self, key: &C::Key, cx: &Context) -> Result<Action, C::Error> {
+                C::reconcile(self, key, cx)
+            }
+
+            fn config(&self) -> Config {
+                C::config(self).or_named_after::<C>()
+            }
+
+            fn retry(&self, key: &C::Key, error: &C::Error) -> Retry {
+                C::retry(self, key, error)
+            }
+
+            fn shard_bytes(&self, key: &C::Key) -> Vec<u8> {
+                C::shard_bytes(self, key)
+            }
+        }
+    )*};
+}
+
+forward_controller!(&C, Arc<C>, Box<C>);

@@ -1,0 +1,95 @@
+//! One replica's part in an election, a round at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Election;
+use super::seat::{OnLoss, Post, Seat};
+use super::seats::Seats;
+use super::sharing::Membership;
+use crate::context::Context;
+use crate::failure::{BoxError, Panic, report};
+
+/// Short, because a process that is told to stop should not wait for a server that hangs.
+const RELEASE_DEADLINE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Campaign {
+    election: Election,
+    seats: Vec<Seat>,
+    published: Arc<Seats>,
+    membership: Option<Membership>,
+    failed_rounds: u32,
+}
+
+impl Campaign {
+    pub(crate) fn new(election: Election, on_loss: &OnLoss) -> Self {
+        let count = election.shards.unwrap_or(1);
+        let published = Seats::new(election.initial_status(count), election.shards.is_some());
+        let seat = |number: usize| {
+            let post = Post { seats: Arc::clone(&published), number, on_loss: Arc::clone(on_loss) };
+            Seat::new(&election.lock_name(number), post)
+        };
+        Self {
+            seats: (0..count).map(seat).collect(),
+            membership: election.shards.map(|_| Membership::new(&election)),
+            published,
+            election,
+            failed_rounds: 0,
+        }
+    }
+
+    pub(crate) fn seats(&self) -> Arc<Seats> {
+        Arc::clone(&self.published)
+    }
+
+    /// Plays one round, and returns how long to wait before the next.
+    pub(crate) fn round(&mut self, cx: &Context) -> Duration {
+        let started = cx.now();
+        let played = Panic::catch(|| self.play(cx)).unwrap_or_else(|panic| Err(panic.into()));
+        let problem = played.err().map(|error| report(&*error).to_string());
+        self.failed_rounds = problem.as_ref().map_or(0, |_| self.failed_rounds.saturating_add(1));
+        if let Some(problem) = &problem
+            && self.failed_rounds.is_power_of_two()
+            && !cx.stop().is_stopped()
+        {
+            log::warn!(lock = &*self.election.name; "cannot reach the lock: {problem}");
+        }
+        self.published.update_status(|status| {
+            status.seats = self.seats.iter().map(|seat| seat.status(cx)).collect();
+            status.last_error = problem;
+        });
+        // Jitter only shortens the pause, so that a freed lock is taken within one period.
+        let period = self.election.retry_period.mul_f64(1.0 - 0.2 * cx.random().fraction());
+        period.saturating_sub(cx.now() - started).max(period / 10)
+    }
+
+    /// Frees whatever is held. No work may be running.
+    pub(crate) fn resign(&mut self, cx: &Context) {
+        let cx = cx.detached().with_timeout(RELEASE_DEADLINE);
+        let Self { election, seats, membership, .. } = self;
+        let released = Panic::catch(|| {
+            let each = seats.iter_mut().map(|seat| seat.release(election, &cx));
+            let released: Result<(), BoxError> = each.reduce(Result::and).unwrap_or(Ok(()));
+            released.and(membership.as_mut().map_or(Ok(()), |it| it.leave(election, &cx)))
+        });
+        if let Err(error) = released.unwrap_or_else(|panic| Err(panic.into())) {
+            let lock = &*election.name;
+            log::warn!(lock; "cannot release the lock, so it will expire: {}", report(&*error));
+        }
+    }
+
+    fn play(&mut self, cx: &Context) -> Result<(), BoxError> {
+        let election = &self.election;
+        if let Some(membership) = &mut self.membership {
+            return membership.round(&mut self.seats, election, cx);
+        }
+        let seat = &mut self.seats[0];
+        let has_led = seat.term().is_some();
+        seat.check_term(election, cx);
+        if has_led {
+            return seat.renew(election, cx);
+        }
+        seat.read(election, cx)?;
+        seat.try_claim(election, cx)
+    }
+}

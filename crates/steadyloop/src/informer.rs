@@ -1,2 +1,0 @@
-#[derive(Clone)]
-pub(crate) struct Writes;

@@ -1,0 +1,188 @@
+//! What an informer needs from the system that it mirrors.
+
+use std::error::Error;
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crossbeam_channel::{Receiver, select};
+
+use crate::context::Context;
+use crate::failure::{BoxError, Panic};
+
+/// A collection that can be listed, and then watched from the version of that list.
+///
+/// Versions are numbers that grow with every change to the collection, as Kubernetes' resource
+/// versions and etcd's revisions do.
+pub trait ListWatch: Send + Sync + 'static {
+    /// What tells the objects apart. Caches are in this order.
+    type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
+    /// What is stored under a key.
+    type Object: Send + Sync + 'static;
+
+    /// What the collection is called in errors and reports, such as `pods`.
+    fn name(&self) -> String;
+
+    /// Reads one page. The first page must show every write that was finished before the call, and
+    /// the later ones belong to the same version.
+    ///
+    /// `token` is `None` for the first page, and then what the page before gave.
+    fn list(
+        &self,
+        token: Option<&str>,
+        cx: &Context,
+    ) -> Result<Page<Self::Key, Self::Object>, WatchError>;
+
+    /// Opens a stream of the changes after version `after`. It must end when `cx` stops.
+    fn watch(
+        &self,
+        after: u64,
+        cx: &Context,
+    ) -> Result<BoxWatch<Self::Key, Self::Object>, WatchError>;
+}
+
+/// Any [`Watch`].
+pub type BoxWatch<K, T> = Box<dyn Watch<K, T>>;
+
+/// An open stream of changes, in order. A crossbeam `Receiver` of events is one.
+pub trait Watch<K, T>: Send {
+    /// Blocks for the next event. `None` means that the stream was closed, or that `cx` stopped.
+    fn next(&mut self, cx: &Context) -> Result<Option<Event<K, T>>, WatchError>;
+
+    /// Whether [`next`](Self::next) would return without blocking. Only a
+    /// [`Stepper`](crate::step::Stepper) asks, so a stream from a real server can keep the default.
+    fn is_ready(&mut self) -> bool {
+        true
+    }
+}
+
+/// One object, as listed or watched.
+#[derive(Debug)]
+pub struct Item<K, T> {
+    pub(super) key: K,
+    pub(super) version: u64,
+    pub(super) uid: u64,
+    pub(super) object: Result<T, BoxError>,
+}
+
+/// Part of a list.
+#[derive(Debug)]
+pub struct Page<K, T> {
+    pub(super) items: Vec<Item<K, T>>,
+    pub(super) version: u64,
+    pub(super) next: Option<String>,
+}
+
+/// One step of a watch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<K, T> {
+    /// An object was added or changed.
+    Put(Item<K, T>),
+    /// The object under this key was deleted, at this version.
+    Delete(K, u64),
+    /// Nothing else has changed up to this version.
+    Progress(u64),
+}
+
+/// Why a list or a watch failed, which decides what the informer does next.
+#[derive(Debug)]
+pub struct WatchError {
+    pub(super) kind: FailureKind,
+    cause: BoxError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FailureKind {
+    Failed,
+    Expired,
+    Refused,
+}
+
+impl<K, T> Item<K, T> {
+    /// An object that last changed at `version`.
+    pub fn new(key: K, version: u64, object: T) -> Self {
+        Self { key, version, uid: 0, object: Ok(object) }
+    }
+
+    /// An object that is there but cannot be decoded. It is reported by name, the cache keeps what
+    /// it last knew of it, and the others keep flowing.
+    pub fn unreadable(key: K, version: u64, error: impl Into<BoxError>) -> Self {
+        Self { key, version, uid: 0, object: Err(error.into()) }
+    }
+
+    /// Sets what tells this object from an earlier one under the same key, so that one which was
+    /// deleted and made again is seen as a deletion and an addition.
+    #[must_use]
+    pub fn uid(self, uid: impl Hash) -> Self {
+        Self { uid: digest(uid), ..self }
+    }
+
+    pub(super) fn map<U>(self, transform: impl FnOnce(T) -> U) -> Item<K, U> {
+        let object = self.object.and_then(|object| Ok(Panic::catch(|| transform(object))?));
+        Item { key: self.key, version: self.version, uid: self.uid, object }
+    }
+}
+
+pub(super) fn digest(uid: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    uid.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl<K, T> Page<K, T> {
+    /// The last or only page of the collection as it was at `version`.
+    pub fn new(items: Vec<Item<K, T>>, version: u64) -> Self {
+        Self { items, version, next: None }
+    }
+
+    /// Says how to ask for the next page. An empty token means that there is none.
+    #[must_use]
+    pub fn next_token(self, token: impl Into<String>) -> Self {
+        Self { next: Some(token.into()).filter(|token| !token.is_empty()), ..self }
+    }
+}
+
+impl WatchError {
+    /// A passing fault. After a backoff, a watch resumes where it was and a list starts over.
+    pub fn failed(cause: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::Failed, cause: cause.into() }
+    }
+
+    /// The server cannot go on from this version or token. After a backoff, the informer lists.
+    pub fn expired(cause: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::Expired, cause: cause.into() }
+    }
+
+    /// The caller is not allowed. It is retried like any fault, but a controller that waits for
+    /// its first sync gives up after ten seconds.
+    pub fn refused(cause: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::Refused, cause: cause.into() }
+    }
+}
+
+impl fmt::Display for WatchError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl Error for WatchError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.source()
+    }
+}
+
+impl<K: Send, T: Send> Watch<K, T> for Receiver<Event<K, T>> {
+    fn next(&mut self, cx: &Context) -> Result<Option<Event<K, T>>, WatchError> {
+        select! {
+            recv(self) -> event => Ok(event.ok()),
+            recv(cx.stop().receiver()) -> _ => Ok(None),
+        }
+    }
+
+    fn is_ready(&mut self) -> bool {
+        let mut select = crossbeam_channel::Select::new();
+        select.recv(self);
+        select.try_ready().is_ok()
+    }
+}

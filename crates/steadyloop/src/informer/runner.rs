@@ -1,0 +1,286 @@
+//! Makes the calls that the reflector asks for, one a step, and applies what they return.
+
+use std::fmt::Debug;
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::cache::{Cache, Change, Listing, Stored};
+use super::list_watch::{BoxWatch, Event, FailureKind, Item, WatchError};
+use super::reflector::{Phase, Reflector};
+use super::shared::Shared;
+use crate::clock::{Alarm, after};
+use crate::context::Context;
+use crate::failure::{Panic, report};
+use crate::stop::Trigger;
+
+pub(super) struct Runner<K, T> {
+    cx: Context,
+    reflector: Reflector,
+    listing: Listing<K, T>,
+    /// The barriers' mark from the start of the list in progress.
+    listing_mark: u64,
+    watch: Option<(BoxWatch<K, T>, Call)>,
+    /// Only there so that whoever moves a manual clock stops at the end of a backoff.
+    backoff_end: Alarm,
+}
+
+/// A call to the source, which is hung up on when it stays silent for too long.
+struct Call {
+    cx: Context,
+    hang_up: Trigger,
+    last_heard: Arc<Mutex<Instant>>,
+    _watchdog: Alarm,
+}
+
+impl Call {
+    fn new(cx: &Context, idle_timeout: Duration) -> Self {
+        let (hang_up, cx) = cx.child();
+        let last_heard = Arc::new(Mutex::new(cx.now()));
+        let (heard, trigger) = (Arc::clone(&last_heard), hang_up.clone());
+        let watchdog = cx.clock.alarm(move |now| {
+            let deadline = after(*heard.lock(), idle_timeout);
+            if deadline <= now {
+                trigger.stop();
+            }
+            (deadline > now).then_some(deadline)
+        });
+        watchdog.ring_by(cx.clock.deadline(idle_timeout));
+        Self { cx, hang_up, last_heard, _watchdog: watchdog }
+    }
+}
+
+impl<K, T> Runner<K, T>
+where
+    K: Clone + Ord + Debug + Send + Sync + 'static,
+    T: Send + Sync + 'static,
+{
+    pub(super) fn new(cx: Context) -> Self {
+        Self {
+            reflector: Reflector::new(cx.random.clone()),
+            listing: Listing::new(),
+            listing_mark: 0,
+            watch: None,
+            backoff_end: cx.clock.alarm(|_| None),
+            cx,
+        }
+    }
+
+    pub(super) fn run(mut self, shared: &Shared<K, T>) {
+        let _wake_on_stop = shared.room.ring_on(self.cx.stop());
+        while !self.cx.stop().is_stopped() {
+            if let Some(until) = self.reflector.waiting_until(self.cx.now()) {
+                let _ = self.cx.clock.sleep_until(until, self.cx.stop());
+            } else if shared.hub.lock().has_room() {
+                self.step(shared);
+            } else {
+                shared.room.wait();
+                shared.room.answer(|| ());
+            }
+        }
+    }
+
+    /// Whether a step would do something without blocking.
+    pub(super) fn is_due(&mut self, shared: &Shared<K, T>) -> bool {
+        let is_ready = match &mut self.watch {
+            Some((watch, call)) => call.cx.stop().is_stopped() || watch.is_ready(),
+            None => self.reflector.waiting_until(self.cx.now()).is_none(),
+        };
+        is_ready && !self.cx.stop().is_stopped() && shared.hub.lock().has_room()
+    }
+
+    pub(super) fn step(&mut self, shared: &Shared<K, T>) {
+        if shared.hub.lock().list_wanted {
+            self.watch = None;
+            self.reflector.list_again(self.cx.now());
+        }
+        let verb = if matches!(self.reflector.phase(), Phase::List(_)) { "list" } else { "watch" };
+        let result = Panic::catch(|| match self.reflector.phase() {
+            Phase::List(token) => self.read_page(token.clone(), shared),
+            Phase::Open => self.open_watch(shared),
+            Phase::Read(_) => self.read_event(shared),
+        });
+        // After a panic nothing is known of the stream, so only a list is safe.
+        if let Err(error) = result.unwrap_or_else(|panic| Err(WatchError::expired(panic))) {
+            self.fail(verb, &error, shared);
+        }
+        if let Some(until) = self.reflector.waiting_until(self.cx.now()) {
+            self.backoff_end.ring_by(until);
+        }
+    }
+
+    fn read_page(
+        &mut self,
+        token: Option<String>,
+        shared: &Shared<K, T>,
+    ) -> Result<(), WatchError> {
+        let mut hub = shared.hub.lock();
+        if token.is_none() {
+            (hub.list_wanted, self.listing_mark) = (false, hub.barriers.mark());
+        }
+        let idle_timeout = hub.idle_timeout;
+        drop(hub);
+
+        let page = shared.source.list(token.as_deref(), &Call::new(&self.cx, idle_timeout).cx)?;
+        if page.version < self.reflector.version() {
+            let (got, have) = (page.version, self.reflector.version());
+            let lag = format!("the answer is from version {got}, and the cache is at {have}");
+            return Err(WatchError::failed(lag));
+        }
+        if page.next.is_some() && page.next == token {
+            return Err(WatchError::failed("a page pointed to itself as the next one"));
+        }
+        for item in page.items {
+            let (key, stored) = Self::accept(item, shared);
+            self.listing.see(key, stored, &shared.cache.read());
+        }
+        self.reflector.page_read(page.version, page.next);
+        if *self.reflector.phase() == Phase::Open {
+            let listing = mem::replace(&mut self.listing, Listing::new());
+            self.commit(shared, Some(self.listing_mark), |cache| {
+                cache.replace(listing, page.version)
+            });
+            let mut hub = shared.hub.lock();
+            (hub.last_error, hub.refused_since) = (None, None);
+            hub.announce_status();
+        }
+        Ok(())
+    }
+
+    fn open_watch(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
+        let idle_timeout = shared.hub.lock().idle_timeout;
+        let call = Call::new(&self.cx, idle_timeout);
+        let mut hub = shared.hub.lock();
+        if hub.list_wanted {
+            return Ok(());
+        }
+        let earlier = hub.hang_up.replace(call.hang_up.clone());
+        drop(hub);
+        drop(earlier);
+
+        match shared.source.watch(self.reflector.version(), &call.cx) {
+            Err(_) if shared.hub.lock().list_wanted => {}
+            Err(error) => return Err(error),
+            Ok(watch) => {
+                self.reflector.opened(self.cx.now());
+                self.watch = Some((watch, call));
+                shared.hub.lock().last_error = None;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_event(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
+        let event = match &mut self.watch {
+            Some((watch, call)) if !call.cx.stop().is_stopped() => {
+                let event = watch.next(&call.cx);
+                *call.last_heard.lock() = self.cx.now();
+                // An error that our own hanging up caused is no fault of the server's.
+                if event.is_err() && call.cx.stop().is_stopped() { None } else { event? }
+            }
+            _ => None,
+        };
+        match event {
+            Some(event) => self.apply(event, shared),
+            None => {
+                self.watch = None;
+                if shared.hub.lock().list_wanted {
+                    self.reflector.list_again(self.cx.now());
+                }
+                self.reflector.closed(self.cx.now());
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, event: Event<K, T>, shared: &Shared<K, T>) {
+        let (Event::Put(Item { version, .. })
+        | Event::Delete(_, version)
+        | Event::Progress(version)) = event;
+        if !self.reflector.event_read(version) {
+            return;
+        }
+        let mut changes: Vec<Change<K, T>> = Vec::new();
+        match event {
+            Event::Put(item) => {
+                let (key, stored) = Self::accept(item, shared);
+                self.commit(shared, None, |cache| {
+                    if let Some(stored) = stored {
+                        cache.put(key, stored, &mut changes);
+                    }
+                    changes
+                });
+            }
+            Event::Delete(key, _) => {
+                shared.hub.lock().unreadable.remove(&key);
+                self.commit(shared, None, |cache| {
+                    cache.delete(&key, version, &mut changes);
+                    changes
+                });
+            }
+            Event::Progress(_) => self.commit(shared, None, |_| changes),
+        }
+    }
+
+    /// Reports an item that cannot be read, and returns what to store for one that can.
+    fn accept(item: Item<K, T>, shared: &Shared<K, T>) -> (K, Option<Stored<T>>) {
+        let Item { key, version, uid, object } = item;
+        match object {
+            Ok(object) => {
+                shared.hub.lock().unreadable.remove(&key);
+                (key, Some(Stored { object: Arc::new(object), version, uid }))
+            }
+            Err(error) => {
+                let problem = format!("cannot read {} {key:?}: {}", shared.name, report(&*error));
+                let is_news = shared.hub.lock().note_unreadable(&key, &problem);
+                let level = if is_news { log::Level::Warn } else { log::Level::Debug };
+                log::log!(level, source = &*shared.name; "{problem}");
+                (key, None)
+            }
+        }
+    }
+
+    /// Changes the cache, and tells subscribers and barriers before any reader can see the change.
+    fn commit(
+        &self,
+        shared: &Shared<K, T>,
+        listed: Option<u64>,
+        change: impl FnOnce(&mut Cache<K, T>) -> Vec<Change<K, T>>,
+    ) {
+        if self.cx.stop().is_stopped() {
+            return;
+        }
+        let mut cache = shared.cache.write();
+        let changes = change(&mut cache);
+        let mut guard = shared.hub.lock();
+        let hub = &mut *guard;
+        (hub.version, hub.listed) = (self.reflector.version(), listed.unwrap_or(hub.listed));
+        hub.publish(&changes);
+        let passed = hub.barriers.passed(&cache, hub.version, hub.listed);
+        drop((guard, cache));
+        drop(passed);
+    }
+
+    fn fail(&mut self, verb: &str, error: &WatchError, shared: &Shared<K, T>) {
+        (self.watch, self.listing) = (None, Listing::new());
+        if self.cx.stop().is_stopped() {
+            return;
+        }
+        let now = self.cx.now();
+        self.reflector.failed(error.kind, now);
+        let problem = format!("cannot {verb} {}: {}", shared.name, report(error));
+        let failures = self.reflector.failures();
+        let is_routine = error.kind == FailureKind::Expired && failures == 1;
+        let is_loud = failures.is_power_of_two() && !is_routine;
+        let level = if is_loud { log::Level::Warn } else { log::Level::Debug };
+        log::log!(level, source = &*shared.name; "{problem}");
+
+        let mut hub = shared.hub.lock();
+        hub.last_error = Some(problem);
+        let is_refused = error.kind == FailureKind::Refused;
+        hub.refused_since = is_refused.then(|| hub.refused_since.unwrap_or(now));
+        hub.announce_status();
+    }
+}

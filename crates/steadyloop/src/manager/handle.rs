@@ -1,0 +1,102 @@
+//! Talking to a manager from other threads.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+
+use super::registry::{Registry, State};
+use super::{Enrolled, Message};
+use crate::controller::Controller;
+use crate::observe::Snapshot;
+use crate::source::WaitError;
+use crate::stop::{Stop, Trigger};
+
+/// Sees and steers a manager from any thread, before and while it runs. Cheap to clone.
+///
+/// Time-outs are in real time, whatever the manager's clock.
+#[derive(Clone)]
+pub struct ManagerHandle {
+    pub(super) registry: Arc<Registry>,
+    pub(super) inbox: Sender<Message>,
+}
+
+/// A controller that was started by [`ManagerHandle::start`]. Dropping it stops the controller.
+#[must_use = "dropping this stops the controller"]
+pub struct ControllerHandle {
+    registry: Arc<Registry>,
+    id: u64,
+    trigger: Trigger,
+    error: Arc<OnceLock<Arc<str>>>,
+}
+
+impl ManagerHandle {
+    /// Blocks until every controller's sources are synced and their first keys are queued.
+    ///
+    /// A standby is ready too. Controllers from [`start`](Self::start) are not waited for.
+    pub fn wait_ready(&self, timeout: Duration) -> Result<(), WaitError> {
+        let answer = |state: &State| state.ended().map(Err).or(state.is_ready().then_some(Ok(())));
+        (self.registry.wait(timeout, answer))
+            .unwrap_or_else(|| Err(WaitError::TimedOut(self.registry.what_is_missing(None))))
+    }
+
+    /// Whether the manager is ready and no work is due: no change waits to be mapped, and no key is
+    /// waiting, in hand or parked. Timers, and news that has not reached a source yet, do not count.
+    pub fn is_idle(&self) -> bool {
+        self.registry.is_idle()
+    }
+
+    /// What every controller is doing now.
+    pub fn snapshot(&self) -> Snapshot {
+        self.registry.snapshot()
+    }
+
+    /// Starts another controller, which shares informers and the election with the rest.
+    ///
+    /// If it cannot start or ends with an error, its handle is told and the manager goes on.
+    pub fn start(&self, controller: impl Controller + 'static) -> ControllerHandle {
+        let (trigger, stop) = Stop::new();
+        let enrolled = Enrolled::new(Box::new(controller), &self.registry, Some(stop));
+        let (id, error) = (enrolled.id, Arc::clone(&enrolled.error));
+        // If the manager has ended, the message is dropped, and that takes the controller off.
+        let _ = self.inbox.send(Message::Start(Box::new(enrolled)));
+        ControllerHandle { registry: Arc::clone(&self.registry), id, trigger, error }
+    }
+}
+
+impl ControllerHandle {
+    /// Blocks until the controller's sources are synced and their first keys are queued.
+    pub fn wait_ready(&self, timeout: Duration) -> Result<(), WaitError> {
+        let answer = |state: &State| match state.members.get(&self.id) {
+            Some(member) => state.ended().map(Err).or(member.ready.then_some(Ok(()))),
+            None => Some(self.result().and(Err(WaitError::Stopped))),
+        };
+        (self.registry.wait(timeout, answer)).unwrap_or_else(|| {
+            Err(WaitError::TimedOut(self.registry.what_is_missing(Some(self.id))))
+        })
+    }
+
+    /// Stops the controller, and blocks until its reconciles have ended and it has been dropped.
+    pub fn stop(self, timeout: Duration) -> Result<(), WaitError> {
+        self.trigger.stop();
+        let answer = |state: &State| (!state.members.contains_key(&self.id)).then(|| self.result());
+        self.registry.wait(timeout, answer).unwrap_or(Err(WaitError::TimedOut(None)))
+    }
+
+    fn result(&self) -> Result<(), WaitError> {
+        self.error.get().map_or(Ok(()), |error| Err(WaitError::Failed(Arc::clone(error))))
+    }
+}
+
+impl fmt::Debug for ManagerHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManagerHandle").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ControllerHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ControllerHandle").finish_non_exhaustive()
+    }
+}

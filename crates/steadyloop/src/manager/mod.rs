@@ -1,0 +1,253 @@
+//! The manager.
+//!
+//! - `run` returns `Ok` only after a requested stop, with every thread that it started joined.
+//! - A stop ends waits and watches at once, and requests in flight after a short grace.
+//! - A lock is released only after the work under it has been joined.
+//! - An idle manager wakes no thread.
+
+mod error;
+mod handle;
+mod observers;
+mod registry;
+pub mod step;
+mod threads;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use crate::context::Context;
+use crate::controller::{Config, Controller};
+use crate::election::{Campaign, Election, OnLoss, Seats};
+use crate::failure::BoxError;
+use crate::observe::{Notice, NoticeKind, Observer};
+use crate::runtime::{AnyController, Launch};
+use crate::stop::Stop;
+pub use error::{RunError, RunErrorKind};
+pub use handle::{ControllerHandle, ManagerHandle};
+pub(crate) use observers::Observers;
+use observers::OnNotice;
+use registry::Registry;
+
+type TaskBody<'a> = Box<dyn FnMut(&Context) -> Result<(), BoxError> + Send + 'a>;
+
+/// Runs controllers, each with its own queue and workers, until it is told to stop.
+///
+/// Controllers may borrow from the caller. See the [crate's front page](crate) for an example.
+#[must_use = "a manager does nothing until it is run"]
+pub struct Manager<'a> {
+    controllers: Vec<Enrolled<'a>>,
+    tasks: Vec<(Arc<str>, parking_lot::Mutex<TaskBody<'a>>)>,
+    settings: Settings,
+    inbox: Receiver<Message>,
+    _ends_waits: EndOnDrop,
+}
+
+struct Settings {
+    cx: Context,
+    observers: Observers,
+    election: Option<Election>,
+    grace: Duration,
+    drain: Option<Duration>,
+    handle: ManagerHandle,
+}
+
+enum Message {
+    Start(Box<Enrolled<'static>>),
+    Fatal(RunError),
+}
+
+/// A controller, listed in the registry until it has been dropped.
+struct Enrolled<'a> {
+    controller: Box<dyn AnyController + 'a>,
+    id: u64,
+    name: Arc<str>,
+    config: Config,
+    /// Set for one that a handle started, whose failure is its own affair.
+    own_stop: Option<Stop>,
+    error: Arc<OnceLock<Arc<str>>>,
+    _listing: Listing,
+}
+
+struct Listing(Arc<Registry>, u64);
+
+struct EndOnDrop(Arc<Registry>);
+
+impl<'a> Manager<'a> {
+    /// A manager with no controllers yet.
+    pub fn new() -> Self {
+        let (sender, inbox) = crossbeam_channel::unbounded();
+        let registry: Arc<Registry> = Arc::default();
+        let settings = Settings {
+            cx: Context::background(),
+            observers: Observers::default(),
+            election: None,
+            grace: Duration::from_millis(300),
+            drain: None,
+            handle: ManagerHandle { registry: Arc::clone(&registry), inbox: sender },
+        };
+        let (controllers, tasks) = (Vec::new(), Vec::new());
+        Self { controllers, tasks, settings, inbox, _ends_waits: EndOnDrop(registry) }
+    }
+
+    /// Adds a controller.
+    pub fn controller(mut self, controller: impl Controller + 'a) -> Self {
+        let registry = &self.settings.handle.registry;
+        self.controllers.push(Enrolled::new(Box::new(controller), registry, None));
+        self
+    }
+
+    /// Adds work that has a thread of its own, such as a listener, and that runs on a standby too.
+    ///
+    /// It should return when `cx` stops. If it fails or panics, it is restarted with backoff; if it
+    /// returns `Ok`, it is finished.
+    pub fn task<E: Into<BoxError>>(
+        mut self,
+        name: &str,
+        mut work: impl FnMut(&Context) -> Result<(), E> + Send + 'a,
+    ) -> Self {
+        let body: TaskBody<'a> = Box::new(move |cx| work(cx).map_err(Into::into));
+        self.tasks.push((name.into(), parking_lot::Mutex::new(body)));
+        self
+    }
+
+    /// Reconciles only while this replica leads, or only the keys of the shards that it holds.
+    pub fn election(mut self, election: Election) -> Self {
+        self.settings.election = Some(election);
+        self
+    }
+
+    /// Adds an observer.
+    pub fn observer(mut self, observer: impl Observer + 'static) -> Self {
+        self.settings.observers.push(observer);
+        self
+    }
+
+    /// Adds a hook that hears of panics, stuck keys, hot loops, a slow stop and lost leadership.
+    pub fn on_notice(self, hook: impl Fn(&Notice) + Send + Sync + 'static) -> Self {
+        self.observer(OnNotice(hook))
+    }
+
+    /// Takes the clock and the randomness from `cx`, as a test or a simulation would.
+    pub fn context(mut self, cx: &Context) -> Self {
+        self.settings.cx = Context { random: cx.random.fork(), ..cx.detached() };
+        self
+    }
+
+    /// How long requests in flight may go on after a stop. By default 300 ms.
+    pub fn stop_grace(mut self, grace: Duration) -> Self {
+        self.settings.grace = grace;
+        self
+    }
+
+    /// Makes a stop first run the keys that are due, for up to `limit`. By default they are left.
+    pub fn drain_on_stop(mut self, limit: Duration) -> Self {
+        self.settings.drain = Some(limit);
+        self
+    }
+
+    /// A handle for other threads, to take before [`run`](Self::run).
+    pub fn handle(&self) -> ManagerHandle {
+        self.settings.handle.clone()
+    }
+
+    /// Runs until a value arrives on `stop` or its senders are dropped, with `workers` threads for
+    /// each controller that does not set its own number.
+    ///
+    /// It returns `Ok` only after that stop, and either way with every thread joined. The one
+    /// exception is the thread of an informer that another manager still uses.
+    pub fn run<T>(self, workers: usize, stop: Receiver<T>) -> Result<(), RunError> {
+        let clock = self.settings.cx.clock.clone();
+        let result = threads::run(self, workers, &mut |inbox| {
+            crossbeam_channel::select_biased! {
+                recv(inbox) -> message => message.ok(),
+                recv(stop) -> _ => None,
+            }
+        });
+        clock.join_unused_thread();
+        result
+    }
+}
+
+impl Settings {
+    /// Checks the settings, and prepares this replica's part in the election.
+    fn prepare(&self, workers: usize, cx: &Context) -> Result<Option<Campaign>, RunError> {
+        if workers == 0 {
+            return Err(RunError::setup("the manager", "it needs at least one worker"));
+        }
+        let Some(election) = self.election.clone() else {
+            return Ok(None);
+        };
+        let name = format!("the election for {}", election.name());
+        let election = election.prepared(cx).map_err(|why| RunError::setup(&name, &why))?;
+        let (observers, inbox) = (self.observers.clone(), self.handle.inbox.clone());
+        let stands_again = election.stands_again();
+        let on_loss: OnLoss = Arc::new(move |lock| {
+            let name = Arc::clone(lock);
+            observers.announce(&Notice {
+                kind: NoticeKind::LeadershipLost,
+                name,
+                keys: Vec::new(),
+            });
+            if !stands_again {
+                let _ = inbox.send(Message::Fatal(RunError::leadership_lost(lock)));
+            }
+        });
+        let campaign = Campaign::new(election, &on_loss);
+        self.handle.registry.update(|state| state.seats = Some(campaign.seats()));
+        Ok(Some(campaign))
+    }
+
+    fn launch(
+        &self,
+        enrolled: &Enrolled<'_>,
+        default_workers: usize,
+        seats: Option<Arc<Seats>>,
+        cx: Context,
+    ) -> Launch {
+        let (name, config) = (Arc::clone(&enrolled.name), enrolled.config.clone());
+        Launch { name, config, default_workers, observers: self.observers.clone(), seats, cx }
+    }
+}
+
+impl<'a> Enrolled<'a> {
+    fn new(
+        controller: Box<dyn AnyController + 'a>,
+        registry: &Arc<Registry>,
+        own_stop: Option<Stop>,
+    ) -> Self {
+        let config = controller.settings();
+        let name = config.name.as_deref().unwrap_or_default();
+        let (id, name) = registry.enrol(name, own_stop.is_none());
+        let _listing = Listing(Arc::clone(registry), id);
+        Self { controller, id, name, config, own_stop, error: Arc::default(), _listing }
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        // Dropped out here, since the last reference to a controller's keys may be among it.
+        let _member = self.0.update(|state| state.members.remove(&self.1));
+    }
+}
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.update(|state| state.end(None));
+    }
+}
+
+impl Default for Manager<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Manager<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<&Arc<str>> = self.controllers.iter().map(|it| &it.name).collect();
+        f.debug_struct("Manager").field("controllers", &names).finish_non_exhaustive()
+    }
+}

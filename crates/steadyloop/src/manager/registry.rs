@@ -1,0 +1,141 @@
+//! The state of a manager and its controllers that handles can see and wait on.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::clock::FOREVER;
+use crate::election::Seats;
+use crate::observe::Snapshot;
+use crate::runtime::Monitor;
+use crate::source::WaitError;
+
+#[derive(Default)]
+pub(super) struct Registry {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) phase: Phase,
+    pub(super) members: BTreeMap<u64, Member>,
+    pub(super) seats: Option<Arc<Seats>>,
+    next_id: u64,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(super) enum Phase {
+    #[default]
+    NotStarted,
+    Running,
+    /// Asked to stop, or ended with this error.
+    Over(Option<Arc<str>>),
+}
+
+pub(super) struct Member {
+    name: Arc<str>,
+    pub(super) monitor: Option<Arc<dyn Monitor>>,
+    pub(super) ready: bool,
+    /// One that was started through a handle does not hold up the manager's readiness.
+    is_essential: bool,
+}
+
+impl Registry {
+    pub(super) fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
+        let result = update(&mut self.state.lock());
+        self.changed.notify_all();
+        result
+    }
+
+    /// Adds a controller, under `name` or, if that is taken, under `name-2` and so on.
+    pub(super) fn enrol(&self, name: &str, is_essential: bool) -> (u64, Arc<str>) {
+        let mut state = self.state.lock();
+        let mut unique: Arc<str> = name.into();
+        let mut number: usize = 1;
+        while state.members.values().any(|member| member.name == unique) {
+            number += 1;
+            unique = format!("{name}-{number}").into();
+        }
+        let id = state.next_id;
+        state.next_id += 1;
+        let member =
+            Member { name: Arc::clone(&unique), monitor: None, ready: false, is_essential };
+        state.members.insert(id, member);
+        (id, unique)
+    }
+
+    pub(super) fn update_member(&self, id: u64, update: impl FnOnce(&mut Member)) {
+        self.update(|state| state.members.get_mut(&id).map(update));
+    }
+
+    /// Blocks until `answer` gives one, for at most `timeout` of real time.
+    pub(super) fn wait(
+        &self,
+        timeout: Duration,
+        mut answer: impl FnMut(&State) -> Option<Result<(), WaitError>>,
+    ) -> Option<Result<(), WaitError>> {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(
+            &mut state,
+            |state| answer(state).is_none(),
+            timeout.min(FOREVER),
+        );
+        answer(&state)
+    }
+
+    /// Names the first source that is not synced, among one controller's or everyone's.
+    pub(super) fn what_is_missing(&self, only: Option<u64>) -> Option<Arc<str>> {
+        let state = self.state.lock();
+        if state.phase == Phase::NotStarted {
+            return Some("the manager has not been run".into());
+        }
+        let members = state.members.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
+        members.map(|(_, member)| member).filter(|member| !member.ready).find_map(|member| {
+            let source = member.monitor.as_ref()?.sources().into_iter().find(|it| !it.synced)?;
+            let why = source.last_error.map(|error| format!(": {error}")).unwrap_or_default();
+            Some(format!("{} waits for {}{why}", member.name, source.name).into())
+        })
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        let is_idle = |member: &Member| member.monitor.as_ref().is_some_and(|it| it.is_idle());
+        state.is_ready() && state.members.values().all(is_idle)
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let state = self.state.lock();
+        let (running, ready) = (state.phase == Phase::Running, state.is_ready());
+        let election = state.seats.as_ref().map(|seats| seats.status());
+        let monitors: Vec<Arc<dyn Monitor>> =
+            state.members.values().filter_map(|member| member.monitor.clone()).collect();
+        drop(state);
+        let controllers = monitors.iter().map(|monitor| monitor.status()).collect();
+        Snapshot { running, ready, controllers, election }
+    }
+}
+
+impl State {
+    pub(super) fn is_ready(&self) -> bool {
+        self.phase == Phase::Running
+            && self.members.values().all(|member| member.ready || !member.is_essential)
+    }
+
+    /// The error for a wait, if the manager is over.
+    pub(super) fn ended(&self) -> Option<WaitError> {
+        match &self.phase {
+            Phase::Over(error) => Some(error.clone().map_or(WaitError::Stopped, WaitError::Failed)),
+            _ => None,
+        }
+    }
+
+    /// The first error is the one that is kept.
+    pub(super) fn end(&mut self, error: Option<Arc<str>>) {
+        if !matches!(self.phase, Phase::Over(Some(_))) {
+            self.phase = Phase::Over(error);
+        }
+    }
+}

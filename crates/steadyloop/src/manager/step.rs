@@ -1,0 +1,325 @@
+//! The driver that runs a manager without threads, one chosen step at a time, on virtual time.
+//!
+//! It uses the same queues, reflectors and elector as [`Manager::run`]. Given the same seed and the
+//! same choices, it does the same things.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+use parking_lot::Mutex;
+
+use super::registry::Phase;
+use super::{Manager, ManagerHandle, Message, RunError};
+use crate::bell::Bell;
+use crate::clock::{Alarm, ManualClock, after};
+use crate::context::Context;
+use crate::election::Campaign;
+use crate::informer::AnyInformer;
+use crate::observe::Record;
+use crate::runtime::{FeedJob, Instance};
+use crate::stop::Trigger;
+
+/// A manager that does nothing until it is stepped. Dropping it is a crash: no lock is released.
+///
+/// A step may begin inside another, from a sleep or from a fake that a reconcile calls. Tasks, and
+/// controllers that are started through a handle, are not run.
+///
+/// ```
+/// use std::time::Duration;
+/// use steadyloop::{Action, BoxError, Context, Controller, Manager, ManualClock, Sources, source};
+///
+/// struct Hourly;
+///
+/// impl Controller for Hourly {
+///     type Key = ();
+///     type Error = BoxError;
+///
+///     fn sources(&self) -> Sources<'_, ()> {
+///         Sources::new().with(source::every(Duration::from_secs(3600), ()))
+///     }
+///
+///     fn reconcile(&self, _: &(), _: &Context) -> Result<Action, BoxError> {
+///         Ok(Action::Done)
+///     }
+/// }
+///
+/// let manager = Manager::new().controller(Hourly);
+/// let stepper = manager.stepper(1, &ManualClock::new(), 7)?;
+/// assert_eq!(stepper.run_for(Duration::from_secs(24 * 3600))?.len(), 25);
+/// # Ok::<(), BoxError>(())
+/// ```
+pub struct Stepper<'m> {
+    stop: Trigger,
+    parts: Mutex<Vec<Part<'m>>>,
+    controllers: Vec<Stepped<'m>>,
+    election: Option<Electing>,
+    handle: ManagerHandle,
+    inbox: &'m Receiver<Message>,
+    time: ManualClock,
+    cx: Context,
+}
+
+/// Something that a [`Stepper`] could do now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    kind: StepKind,
+    name: Arc<str>,
+    position: usize,
+}
+
+/// What a [`Step`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StepKind {
+    /// An informer reads one page or one event, or opens its watch. Putting these off makes its
+    /// cache lag.
+    Cache,
+    /// A channel or a poll queues its keys.
+    Source,
+    /// A controller maps changes to keys, and follows its timers and the election.
+    Route,
+    /// A controller reconciles one key.
+    Reconcile,
+    /// The election plays one round.
+    Election,
+}
+
+struct Stepped<'m> {
+    id: u64,
+    name: Arc<str>,
+    instance: Box<dyn Instance<'m> + 'm>,
+}
+
+/// Only ever added to, so that a step stays valid.
+#[derive(Clone)]
+enum Part<'m> {
+    Cache(Arc<dyn AnyInformer>),
+    Source(Arc<dyn FeedJob + 'm>),
+}
+
+struct Electing {
+    name: Arc<str>,
+    campaign: Mutex<Campaign>,
+    due: Bell,
+    next_round: Alarm,
+}
+
+impl Manager<'_> {
+    /// Starts the manager on `time` and `seed`, to be driven by hand and not by threads.
+    ///
+    /// Sleeps move `time` by themselves, unless it has its own
+    /// [driver](ManualClock::drive_sleeps).
+    pub fn stepper(
+        &self,
+        workers: usize,
+        time: &ManualClock,
+        seed: u64,
+    ) -> Result<Stepper<'_>, RunError> {
+        if !time.clock().is_driven() {
+            time.skip_sleeps();
+        }
+        let (stop, cx) = Context::background().with_clock(time.clock()).with_seed(seed).child();
+        let campaign = self.settings.prepare(workers, &cx)?;
+        let registry = &self.settings.handle.registry;
+        let mut controllers: Vec<Stepped<'_>> = Vec::new();
+        for enrolled in &self.controllers {
+            let (seats, random) = (campaign.as_ref().map(Campaign::seats), cx.random.fork());
+            let launch =
+                self.settings.launch(enrolled, workers, seats, Context { random, ..cx.clone() });
+            let instance = enrolled.controller.launch(launch)?;
+            registry.update_member(enrolled.id, |member| {
+                (member.monitor, member.ready) = (Some(instance.monitor()), false);
+            });
+            controllers.push(Stepped {
+                id: enrolled.id,
+                name: Arc::clone(&enrolled.name),
+                instance,
+            });
+        }
+        registry.update(|state| state.phase = Phase::Running);
+        let election = campaign.map(|campaign| {
+            let due = Bell::default();
+            due.ring();
+            let (name, next_round) = (campaign.seats().status().name, due.alarm(cx.clock()));
+            Electing { name, campaign: Mutex::new(campaign), due, next_round }
+        });
+        let (parts, time) = (Mutex::default(), time.clone());
+        let stepper = Stepper {
+            stop,
+            parts,
+            controllers,
+            election,
+            handle: self.handle(),
+            inbox: &self.inbox,
+            time,
+            cx,
+        };
+        stepper.controllers.iter().for_each(|controller| stepper.find_caches(controller));
+        Ok(stepper)
+    }
+}
+
+impl<'m> Stepper<'m> {
+    /// What could be done now, in a fixed order. If it is empty, only time or the world can help.
+    pub fn due(&self) -> Vec<Step> {
+        let mut due: Vec<Step> = Vec::new();
+        let mut offer = |is_due: bool, kind: StepKind, name: &Arc<str>, position: usize| {
+            if is_due {
+                due.push(Step { kind, name: Arc::clone(name), position });
+            }
+        };
+        if let Some(Electing { name, campaign, due, .. }) = &self.election {
+            offer(due.is_rung() && !campaign.is_locked(), StepKind::Election, name, 0);
+        }
+        for (position, part) in self.parts.lock().iter().enumerate() {
+            match part {
+                Part::Cache(it) => offer(it.is_due(), StepKind::Cache, it.name(), position),
+                Part::Source(it) => offer(it.is_due(), StepKind::Source, it.name(), position),
+            }
+        }
+        for (position, Stepped { name, instance, .. }) in self.controllers.iter().enumerate() {
+            offer(instance.can_route(), StepKind::Route, name, position);
+            offer(instance.can_reconcile(), StepKind::Reconcile, name, position);
+        }
+        due
+    }
+
+    /// Takes a step from [`due`](Self::due), if it still is. Returns the reconcile, if it was one,
+    /// or the error with which [`Manager::run`] would have ended.
+    pub fn step(&self, step: &Step) -> Result<Option<Record>, RunError> {
+        let mut record: Option<Record> = None;
+        match step.kind {
+            StepKind::Election => self.play_round(),
+            StepKind::Cache | StepKind::Source => {
+                let part = self.parts.lock().get(step.position).cloned();
+                match part {
+                    Some(Part::Cache(informer)) => informer.step(),
+                    Some(Part::Source(feed)) if feed.is_due() => feed.step(),
+                    _ => {}
+                }
+            }
+            StepKind::Route => {
+                self.controllers.get(step.position).map_or(Ok(()), |it| self.route(it))?
+            }
+            StepKind::Reconcile => {
+                record =
+                    self.controllers.get(step.position).and_then(|it| it.instance.reconcile_one());
+            }
+        }
+        self.check().map(|()| record)
+    }
+
+    /// Takes due steps in the seed's order, moving the time whenever there is none, until `duration`
+    /// has passed and nothing is due. Returns the reconciles, in order.
+    ///
+    /// A controller that never comes to rest keeps it from returning.
+    pub fn run_for(&self, duration: Duration) -> Result<Vec<Record>, RunError> {
+        let end = after(self.time.now(), duration);
+        let mut records: Vec<Record> = Vec::new();
+        loop {
+            let due = self.due();
+            if let Some(step) = due.get(self.cx.random.below(due.len())) {
+                records.extend(self.step(step)?);
+            } else if let Some(next) = self.time.next_timer().filter(|next| *next <= end) {
+                self.time.advance_to(next);
+                self.check()?;
+            } else {
+                self.time.advance_to(end);
+                return Ok(records);
+            }
+        }
+    }
+
+    /// The names of the informers that it has run.
+    pub fn caches(&self) -> Vec<Arc<str>> {
+        self.informers().iter().map(|informer| Arc::clone(informer.name())).collect()
+    }
+
+    /// Breaks the watch of the informers with this name. They resume it, or with `relist` they list
+    /// again and so miss the steps in between.
+    pub fn break_watch(&self, cache: &str, relist: bool) {
+        let named = self.informers().into_iter().filter(|informer| &**informer.name() == cache);
+        named.for_each(|informer| informer.break_watch(relist));
+    }
+
+    /// Stops as a manager does when it is asked to, releasing its lock.
+    pub fn stop(mut self) {
+        self.stop.stop();
+        self.controllers.clear();
+        if let Some(election) = &self.election {
+            election.campaign.lock().resign(&self.cx);
+        }
+    }
+
+    fn check(&self) -> Result<(), RunError> {
+        match self.inbox.try_recv() {
+            Ok(Message::Fatal(error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn play_round(&self) {
+        if let Some(Electing { campaign, due, next_round, .. }) = &self.election
+            && due.is_rung()
+            && let Some(mut campaign) = campaign.try_lock()
+        {
+            let pause = due.answer(|| campaign.round(&self.cx));
+            next_round.ring_by(self.cx.clock.deadline(pause));
+        }
+    }
+
+    fn route(&self, controller: &Stepped<'m>) -> Result<(), RunError> {
+        let Stepped { id, instance, .. } = controller;
+        if instance.can_route() {
+            let (was_ready, edits) = (instance.is_ready(), instance.source_edits());
+            let feeds = instance.route()?;
+            self.parts.lock().extend(feeds.into_iter().map(Part::Source));
+            if instance.source_edits() != edits {
+                self.find_caches(controller);
+            }
+            if instance.is_ready() && !was_ready {
+                self.handle.registry.update_member(*id, |it| it.ready = true);
+            }
+        }
+        Ok(())
+    }
+
+    fn find_caches(&self, controller: &Stepped<'m>) {
+        let mut parts = self.parts.lock();
+        for informer in controller.instance.informers() {
+            let is_it =
+                |part: &Part<'m>| matches!(part, Part::Cache(it) if Arc::ptr_eq(it, &informer));
+            if !parts.iter().any(is_it) {
+                parts.push(Part::Cache(informer));
+            }
+        }
+    }
+
+    fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {
+        let caches = |part: &Part<'m>| match part {
+            Part::Cache(informer) => Some(Arc::clone(informer)),
+            Part::Source(_) => None,
+        };
+        self.parts.lock().iter().filter_map(caches).collect()
+    }
+}
+
+impl Step {
+    /// What the step does.
+    pub fn kind(&self) -> StepKind {
+        self.kind
+    }
+
+    /// The informer, source, controller or election that takes it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Debug for Stepper<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stepper").field("time", &self.time).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,293 @@
+//! The threaded driver of the queue's state: one lock, and as few wake-ups as will do.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::slots::Line;
+use super::state::{Checkout, Counts, QueueState, Release, Timer};
+use super::wake::Wake;
+use crate::backoff::Backoff;
+use crate::clock::{Alarm, Clock};
+use crate::random::Random;
+use crate::rate::{Rate, TokenBucket};
+
+/// How many keys are added, or timers fired, before the lock is let go for the workers' sake.
+const BATCH: usize = 256;
+
+pub(crate) struct SharedQueue<K> {
+    inner: Mutex<Inner<K>>,
+    work_arrived: Condvar,
+    ended: Condvar,
+    hasher: RandomState,
+    clock: Clock,
+    backoff: Backoff,
+    retry_budget: Mutex<TokenBucket>,
+    random: Random,
+    this: Weak<Self>,
+}
+
+struct Inner<K> {
+    state: QueueState<K>,
+    phase: Phase,
+    paused: bool,
+    sleepers: usize,
+    /// A sleeper has been woken and has not looked yet. It will wake the next if there is more, so
+    /// a burst of adds costs one wake-up, and still no key waits while a worker is free.
+    waking: bool,
+    alarm: Option<Alarm>,
+    alarm_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Open,
+    Draining,
+    Ended,
+}
+
+impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
+    pub(crate) fn new(clock: Clock, random: Random, backoff: Backoff, rate: Rate) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            inner: Mutex::new(Inner {
+                state: QueueState::new(clock.now()),
+                phase: Phase::Open,
+                paused: false,
+                sleepers: 0,
+                waking: false,
+                alarm: None,
+                alarm_at: None,
+            }),
+            work_arrived: Condvar::new(),
+            ended: Condvar::new(),
+            hasher: RandomState::new(),
+            clock,
+            backoff,
+            retry_budget: Mutex::new(TokenBucket::new(rate)),
+            random,
+            this: this.clone(),
+        })
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.clock.now()
+    }
+
+    pub(crate) fn add(&self, key: K, wake: Wake) {
+        let (hash, now) = (self.hash(&key), self.now());
+        self.change_if_open(|state| state.add(key, hash, wake, now));
+    }
+
+    pub(crate) fn add_all(&self, keys: impl IntoIterator<Item = (K, Wake)>) {
+        let mut keys = keys.into_iter().map(|(key, wake)| (self.hash(&key), key, wake)).fuse();
+        let mut batch: Vec<(u32, K, Wake)> = Vec::new();
+        loop {
+            batch.extend(keys.by_ref().take(BATCH));
+            if batch.is_empty() {
+                return;
+            }
+            let (batch, now) = (batch.drain(..), self.now());
+            self.change_if_open(|state| {
+                batch.for_each(|(hash, key, wake)| state.add(key, hash, wake, now));
+            });
+        }
+    }
+
+    pub(crate) fn add_after(&self, key: K, delay: Duration, timer: Timer, wake: Wake) {
+        let (hash, now) = (self.hash(&key), self.now());
+        self.change_if_open(|state| state.add_after(key, hash, (delay, timer, wake), now));
+    }
+
+    /// Blocks for a key. `None` means that the queue has ended.
+    pub(crate) fn take(&self) -> Option<Checkout<K>> {
+        let now = self.now();
+        self.take_locked(self.inner.lock(), now)
+    }
+
+    pub(crate) fn try_take(&self) -> Option<Checkout<K>> {
+        let now = self.now();
+        let mut inner = self.inner.lock();
+        if inner.has_work() { inner.state.take(now) } else { None }
+    }
+
+    pub(crate) fn release(&self, checkout: &Checkout<K>, release: Release, now: Instant) {
+        let mut inner = self.inner.lock();
+        inner.release(checkout, release, now);
+        self.settle(inner);
+    }
+
+    /// Releases one key and takes the next under one lock, waking nobody for that next key.
+    pub(crate) fn release_and_take(
+        &self,
+        checkout: &Checkout<K>,
+        release: Release,
+        now: Instant,
+    ) -> Option<Checkout<K>> {
+        let mut inner = self.inner.lock();
+        inner.release(checkout, release, now);
+        self.take_locked(inner, now)
+    }
+
+    pub(crate) fn unpark(&self, key: &K) {
+        let (hash, now) = (self.hash(key), self.now());
+        let mut inner = self.inner.lock();
+        inner.state.unpark(key, hash, now);
+        self.settle(inner);
+    }
+
+    /// The larger of the key's own backoff and its wait for the bucket that all retries share.
+    pub(crate) fn retry_delay(&self, failures: u32) -> Duration {
+        let own = self.backoff.delay(failures, &self.random);
+        own.max(self.retry_budget.lock().reserve(self.now()))
+    }
+
+    /// A paused queue takes keys in and hands none out.
+    pub(crate) fn set_paused(&self, paused: bool) {
+        let mut inner = self.inner.lock();
+        inner.paused = paused;
+        self.settle(inner);
+    }
+
+    /// Refuses new keys, and ends once those that are due have run.
+    pub(crate) fn start_drain(&self) {
+        let mut inner = self.inner.lock();
+        if inner.phase == Phase::Open {
+            inner.phase = Phase::Draining;
+        }
+        self.settle(inner);
+    }
+
+    pub(crate) fn end(&self) {
+        self.end_locked(self.inner.lock());
+    }
+
+    pub(crate) fn wait_for_end(&self) {
+        let mut inner = self.inner.lock();
+        while inner.phase != Phase::Ended {
+            self.ended.wait(&mut inner);
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.inner.lock().has_work()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        let inner = self.inner.lock();
+        inner.state.is_idle() && inner.state.next_timer().is_none_or(|at| at > self.now())
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        self.inner.lock().state.counts()
+    }
+
+    pub(crate) fn in_hand(&self) -> Vec<(K, Instant)> {
+        self.inner.lock().state.keys_in(Line::InHand).collect()
+    }
+
+    pub(crate) fn parked(&self, limit: usize) -> Vec<(K, Instant)> {
+        self.inner.lock().state.keys_in(Line::Parked).take(limit).collect()
+    }
+
+    pub(crate) fn timer_of(&self, key: &K) -> Option<Instant> {
+        let hash = self.hash(key);
+        self.inner.lock().state.timer_of(key, hash)
+    }
+
+    fn hash(&self, key: &K) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    fn change_if_open(&self, change: impl FnOnce(&mut QueueState<K>)) {
+        let mut inner = self.inner.lock();
+        if inner.phase == Phase::Open {
+            change(&mut inner.state);
+            self.settle(inner);
+        }
+    }
+
+    fn take_locked(
+        &self,
+        mut inner: MutexGuard<'_, Inner<K>>,
+        mut now: Instant,
+    ) -> Option<Checkout<K>> {
+        while !inner.has_work() {
+            if inner.phase == Phase::Ended || inner.is_drained() {
+                self.end_locked(inner);
+                return None;
+            }
+            self.set_alarm(&mut inner);
+            inner.sleepers += 1;
+            self.work_arrived.wait(&mut inner);
+            inner.sleepers -= 1;
+            inner.waking = false;
+            now = self.now();
+        }
+        let checkout = inner.state.take(now);
+        self.settle(inner);
+        checkout
+    }
+
+    /// Does what a change of state calls for, and unlocks.
+    fn settle(&self, mut inner: MutexGuard<'_, Inner<K>>) {
+        if inner.is_drained() {
+            return self.end_locked(inner);
+        }
+        self.set_alarm(&mut inner);
+        if inner.sleepers > 0 && !inner.waking && inner.has_work() {
+            inner.waking = true;
+            drop(inner);
+            self.work_arrived.notify_one();
+        }
+    }
+
+    fn end_locked(&self, mut inner: MutexGuard<'_, Inner<K>>) {
+        inner.phase = Phase::Ended;
+        inner.alarm = None;
+        drop(inner);
+        self.work_arrived.notify_all();
+        self.ended.notify_all();
+    }
+
+    fn set_alarm(&self, inner: &mut Inner<K>) {
+        let Some(due) = inner.state.next_timer() else {
+            return;
+        };
+        if inner.phase == Phase::Open && inner.alarm_at.is_none_or(|at| due < at) {
+            inner.alarm_at = Some(due);
+            inner.alarm.get_or_insert_with(|| self.new_alarm()).ring_by(due);
+        }
+    }
+
+    fn new_alarm(&self) -> Alarm {
+        let this = self.this.clone();
+        self.clock.alarm(move |now| {
+            let queue = this.upgrade()?;
+            let mut inner = queue.inner.lock();
+            inner.alarm_at = None;
+            if inner.phase == Phase::Open {
+                inner.state.fire_timers(now, BATCH);
+                queue.settle(inner);
+            }
+            None
+        })
+    }
+}
+
+impl<K: Clone + Eq> Inner<K> {
+    fn has_work(&self) -> bool {
+        self.phase != Phase::Ended && !self.paused && self.state.waiting() > 0
+    }
+
+    fn is_drained(&self) -> bool {
+        self.phase == Phase::Draining && (self.paused || self.state.is_idle())
+    }
+
+    fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: Instant) {
+        // A key that always asks to run again at once must not keep a drain from ending.
+        release.again = release.again.filter(|_| self.phase == Phase::Open);
+        self.state.release(&checkout.key, checkout.hash, release, now);
+    }
+}

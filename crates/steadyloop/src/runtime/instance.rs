@@ -1,0 +1,218 @@
+//! A started controller, with its types erased for the drivers.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
+
+use super::route::FeedJob;
+use super::router::Router;
+use super::shards::Shards;
+use super::work::{Monitor, Work};
+use super::worker::{Finished, Worker, worker_context};
+use crate::bell::Bell;
+use crate::clock::Alarm;
+use crate::context::Context;
+use crate::controller::{Config, Controller};
+use crate::election::Seats;
+use crate::failure::Panic;
+use crate::informer::AnyInformer;
+use crate::manager::{Observers, RunError};
+use crate::observe::Record;
+
+/// What a manager gives a controller to start with.
+pub(crate) struct Launch {
+    pub(crate) name: Arc<str>,
+    pub(crate) config: Config,
+    pub(crate) default_workers: usize,
+    pub(crate) observers: Observers,
+    pub(crate) seats: Option<Arc<Seats>>,
+    pub(crate) cx: Context,
+}
+
+pub(crate) trait AnyController: Send + Sync {
+    /// Its settings, always with a name.
+    fn settings(&self) -> Config;
+    fn launch<'a>(&'a self, launch: Launch) -> Result<Box<dyn Instance<'a> + 'a>, RunError>;
+}
+
+pub(crate) trait Instance<'a>: Send + Sync {
+    fn monitor(&self) -> Arc<dyn Monitor>;
+    fn informers(&self) -> Vec<Arc<dyn AnyInformer>>;
+    /// Changes whenever a source is added or removed.
+    fn source_edits(&self) -> u64;
+    fn is_ready(&self) -> bool;
+    fn workers(&self) -> usize;
+
+    /// Rung when [`route`](Self::route) has something to do.
+    fn bell(&self) -> &Bell;
+    /// Moves changes into the queue, and returns the feeds that should now start.
+    fn route(&self) -> Result<Vec<Arc<dyn FeedJob + 'a>>, RunError>;
+    fn can_route(&self) -> bool;
+
+    /// Reconciles keys as worker number `worker`, until the queue ends.
+    fn work(&self, worker: usize);
+    /// Whether a key waits and a worker is free.
+    fn can_reconcile(&self) -> bool;
+    /// Reconciles a waiting key as a free worker.
+    fn reconcile_one(&self) -> Option<Record>;
+
+    /// Ends the sources. Without a drain, the queue ends too.
+    fn close(&self, drain: bool);
+    /// Lets the workers finish what is due. The feeds must have ended.
+    fn drain(&self);
+}
+
+struct Running<'a, C: Controller> {
+    controller: &'a C,
+    work: Arc<Work<C::Key>>,
+    router: Mutex<Router<'a, C::Key>>,
+    shards: Option<Shards>,
+    /// One for each worker, locked while it works.
+    contexts: Vec<Mutex<Context>>,
+    stuck_watch: Alarm,
+    fatal: Mutex<Option<RunError>>,
+}
+
+impl<C: Controller> AnyController for C {
+    fn settings(&self) -> Config {
+        self.config().or_named_after::<C>()
+    }
+
+    fn launch<'a>(&'a self, launch: Launch) -> Result<Box<dyn Instance<'a> + 'a>, RunError> {
+        let Launch { name, config, default_workers, observers, seats, cx } = launch;
+        let workers = config.workers.unwrap_or(default_workers);
+        if workers == 0 {
+            return Err(RunError::setup(&name, "it needs at least one worker"));
+        }
+        let sources = Panic::catch(|| self.sources())
+            .map_err(|panic| RunError::panicked(&name, "naming its sources", panic))?;
+        let work = Arc::new(Work::new(name, config, workers, observers, &cx));
+        let router = Router::new(sources.0, Arc::clone(&work), cx.clone())?;
+        let shards = seats.map(|seats| Shards::new(seats, &work.bell));
+        if shards.as_ref().is_some_and(Shards::is_sharded) && !router.can_list() {
+            let problem = "with shards it needs an informer or a poll, to find a new shard's keys";
+            return Err(RunError::setup(&work.name, problem));
+        }
+        Ok(Box::new(Running {
+            controller: self,
+            router: Mutex::new(router),
+            shards,
+            contexts: (0..workers).map(|_| Mutex::new(worker_context(&cx))).collect(),
+            stuck_watch: work.stuck_watch(),
+            fatal: Mutex::new(None),
+            work,
+        }))
+    }
+}
+
+impl<C: Controller> Running<'_, C> {
+    fn worker(&self, number: usize) -> Worker<'_, C> {
+        let Self { controller, work, shards, stuck_watch, .. } = self;
+        Worker { controller, work, shards: shards.as_ref(), stuck_watch, number }
+    }
+
+    fn end_if_fatal(&self, key: &C::Key, finished: &mut Finished) {
+        if let Some(panic) = finished.panic.take().filter(|_| self.work.config.fatal_panics) {
+            self.end_with(&format!("reconciling {key:?}"), panic);
+        }
+    }
+
+    fn end_with(&self, doing: &str, panic: Panic) {
+        self.fatal.lock().get_or_insert(RunError::panicked(&self.work.name, doing, panic));
+        self.work.queue.end();
+        self.work.bell.ring();
+    }
+}
+
+impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
+    fn monitor(&self) -> Arc<dyn Monitor> {
+        Arc::<Work<C::Key>>::clone(&self.work)
+    }
+
+    fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {
+        self.router.lock().informers().cloned().collect()
+    }
+
+    fn source_edits(&self) -> u64 {
+        self.router.lock().edits()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.work.ready.load(Ordering::Acquire)
+    }
+
+    fn workers(&self) -> usize {
+        self.contexts.len()
+    }
+
+    fn bell(&self) -> &Bell {
+        &self.work.bell
+    }
+
+    fn route(&self) -> Result<Vec<Arc<dyn FeedJob + 'a>>, RunError> {
+        self.work.bell.answer(|| {
+            if let Some(error) = self.fatal.lock().take() {
+                return Err(error);
+            }
+            let routed = Panic::catch(|| self.router.lock().route(self.shards.as_ref()));
+            routed.map_err(|panic| RunError::panicked(&self.work.name, "queueing keys", panic))?
+        })
+    }
+
+    fn can_route(&self) -> bool {
+        self.work.bell.is_rung() && !self.router.is_locked()
+    }
+
+    fn work(&self, worker: usize) {
+        let mut cx = self.contexts[worker].lock();
+        let worker = self.worker(worker);
+        // Only a key's own `Clone`, `Eq`, `Hash` or `Debug` can panic outside the reconcile.
+        let worked = Panic::catch(|| {
+            let mut next = self.work.queue.take();
+            while let Some(checkout) = next {
+                let mut finished = worker.process(&checkout, &mut cx);
+                self.end_if_fatal(&checkout.key, &mut finished);
+                next = worker.release_and_take(checkout, finished);
+            }
+        });
+        if let Err(panic) = worked {
+            self.end_with("handling a key", panic);
+        }
+    }
+
+    fn can_reconcile(&self) -> bool {
+        self.work.queue.has_work() && self.contexts.iter().any(|cx| !cx.is_locked())
+    }
+
+    fn reconcile_one(&self) -> Option<Record> {
+        let mut free = self.contexts.iter().enumerate();
+        let (number, mut cx) = free.find_map(|(number, cx)| Some((number, cx.try_lock()?)))?;
+        let checkout = self.work.queue.try_take()?;
+        let worker = self.worker(number);
+        let mut finished = worker.process(&checkout, &mut cx);
+        self.end_if_fatal(&checkout.key, &mut finished);
+        let was_reconciled = finished.was_reconciled;
+        worker.release(checkout, finished);
+        self.work.last_record(number).filter(|_| was_reconciled)
+    }
+
+    fn close(&self, drain: bool) {
+        if !drain {
+            self.work.queue.end();
+        }
+        self.router.lock().close(drain);
+    }
+
+    fn drain(&self) {
+        self.router.lock().flush();
+        self.work.queue.start_drain();
+    }
+}
+
+impl<C: Controller> Drop for Running<'_, C> {
+    fn drop(&mut self) {
+        self.close(false);
+        self.work.waiters.dismiss_all();
+    }
+}

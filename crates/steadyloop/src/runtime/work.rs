@@ -1,0 +1,274 @@
+//! What a controller's router, sources and workers share, and the reports that are made from it.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::Key;
+use super::failures::Failures;
+use super::hot::HotKeys;
+use super::route::Health;
+use super::waiters::Waiters;
+use crate::bell::Bell;
+use crate::clock::{Alarm, Clock, after};
+use crate::context::Context;
+use crate::controller::Config;
+use crate::manager::Observers;
+use crate::observe::{
+    Cause, ControllerStatus, FailingKey, HeldKey, Notice, NoticeKind, Outcome, Record,
+    SourceStatus, Totals,
+};
+use crate::queue::{Reason, SharedQueue, Wake};
+
+const RECENT_PER_CONTROLLER: usize = 512;
+const PARKED_SHOWN: usize = 100;
+
+pub(super) struct Work<K> {
+    pub(super) name: Arc<str>,
+    pub(super) config: Config,
+    pub(super) queue: Arc<SharedQueue<K>>,
+    /// Rung when the router has something to do.
+    pub(super) bell: Bell,
+    pub(super) observers: Observers,
+    pub(super) waiters: Waiters<K>,
+    pub(super) failures: Failures<K>,
+    pub(super) hot: HotKeys<K>,
+    /// One for each worker, so that recording a reconcile contends with nothing.
+    pub(super) journals: Vec<Mutex<Journal<K>>>,
+    pub(super) ready: AtomicBool,
+    pub(super) sources: Mutex<Vec<(Arc<str>, Health)>>,
+    source_names: RwLock<Vec<Arc<str>>>,
+    clock: Clock,
+    stuck_watch_is_set: AtomicBool,
+    /// Reconciles that began up to this moment have been reported if they were stuck.
+    stuck_reported: Mutex<Option<Instant>>,
+}
+
+pub(super) struct Journal<K> {
+    pub(super) totals: Totals,
+    recent: VecDeque<Entry<K>>,
+    limit: usize,
+}
+
+pub(super) struct Entry<K> {
+    pub(super) key: K,
+    pub(super) wake: Wake,
+    pub(super) woken_by_own_write: bool,
+    pub(super) attempt: u32,
+    pub(super) started: Instant,
+    pub(super) waited: Duration,
+    pub(super) took: Duration,
+    pub(super) outcome: Outcome,
+}
+
+/// A running controller as its manager's handle sees it.
+pub(crate) trait Monitor: Send + Sync {
+    fn status(&self) -> ControllerStatus;
+    fn sources(&self) -> Vec<SourceStatus>;
+    fn is_idle(&self) -> bool;
+    fn keys_in_hand(&self) -> Vec<String>;
+    fn end_queue(&self);
+}
+
+impl<K> Journal<K> {
+    pub(super) fn push(&mut self, entry: Entry<K>) {
+        if self.recent.len() >= self.limit {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(entry);
+    }
+}
+
+impl<K: Key> Work<K> {
+    pub(super) fn new(
+        name: Arc<str>,
+        config: Config,
+        workers: usize,
+        observers: Observers,
+        cx: &Context,
+    ) -> Self {
+        let queue =
+            SharedQueue::new(cx.clock.clone(), cx.random.fork(), config.backoff, config.retry_rate);
+        queue.set_paused(true);
+        let limit = RECENT_PER_CONTROLLER.div_ceil(workers);
+        let journal = || Journal { totals: Totals::default(), recent: VecDeque::new(), limit };
+        Self {
+            name,
+            config,
+            queue,
+            bell: Bell::default(),
+            observers,
+            waiters: Waiters::new(),
+            failures: Failures::new(),
+            hot: HotKeys::new(),
+            journals: (0..workers).map(|_| Mutex::new(journal())).collect(),
+            ready: AtomicBool::new(false),
+            sources: Mutex::default(),
+            source_names: RwLock::default(),
+            clock: cx.clock.clone(),
+            stuck_watch_is_set: AtomicBool::new(false),
+            stuck_reported: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn source_number(&self, name: &Arc<str>) -> u16 {
+        let mut names = self.source_names.write();
+        let number = names.iter().position(|known| known == name).unwrap_or_else(|| {
+            if names.len() < usize::from(u16::MAX) {
+                names.push(Arc::clone(name));
+                return names.len() - 1;
+            }
+            names.len()
+        });
+        number as u16
+    }
+
+    pub(super) fn notice(&self, kind: NoticeKind, keys: Vec<String>) {
+        self.observers.announce(&Notice { kind, name: Arc::clone(&self.name), keys });
+    }
+
+    /// Like [`notice`](Self::notice), for what the caller logs in its own way.
+    pub(super) fn tell_observers(&self, kind: NoticeKind, keys: Vec<String>) {
+        self.observers.tell(&Notice { kind, name: Arc::clone(&self.name), keys });
+    }
+
+    /// An alarm that reports stuck reconciles. It is set only while there is work in hand.
+    pub(super) fn stuck_watch(self: &Arc<Self>) -> Alarm {
+        let work: Weak<Self> = Arc::downgrade(self);
+        self.clock.alarm(move |now| work.upgrade()?.report_stuck(now))
+    }
+
+    pub(super) fn set_stuck_watch(&self, alarm: &Alarm, started: Instant) {
+        let is_set = &self.stuck_watch_is_set;
+        if !is_set.load(Ordering::SeqCst) && !is_set.swap(true, Ordering::SeqCst) {
+            alarm.ring_by(after(started, self.config.stuck_after));
+        }
+    }
+
+    fn report_stuck(&self, now: Instant) -> Option<Instant> {
+        self.stuck_watch_is_set.store(false, Ordering::SeqCst);
+        let mut reported = self.stuck_reported.lock();
+        let mut in_hand = self.queue.in_hand();
+        in_hand.retain(|(_, since)| Some(*since) > *reported);
+        let stuck_at = |since: Instant| after(since, self.config.stuck_after);
+        let (stuck, young): (Vec<_>, Vec<_>) =
+            in_hand.into_iter().partition(|(_, since)| stuck_at(*since) <= now);
+        if let Some(latest) = stuck.iter().map(|(_, since)| *since).max() {
+            *reported = Some(latest);
+            self.notice(
+                NoticeKind::Stuck,
+                stuck.iter().map(|(key, _)| format!("{key:?}")).collect(),
+            );
+        }
+        young.iter().map(|(_, since)| stuck_at(*since)).min()
+    }
+
+    pub(super) fn last_record(&self, worker: usize) -> Option<Record> {
+        let now = self.clock.now();
+        self.journals[worker].lock().recent.back().map(|entry| self.record(entry, now))
+    }
+
+    fn record(&self, entry: &Entry<K>, now: Instant) -> Record {
+        let source = || {
+            let name = self.source_names.read().get(usize::from(entry.wake.source)).cloned();
+            name.unwrap_or_else(|| "a source".into())
+        };
+        let cause = match entry.wake.reason {
+            Reason::Source if entry.woken_by_own_write => Cause::OwnWrite(source()),
+            Reason::Source => Cause::Source(source()),
+            Reason::Resync => Cause::Resync,
+            Reason::Requeue => Cause::Requeue,
+            Reason::Retry => Cause::Retry,
+            Reason::Leadership => Cause::Leadership,
+        };
+        Record {
+            key: format!("{:?}", entry.key),
+            cause,
+            attempt: entry.attempt,
+            age: now.saturating_duration_since(entry.started),
+            waited: entry.waited,
+            took: entry.took,
+            outcome: entry.outcome.clone(),
+        }
+    }
+
+    fn held(&self, keys: Vec<(K, Instant)>, now: Instant) -> Vec<HeldKey> {
+        let describe = |(key, since): (K, Instant)| {
+            let held_for = now.saturating_duration_since(since);
+            HeldKey {
+                key: format!("{key:?}"),
+                held_for,
+                stuck: held_for >= self.config.stuck_after,
+            }
+        };
+        keys.into_iter().map(describe).collect()
+    }
+
+    fn failing(&self, now: Instant) -> Vec<FailingKey> {
+        let mut failing: Vec<FailingKey> = Vec::new();
+        for (key, failure) in self.failures.all() {
+            let next_try = failure.will_retry.then(|| self.queue.timer_of(&key).unwrap_or(now));
+            failing.push(FailingKey {
+                key: format!("{key:?}"),
+                error: failure.error,
+                failures: failure.count,
+                failing_for: now.saturating_duration_since(failure.since),
+                next_try: next_try.map(|at| at.saturating_duration_since(now)),
+            });
+        }
+        failing.sort_unstable_by(|a, b| (b.failing_for, &a.key).cmp(&(a.failing_for, &b.key)));
+        failing
+    }
+}
+
+impl<K: Key> Monitor for Work<K> {
+    fn status(&self) -> ControllerStatus {
+        let (now, counts) = (self.clock.now(), self.queue.counts());
+        let mut totals = Totals { adds: counts.adds, ..Totals::default() };
+        let mut recent: Vec<Record> = Vec::new();
+        for journal in &self.journals {
+            let journal = journal.lock();
+            totals.reconciles += journal.totals.reconciles;
+            totals.requeues += journal.totals.requeues;
+            totals.errors += journal.totals.errors;
+            totals.panics += journal.totals.panics;
+            totals.retries += journal.totals.retries;
+            recent.extend(journal.recent.iter().rev().map(|entry| self.record(entry, now)));
+        }
+        recent.sort_by_key(|record| record.age);
+        ControllerStatus {
+            name: Arc::clone(&self.name),
+            ready: self.ready.load(Ordering::Acquire),
+            workers: self.journals.len(),
+            depth: counts.waiting,
+            delayed: counts.delayed,
+            totals,
+            sources: self.sources(),
+            in_hand: self.held(self.queue.in_hand(), now),
+            parked: self.held(self.queue.parked(PARKED_SHOWN), now),
+            failing: self.failing(now),
+            hot: self.hot.hot(now),
+            recent,
+        }
+    }
+
+    fn sources(&self) -> Vec<SourceStatus> {
+        self.sources.lock().iter().map(|(name, health)| health.report(name)).collect()
+    }
+
+    fn is_idle(&self) -> bool {
+        // In the order in which work flows, so that a key in between is not missed.
+        self.ready.load(Ordering::Acquire) && self.bell.is_quiet() && self.queue.is_idle()
+    }
+
+    fn end_queue(&self) {
+        self.queue.end();
+    }
+
+    fn keys_in_hand(&self) -> Vec<String> {
+        self.queue.in_hand().iter().map(|(key, _)| format!("{key:?}")).collect()
+    }
+}

@@ -1,0 +1,98 @@
+//! Sources that are added and removed while the controller runs.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Kind, Source};
+use crate::bell::Bell;
+
+/// A changing set of sources, each under a label. Cheap to clone; it serves one controller.
+///
+/// The controller does not wait for these to sync, and goes on if one never does, so reading such
+/// a cache can fail with [`NotSynced`](crate::informer::NotSynced).
+pub struct Dynamic<K>(Arc<Mutex<Set<K>>>);
+
+struct Set<K> {
+    labels: BTreeSet<String>,
+    edits: Vec<Edit<K>>,
+    bell: Option<Bell>,
+}
+
+/// What a label now stands for.
+pub(crate) struct Edit<K> {
+    pub(crate) label: String,
+    pub(crate) source: Option<Source<'static, K>>,
+}
+
+impl<K> Dynamic<K> {
+    /// An empty set.
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Set { labels: BTreeSet::new(), edits: Vec::new(), bell: None })))
+    }
+
+    /// The source for the controller to return.
+    pub fn source<'a>(&self) -> Source<'a, K> {
+        Source::one("dynamic", Kind::Dynamic(self.clone()))
+    }
+
+    /// Starts `source`, and stops what had this label before.
+    pub fn insert(&self, label: impl Into<String>, source: Source<'static, K>) {
+        self.edit(Edit { label: label.into(), source: Some(source) });
+    }
+
+    /// Stops the source with this label. Keys that it has queued still run.
+    pub fn remove(&self, label: &str) {
+        self.edit(Edit { label: label.to_owned(), source: None });
+    }
+
+    /// Whether a source has this label.
+    pub fn contains(&self, label: &str) -> bool {
+        self.0.lock().labels.contains(label)
+    }
+
+    fn edit(&self, edit: Edit<K>) {
+        let mut set = self.0.lock();
+        if edit.source.is_some() {
+            set.labels.insert(edit.label.clone());
+        } else {
+            set.labels.remove(&edit.label);
+        }
+        set.edits.push(edit);
+        set.bell.iter().for_each(Bell::ring);
+    }
+
+    /// Returns the edits since the last call, and has `bell` rung for the next.
+    pub(crate) fn take_edits(&self, bell: &Bell) -> Vec<Edit<K>> {
+        let mut set = self.0.lock();
+        set.bell.get_or_insert_with(|| bell.clone());
+        std::mem::take(&mut set.edits)
+    }
+
+    /// The sources ended with their controller.
+    pub(crate) fn detach(&self) {
+        let mut set = self.0.lock();
+        (set.bell, set.labels) = (None, BTreeSet::new());
+        set.edits.clear();
+    }
+}
+
+impl<K> Clone for Dynamic<K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K> Default for Dynamic<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> fmt::Debug for Dynamic<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(&self.0.lock().labels).finish()
+    }
+}

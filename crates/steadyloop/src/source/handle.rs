@@ -1,0 +1,172 @@
+//! Keys from the code that embeds the controller, which may wait for them.
+
+use std::error::Error;
+use std::fmt;
+use std::hash::Hash;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{Kind, Source};
+use crate::runtime::{Key, Sink, Waiter};
+
+/// Queues keys from anywhere, and can wait until one has been reconciled. Cheap to clone.
+///
+/// It serves one controller at a time. Keys that are added before that starts are kept for it, and
+/// those that are added after it has stopped are dropped.
+///
+/// ```
+/// use std::{thread, time::Duration};
+/// use steadyloop::{Action, BoxError, Context, Controller, Manager, Sources, Stop, source};
+///
+/// struct Orders(source::Handle<u32>);
+///
+/// impl Controller for Orders {
+///     type Key = u32;
+///     type Error = BoxError;
+///
+///     fn sources(&self) -> Sources<'_, u32> {
+///         Sources::new().with(self.0.source())
+///     }
+///
+///     fn reconcile(&self, _order: &u32, _: &Context) -> Result<Action, BoxError> {
+///         Ok(Action::Done)
+///     }
+/// }
+///
+/// let orders = source::Handle::new();
+/// let (shutdown, stop) = Stop::new();
+/// let manager = Manager::new().controller(Orders(orders.clone()));
+/// let running = thread::spawn(move || manager.run(2, stop.receiver().clone()));
+///
+/// orders.add_and_wait(7, Duration::from_secs(60))?;
+/// shutdown.stop();
+/// running.join().unwrap()?;
+/// # Ok::<(), BoxError>(())
+/// ```
+pub struct Handle<K>(Arc<Mutex<Link<K>>>);
+
+enum Link<K> {
+    NotYet(Vec<(K, Request)>),
+    To(Sink<K>),
+    Ended,
+}
+
+enum Request {
+    Now,
+    After(Duration),
+    Wait(Waiter),
+}
+
+/// Why a wait ended without what it waited for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitError {
+    /// The time ran out, with the last error or the thing that was missing, if there is one.
+    TimedOut(Option<Arc<str>>),
+    /// It failed with this error, and will not be tried again by itself.
+    Failed(Arc<str>),
+    /// The key's shard belongs to another replica.
+    OtherReplica,
+    /// The controller or the manager stopped.
+    Stopped,
+}
+
+impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
+    /// A handle that no controller has yet.
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Link::NotYet(Vec::new()))))
+    }
+
+    /// The source for the controller to return.
+    pub fn source<'a>(&self) -> Source<'a, K> {
+        Source::one("handle", Kind::Handle(self.clone()))
+    }
+
+    /// Queues `key`.
+    pub fn add(&self, key: K) {
+        self.request(key, Request::Now);
+    }
+
+    /// Queues `key` after `delay`. A key has one timer, and the earliest wins.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.request(key, Request::After(delay));
+    }
+
+    /// Queues `key`, and blocks until a reconcile of it that began after this call has succeeded.
+    ///
+    /// The wait goes on through retries. The time-out is in real time, whatever the manager's clock.
+    pub fn add_and_wait(&self, key: K, timeout: Duration) -> Result<(), WaitError> {
+        let (waiter, answer) = Waiter::new();
+        self.request(key, Request::Wait(waiter));
+        answer.wait(timeout)
+    }
+
+    fn request(&self, key: K, request: Request) {
+        match &mut *self.0.lock() {
+            Link::NotYet(early) => early.push((key, request)),
+            Link::To(sink) => request.send(key, sink),
+            Link::Ended => {}
+        }
+    }
+
+    /// Returns false if another controller has the handle.
+    pub(crate) fn attach(&self, sink: &Sink<K>) -> bool {
+        let mut link = self.0.lock();
+        if matches!(*link, Link::To(_)) {
+            return false;
+        }
+        if let Link::NotYet(early) = mem::replace(&mut *link, Link::To(sink.clone())) {
+            early.into_iter().for_each(|(key, request)| request.send(key, sink));
+        }
+        true
+    }
+
+    pub(crate) fn detach(&self) {
+        *self.0.lock() = Link::Ended;
+    }
+}
+
+impl Request {
+    fn send<K: Key>(self, key: K, sink: &Sink<K>) {
+        match self {
+            Self::Now => sink.changed([key]),
+            Self::After(delay) => sink.after(key, delay),
+            Self::Wait(waiter) => sink.awaited(key, waiter),
+        }
+    }
+}
+
+impl<K> Clone for Handle<K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Default for Handle<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> fmt::Debug for Handle<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for WaitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimedOut(None) => f.write_str("timed out"),
+            Self::TimedOut(Some(reason)) => write!(f, "timed out: {reason}"),
+            Self::Failed(error) => f.write_str(error),
+            Self::OtherReplica => f.write_str("the key's shard belongs to another replica"),
+            Self::Stopped => f.write_str("stopped"),
+        }
+    }
+}
+
+impl Error for WaitError {}
