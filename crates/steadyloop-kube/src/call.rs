@@ -7,6 +7,7 @@ use http::{Method, Request};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::key::ObjectKey;
 use crate::kind::Kind;
 
 pub(crate) const JSON: &str = "application/json";
@@ -86,6 +87,23 @@ impl<'a> Call<'a> {
             _ => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
         };
         Self { accept, ..self }
+    }
+
+    /// The key of the object that it is about.
+    pub(crate) fn key(&self) -> ObjectKey {
+        match self.target {
+            Target::Objects { namespace, name, .. } => ObjectKey::new(namespace, name),
+            Target::Path(_) => ObjectKey::cluster(""),
+        }
+    }
+
+    /// A read of the whole object that it is about.
+    pub(crate) fn read_back(&self) -> Self {
+        let mut target = self.target;
+        if let Target::Objects { subresource, .. } = &mut target {
+            *subresource = "";
+        }
+        Self::new(Verb::Get, target)
     }
 
     pub(crate) fn request(&self) -> Result<Request<Vec<u8>>> {

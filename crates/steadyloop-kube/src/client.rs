@@ -9,6 +9,7 @@ use crate::api::Api;
 use crate::call::Call;
 use crate::connection::Connection;
 use crate::error::Result;
+use crate::informer::{Informer, Registry};
 use crate::kind::Kind;
 use crate::object::{Object, Typed};
 use crate::transport::Transport;
@@ -21,6 +22,7 @@ use crate::transport::Transport;
 #[derive(Clone)]
 pub struct Client {
     pub(crate) connection: Connection,
+    pub(crate) informers: Arc<Registry>,
     pub(crate) field_manager: Option<Arc<str>>,
     namespace: Arc<str>,
 }
@@ -30,6 +32,7 @@ impl Client {
     pub fn new(transport: impl Transport + 'static) -> Self {
         Self {
             connection: Connection { transport: Arc::new(transport), limiter: None },
+            informers: Arc::default(),
             field_manager: None,
             namespace: "default".into(),
         }
@@ -72,6 +75,11 @@ impl Client {
         Api::new(self.clone(), kind.clone())
     }
 
+    /// The shared cache of all objects of `K`'s kind. [`Api::informer`] gives narrower ones.
+    pub fn informer<K: Typed>(&self) -> Informer<K> {
+        self.api().informer()
+    }
+
     /// What carries this client's requests, for those that have no method here. Such requests
     /// bypass the rate limit and the informers.
     pub fn transport(&self) -> &Arc<dyn Transport> {
@@ -80,6 +88,7 @@ impl Client {
 
     pub(crate) fn write(&self, cx: &Context, call: &Call<'_>) -> Result<Vec<u8>> {
         let outcome = self.connection.send(cx, call);
+        self.informers.tell(cx, &self.connection, call, &outcome);
         outcome.map_err(|failure| failure.error)
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use kube_core::Status;
+use steadyloop::informer::NotSynced;
 use steadyloop::{BoxError, Stopped};
 
 /// A result whose error is [`Error`].
@@ -178,6 +179,12 @@ impl From<Status> for Error {
 impl From<Stopped> for Error {
     fn from(stopped: Stopped) -> Self {
         Self::caused_by(ErrorKind::Stopped, stopped)
+    }
+}
+
+impl From<NotSynced> for Error {
+    fn from(error: NotSynced) -> Self {
+        Self::caused_by(ErrorKind::NotSynced, error)
     }
 }
 

@@ -1,7 +1,6 @@
 //! The name by which a controller knows an object.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use crate::object::Object;
@@ -50,10 +49,6 @@ impl ObjectKey {
         Self::new(self.namespace(), name)
     }
 
-    pub(crate) fn all_in(namespace: &str) -> Range<Self> {
-        Self::new(namespace, "")..Self(format!("{namespace}\u{1}").into())
-    }
-
     fn parts(&self) -> (&str, &str) {
         self.0.split_once(SEPARATOR).unwrap_or(("", &self.0))
     }
@@ -79,11 +74,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_namespace_is_one_range_of_keys() {
-        let range = ObjectKey::all_in("app");
-        assert!(range.contains(&ObjectKey::new("app", "zz")));
-        assert!(!range.contains(&ObjectKey::new("app-2", "a")));
-        assert!(!range.contains(&ObjectKey::cluster("app")));
+    fn keys_sort_by_namespace_and_then_by_name() {
         assert!(ObjectKey::new("app", "z") < ObjectKey::new("app-2", "a"));
     }
 }

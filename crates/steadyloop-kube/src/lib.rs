@@ -1,5 +1,4 @@
 //! Kubernetes for steadyloop: a blocking client, shared informers, leases and events.
-#![allow(dead_code, unused_imports)]
 
 mod api;
 mod call;
@@ -10,9 +9,12 @@ mod discovery;
 #[doc(hidden)]
 pub mod documents;
 mod error;
+mod events;
 mod https;
+mod informer;
 mod key;
 mod kind;
+mod lease;
 mod object;
 pub mod transport;
 mod wire;
@@ -30,9 +32,12 @@ pub use client::Client;
 pub use conditions::{condition, now, set_condition};
 pub use discovery::Discovery;
 pub use error::{Error, ErrorKind, Result};
-pub use https::{Config, Kubeconfig};
+pub use events::{Recorder, Subject};
+pub use https::{ClientConfig, Kubeconfig};
+pub use informer::{Index, Informer};
 pub use key::ObjectKey;
 pub use kind::Kind;
+pub use lease::LeaseLock;
 pub use object::{Object, Owner, Typed, child_of, controller_reference};
 
 /// The metadata alone of objects of `K`'s kind, or of any kind with [`Client::dynamic`]. The server

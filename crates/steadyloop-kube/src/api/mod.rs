@@ -15,10 +15,12 @@ use steadyloop_types::Selector;
 
 pub(crate) use collection::{Collection, Filter};
 pub use options::{Delete, Logs, Patch, Propagation};
+pub(crate) use read::PAGE_SIZE;
 pub use read::{Page, Watch, WatchEvent};
 pub use write::{Written, retry_on_conflict};
 
 use crate::client::Client;
+use crate::informer::Informer;
 use crate::kind::Kind;
 use crate::object::Object;
 
@@ -72,6 +74,12 @@ impl<K: Object> Api<K> {
     pub fn with_managed_fields(mut self) -> Self {
         self.collection.filter.keeps_managed_fields = true;
         self
+    }
+
+    /// The cache of these objects, shared with everyone who asks this client for the same type,
+    /// namespace and selectors.
+    pub fn informer(&self) -> Informer<K> {
+        Informer::shared(&self.collection)
     }
 
     /// The kind that it reads and writes.

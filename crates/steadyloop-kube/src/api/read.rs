@@ -16,7 +16,7 @@ use crate::object::Object;
 use crate::transport::Lines;
 use crate::wire::{self, EventType, Head, RawPage};
 
-const PAGE_SIZE: usize = 500;
+pub(crate) const PAGE_SIZE: usize = 500;
 
 /// One page of a list.
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// How to reach one API server, for [`Client::from_config`](crate::Client::from_config).
 #[derive(Clone)]
 #[must_use]
-pub struct Config {
+pub struct ClientConfig {
     pub(super) server: String,
     pub(super) namespace: String,
     pub(super) roots: Option<Material>,
@@ -31,7 +31,7 @@ pub struct Config {
     idle_timeout: Duration,
 }
 
-impl Config {
+impl ClientConfig {
     /// A server such as `https://192.0.2.1:6443`, with the system's root certificates, the
     /// environment's proxies and no credentials.
     pub fn new(server: &str) -> Self {
@@ -189,9 +189,9 @@ fn program() -> String {
     format!("{name}/steadyloop-{}", env!("CARGO_PKG_VERSION"))
 }
 
-impl fmt::Debug for Config {
+impl fmt::Debug for ClientConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Config")
+        f.debug_struct("ClientConfig")
             .field("server", &self.checked_server().ok())
             .field("namespace", &self.namespace)
             .finish_non_exhaustive()
@@ -206,7 +206,7 @@ mod tests {
     fn a_pod_uses_its_service_account_on_either_address_family() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("namespace"), "shop\n").unwrap();
-        let config = Config::of_service_account("::1", "443", folder.path());
+        let config = ClientConfig::of_service_account("::1", "443", folder.path());
         assert_eq!(config.checked_server().unwrap(), "https://[::1]:443");
         assert_eq!(config.namespace, "shop");
         assert!(matches!(config.proofs.token, Some(Material::File(it)) if it.ends_with("token")));

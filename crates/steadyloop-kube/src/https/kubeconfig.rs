@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::credentials::{Material, Proofs};
 use super::exec::Plugin;
-use super::{Config, misconfigured};
+use super::{ClientConfig, misconfigured};
 use crate::documents;
 use crate::error::{Error, Result};
 
@@ -109,14 +109,14 @@ impl Kubeconfig {
     }
 
     /// The settings of the current context.
-    pub fn current(&self) -> Result<Config> {
+    pub fn current(&self) -> Result<ClientConfig> {
         let mut names = self.files.iter().map(|(_, contents)| &contents.current_context);
         let name = names.find(|name| !name.is_empty());
         self.context(name.ok_or_else(|| self.fault("no current-context is set"))?)
     }
 
     /// The settings of the context called `name`.
-    pub fn context(&self, name: &str) -> Result<Config> {
+    pub fn context(&self, name: &str) -> Result<ClientConfig> {
         let binding = self.entry("context", name, |contents| &contents.contexts)?.value;
         let cluster = self.entry("cluster", &binding.cluster, |contents| &contents.clusters)?;
         let mut config = cluster.config()?;
@@ -227,12 +227,12 @@ impl<T> Entry<'_, T> {
 }
 
 impl Entry<'_, Cluster> {
-    fn config(&self) -> Result<Config> {
+    fn config(&self) -> Result<ClientConfig> {
         let cluster = self.value;
         if cluster.server.is_empty() {
             return Err(self.fault("server is missing"));
         }
-        let mut config = Config::new(cluster.server.trim());
+        let mut config = ClientConfig::new(cluster.server.trim());
         let (path, data) = (&cluster.certificate_authority, &cluster.certificate_authority_data);
         config.roots = self.material("certificate-authority", path, data)?;
         config.is_insecure = cluster.insecure_skip_tls_verify;

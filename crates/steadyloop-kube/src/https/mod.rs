@@ -14,7 +14,7 @@ use http::{HeaderMap, Request, Response, StatusCode};
 use steadyloop::{Context, Rate, Stop};
 use steadyloop_http::Body;
 
-pub use config::Config;
+pub use config::ClientConfig;
 pub use kubeconfig::Kubeconfig;
 
 use crate::client::Client;
@@ -28,9 +28,9 @@ const LONGEST_LINE: usize = 64 << 20;
 
 impl Client {
     /// A client of the cluster that kubectl would use or, in a pod, of the pod's own.
-    /// See [`Config::infer`].
+    /// See [`ClientConfig::infer`].
     pub fn infer() -> Result<Self> {
-        Self::from_config(Config::infer()?)
+        Self::from_config(ClientConfig::infer()?)
     }
 
     /// A client of the current context of the kubeconfig at `path`.
@@ -40,7 +40,7 @@ impl Client {
 
     /// A client limited to 50 requests a second after a burst of 100, which
     /// [`with_rate`](Self::with_rate) changes. It checks `config`, but does not connect yet.
-    pub fn from_config(config: Config) -> Result<Self> {
+    pub fn from_config(config: ClientConfig) -> Result<Self> {
         let namespace = config.namespace.clone();
         let client = Self::new(config.into_transport()?).with_namespace(&namespace);
         Ok(client.with_rate(Rate::per_second(50.0).burst(100)))

@@ -1,0 +1,148 @@
+//! Lists and watches, decoded object by object straight into the type that a cache keeps.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use steadyloop::Context;
+use steadyloop::informer::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError};
+
+use crate::api::{Filter, PAGE_SIZE};
+use crate::connection::{Connection, broken};
+use crate::error::{Error, ErrorKind, Result};
+use crate::key::ObjectKey;
+use crate::kind::Kind;
+use crate::object::Object;
+use crate::transport::Lines;
+use crate::wire::{self, EventType, Head, RawPage};
+
+/// What one watch covers.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Scope {
+    pub(super) kind: Kind,
+    /// Empty for all.
+    pub(super) namespace: String,
+    pub(super) filter: Filter,
+}
+
+impl Scope {
+    pub(super) fn covers(&self, namespace: &str) -> bool {
+        self.namespace.is_empty() || self.namespace == namespace
+    }
+}
+
+pub(super) struct Feed<K> {
+    scope: Scope,
+    connection: Connection,
+    decoded_as: PhantomData<fn() -> K>,
+}
+
+impl<K> Feed<K> {
+    pub(super) fn new(scope: Scope, connection: Connection) -> Self {
+        Self { scope, connection, decoded_as: PhantomData }
+    }
+}
+
+impl<K: Object> ListWatch for Feed<K> {
+    type Key = ObjectKey;
+    type Object = K;
+
+    fn name(&self) -> String {
+        self.scope.to_string()
+    }
+
+    /// It names no version, so that the answer is a consistent read, and comes in pages.
+    fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<ObjectKey, K>, WatchError> {
+        let Scope { kind, namespace, filter } = &self.scope;
+        let call = filter.list(kind, namespace, PAGE_SIZE, token.unwrap_or_default());
+        let body = self.connection.read(cx, &call)?;
+        let page = RawPage::of(&body)?;
+        let items = page.items().map(|object| item(object, filter.keeps_managed_fields));
+        let version = wire::parse_version(&page.metadata.resource_version)?;
+        let next = page.next_token().unwrap_or_default();
+        Ok(Page::new(items.collect::<Result<_>>()?, version).next_token(next))
+    }
+
+    fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<ObjectKey, K>, WatchError> {
+        let Scope { kind, namespace, filter } = &self.scope;
+        let call = filter.watch(cx, kind, namespace, &after.to_string());
+        Ok(Box::new(Changes {
+            lines: self.connection.stream(cx, &call)?,
+            attempt: call.to_string(),
+            keeps_managed_fields: filter.keeps_managed_fields,
+            cx: cx.clone(),
+        }))
+    }
+}
+
+struct Changes {
+    lines: Box<dyn Lines>,
+    attempt: String,
+    keeps_managed_fields: bool,
+    cx: Context,
+}
+
+impl Changes {
+    fn next_event<K: Object>(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>> {
+        let line = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))?;
+        let Some((event, object)) = line.map(wire::watch_event).transpose()? else {
+            return Ok(None);
+        };
+        if matches!(event, EventType::Added | EventType::Modified) {
+            return Ok(Some(Event::Put(item(object, self.keeps_managed_fields)?)));
+        }
+        let head = Head::of(object)?;
+        Ok(Some(match event {
+            EventType::Deleted => Event::Delete(head.key(), head.version()?),
+            _ => Event::Progress(head.version()?),
+        }))
+    }
+}
+
+impl<K: Object> Watch<ObjectKey, K> for Changes {
+    fn next(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>, WatchError> {
+        match self.next_event(cx) {
+            Err(error) if error.kind() == ErrorKind::Stopped => Ok(None),
+            other => Ok(other.map_err(|error| error.during(&self.attempt))?),
+        }
+    }
+
+    fn is_ready(&mut self) -> bool {
+        self.lines.is_ready(&self.cx)
+    }
+}
+
+fn item<K: Object>(object: &str, keeps_managed_fields: bool) -> Result<Item<ObjectKey, K>> {
+    let head = Head::of(object)?;
+    let (key, version) = (head.key(), head.version()?);
+    let kept =
+        if keeps_managed_fields { object.into() } else { head.without_managed_fields(object) };
+    let item = match wire::decode(&kept) {
+        Ok(object) => Item::new(key, version, object),
+        Err(error) => Item::unreadable(key, version, error),
+    };
+    Ok(item.uid(&*head.uid))
+}
+
+impl From<Error> for WatchError {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Expired => Self::expired(error),
+            ErrorKind::Unauthorized
+            | ErrorKind::Forbidden
+            | ErrorKind::Invalid
+            | ErrorKind::Config => Self::refused(error),
+            _ => Self::failed(error),
+        }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.kind)?;
+        let Filter { labels, fields, .. } = &self.filter;
+        let narrowings =
+            [("in", &self.namespace), ("with", &labels.to_string()), ("where", fields)];
+        let mut narrowings = narrowings.into_iter().filter(|(_, text)| !text.is_empty());
+        narrowings.try_for_each(|(word, text)| write!(f, " {word} {text}"))
+    }
+}

@@ -1,0 +1,171 @@
+//! Shared caches of Kubernetes objects, on the core's informer.
+//!
+//! Versions are ordered within one watch only, so each namespace has a core informer of its own.
+
+mod feed;
+mod registry;
+mod sources;
+mod write_effect;
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use steadyloop::Context;
+use steadyloop::informer::RunningInformer;
+
+pub(crate) use registry::Registry;
+
+use crate::api::Collection;
+use crate::error::{Error, Result};
+use crate::key::ObjectKey;
+use crate::kind::Kind;
+use crate::object::Object;
+use feed::Scope;
+
+/// A cache of objects, kept up to date by a watch. Cheap to clone.
+///
+/// Get one from [`Client::informer`](crate::Client::informer), and name it among a controller's
+/// sources with [`keys`](Self::keys), [`owners`](Self::owners) or their neighbours. The manager
+/// then runs it, and starts the controller once it is synced. Reading it before that is an error,
+/// not an empty list.
+pub struct Informer<K> {
+    kind: Kind,
+    /// In the order of their namespaces.
+    parts: Arc<[Arc<Part<K>>]>,
+}
+
+/// The cache of one namespace, or of all.
+struct Part<K> {
+    scope: Scope,
+    cache: steadyloop::Informer<ObjectKey, K>,
+    by_controller: OnceLock<steadyloop::informer::Index<String, ObjectKey, K>>,
+}
+
+/// Finds cached objects by a value other than their key. Made by [`Informer::index`].
+pub struct Index<V, K>(Vec<steadyloop::informer::Index<V, ObjectKey, K>>);
+
+impl<K: Object> Informer<K> {
+    pub(crate) fn shared(collection: &Collection) -> Self {
+        let Collection { client, kind, filter, .. } = collection;
+        let parts = collection.namespaces().map(|namespace| {
+            let (kind, filter) = (kind.clone(), filter.clone());
+            let scope = Scope { kind, namespace: namespace.to_owned(), filter };
+            client.informers.part(scope, &client.connection)
+        });
+        Self { kind: kind.clone(), parts: parts.collect() }
+    }
+
+    /// The cached object, or `None` if there is none.
+    pub fn get(&self, key: &ObjectKey) -> Result<Option<Arc<K>>> {
+        self.part_for(key.namespace()).map_or(Ok(None), |part| Ok(part.cache.get(key)?))
+    }
+
+    /// Every cached object, in the order of their keys.
+    pub fn list(&self) -> Result<Vec<Arc<K>>> {
+        concat(self.parts.iter().map(|part| Ok(part.cache.list()?)))
+    }
+
+    /// The cached objects of one namespace, in the order of their names.
+    pub fn list_in(&self, namespace: &str) -> Result<Vec<Arc<K>>> {
+        let Some(part) = self.part_for(namespace) else { return Ok(Vec::new()) };
+        let first = ObjectKey::new(namespace, "");
+        Ok(part.cache.list_from(&first, |key| key.namespace() == namespace)?)
+    }
+
+    /// The cached objects that `owner` controls, found by its UID in an index.
+    pub fn owned_by(&self, owner: &impl Object) -> Result<Vec<Arc<K>>> {
+        let mut owned = concat(self.parts.iter().map(|part| part.controlled_by(owner.uid())))?;
+        // A reference from another namespace is not valid, whatever UID it names.
+        let owner = owner.key();
+        if !owner.namespace().is_empty() {
+            owned.retain(|object| object.key().namespace() == owner.namespace());
+        }
+        Ok(owned)
+    }
+
+    /// Indexes the objects by what `values_of` gives for each, for as long as the result is kept.
+    /// `values_of` runs with the cache locked, so it must not read this informer.
+    pub fn index<V, I>(
+        &self,
+        values_of: impl Fn(&K) -> I + Clone + Send + Sync + 'static,
+    ) -> Index<V, K>
+    where
+        V: Ord + Send + Sync + 'static,
+        I: IntoIterator<Item = V>,
+    {
+        Index(self.parts.iter().map(|part| part.cache.index(values_of.clone())).collect())
+    }
+
+    /// Whether the cache can be read.
+    pub fn is_synced(&self) -> bool {
+        self.parts.iter().all(|part| part.cache.is_synced())
+    }
+
+    /// Runs the informer outside a manager until the result is dropped, and returns once it is
+    /// synced. If `cx` stops first, the error says what stood in the way.
+    pub fn start(&self, cx: &Context) -> Result<impl Send + Sync + use<K>> {
+        let running = self.parts.iter().map(|part| part.cache.start(cx).map_err(Error::other));
+        let running: Vec<RunningInformer> = running.collect::<Result<_>>()?;
+        self.parts.iter().try_for_each(|part| part.cache.wait_synced(cx))?;
+        Ok(running)
+    }
+
+    /// The kind that it caches.
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    fn part_for(&self, namespace: &str) -> Option<&Arc<Part<K>>> {
+        self.parts.iter().find(|part| part.scope.covers(namespace))
+    }
+}
+
+impl<K: Object> Part<K> {
+    fn controlled_by(&self, uid: &str) -> Result<Vec<Arc<K>>> {
+        let controller_uid = |object: &K| object.controller().map(|owner| owner.uid.to_owned());
+        Ok(self.by_controller.get_or_init(|| self.cache.index(controller_uid)).get(uid)?)
+    }
+}
+
+impl<V: Ord + 'static, K: Object> Index<V, K> {
+    /// The cached objects that have `value`, in the order of their keys.
+    pub fn get<Q: Ord + ?Sized>(&self, value: &Q) -> Result<Vec<Arc<K>>>
+    where
+        V: Borrow<Q>,
+    {
+        concat(self.0.iter().map(|part| Ok(part.get(value)?)))
+    }
+}
+
+fn concat<T>(mut lists: impl Iterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {
+    let mut all = lists.next().transpose()?.unwrap_or_default();
+    for list in lists {
+        all.extend(list?);
+    }
+    Ok(all)
+}
+
+impl<K> Clone for Informer<K> {
+    fn clone(&self) -> Self {
+        Self { kind: self.kind.clone(), parts: self.parts.clone() }
+    }
+}
+
+impl<V, K> Clone for Index<V, K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K> fmt::Debug for Informer<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.parts.iter().map(|part| &part.cache)).finish()
+    }
+}
+
+impl<V, K> fmt::Debug for Index<V, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

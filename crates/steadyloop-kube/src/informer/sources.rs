@@ -1,0 +1,75 @@
+//! An informer as a controller's source.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use steadyloop::Source;
+use steadyloop::informer::Change;
+
+use super::Informer;
+use crate::key::ObjectKey;
+use crate::object::{Object, Typed};
+
+/// Mappers run once all the caches that a controller names are synced, and may read them.
+impl<K: Object> Informer<K> {
+    /// Queues each object that changes.
+    pub fn keys<'a>(&self) -> Source<'a, ObjectKey> {
+        self.parts.iter().map(|part| part.cache.keys()).collect()
+    }
+
+    /// Queues an object when it appears, goes, or gets a new generation. For most kinds that is a
+    /// change of the spec or the start of its deletion, and not of the status or the labels.
+    pub fn generations<'a>(&self) -> Source<'a, ObjectKey> {
+        self.map_changes(|change| {
+            let [before, after] = [change.before(), change.after()].map(|it| it?.generation());
+            (before.is_none() || before != after).then(|| change.key().clone())
+        })
+    }
+
+    /// Queues the `O` that controls, or controlled, each object that changes.
+    pub fn owners<'a, O: Typed>(&self) -> Source<'a, ObjectKey> {
+        let kind = O::served_as();
+        self.map_changes(move |change| {
+            let namespace = if kind.is_namespaced() { change.key().namespace() } else { "" };
+            let [before, after] = [change.before(), change.after()].map(|object| {
+                let owner = object?.controller()?;
+                kind.is(owner.api_version, owner.kind).then_some(owner.name)
+            });
+            let owners = [before.filter(|_| before != after), after];
+            owners.map(|name| Some(ObjectKey::new(namespace, name?))).into_iter().flatten()
+        })
+    }
+
+    /// Queues the keys that `keys_of` gives for an object that changes. It is asked about the
+    /// object both as it was and as it is.
+    pub fn map<'a, C, I: IntoIterator<Item = C>>(
+        &self,
+        mut keys_of: impl FnMut(&K) -> I + Send + 'a,
+    ) -> Source<'a, C> {
+        self.map_changes(move |change| {
+            [change.before(), change.after()]
+                .map(|it| it.map(&mut keys_of))
+                .into_iter()
+                .flatten()
+                .flatten()
+        })
+    }
+
+    /// Queues the keys that `keys_of` gives for each change, which has the old and the new object.
+    pub fn map_changes<'a, C, I: IntoIterator<Item = C>>(
+        &self,
+        keys_of: impl FnMut(&Change<ObjectKey, K>) -> I + Send + 'a,
+    ) -> Source<'a, C> {
+        let keys_of = Arc::new(Mutex::new(keys_of));
+        let sources = self.parts.iter().map(|part| {
+            let keys_of = Arc::clone(&keys_of);
+            part.cache.map_changes(move |change| keys_of.lock()(change))
+        });
+        sources.collect()
+    }
+
+    /// Queues nothing, and only makes sure that the cache runs and is synced.
+    pub fn read_only<'a, C>(&self) -> Source<'a, C> {
+        self.parts.iter().map(|part| part.cache.read_only()).collect()
+    }
+}

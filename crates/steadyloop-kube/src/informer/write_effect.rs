@@ -1,0 +1,125 @@
+//! Works out, from the answer to a write, what a watch will show of it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use steadyloop::informer::Wrote;
+
+use super::feed::Scope;
+use crate::call::{Call, Target, Verb};
+use crate::error::Result;
+use crate::key::ObjectKey;
+use crate::wire::{self, Head};
+
+pub(super) enum Effect<'a> {
+    /// The object is, or was last, as in `object`.
+    Stored {
+        object: &'a str,
+        head: Head<'a>,
+        is_gone: bool,
+    },
+    /// It is gone, and no version was told.
+    Removed {
+        key: ObjectKey,
+        uid: Option<String>,
+    },
+    Unknown,
+}
+
+impl<'a> Effect<'a> {
+    /// `None` if the answer is not about the object itself, as with a binding or a scale.
+    pub(super) fn of_answer(call: &Call<'_>, answer: &'a [u8]) -> Option<Self> {
+        let Target::Objects { subresource, .. } = call.target else { return None };
+        if !matches!(subresource, "" | "status" | "finalize") {
+            return None;
+        }
+        let stored = Self::stored(call, answer);
+        if stored.is_some() || call.verb != Verb::Delete {
+            return stored;
+        }
+        let status = serde_json::from_slice::<kube_core::Status>(answer);
+        let uid = status.ok()?.details.map(|details| details.uid).filter(|uid| !uid.is_empty());
+        Some(Self::Removed { key: call.key(), uid })
+    }
+
+    pub(super) fn of_read_back(call: &Call<'_>, answer: &'a Result<Vec<u8>>) -> Self {
+        match answer {
+            Ok(object) => Self::stored(&call.read_back(), object).unwrap_or(Self::Unknown),
+            Err(error) if error.is_not_found() => Self::Removed { key: call.key(), uid: None },
+            Err(_) => Self::Unknown,
+        }
+    }
+
+    fn stored(call: &Call<'_>, answer: &'a [u8]) -> Option<Self> {
+        let object = wire::text(answer).ok()?;
+        let head = Head::of(object).ok().filter(|head| !head.name.is_empty())?;
+        // The write that takes away the last thing to hold an object also deletes it.
+        let is_gone = match head.deletion_timestamp {
+            None => call.verb == Verb::Delete,
+            Some(_) => call.verb.writes() && !is_held(call, &head, object),
+        };
+        Some(Self::Stored { object, head, is_gone })
+    }
+
+    pub(super) fn as_seen_in(&self, scope: &Scope) -> impl Iterator<Item = Wrote<ObjectKey>> {
+        let (shown, absent) = match self {
+            Self::Unknown => (Some(Wrote::unknown()), None),
+            Self::Removed { key, uid: None } => (None, Some(Wrote::deleted(key.clone()))),
+            Self::Removed { key, uid: Some(uid) } => {
+                (None, Some(Wrote::deleted_uid(key.clone(), uid)))
+            }
+            // A watch never shows the version of an object that its selectors leave out. All that
+            // there is to wait for is that the cache does not have it.
+            Self::Stored { object, head, is_gone } => {
+                let is_selected = selects(scope, head, object);
+                let version = || head.version().map_or(Wrote::unknown(), Wrote::version);
+                let absent = || Wrote::deleted_uid(head.key(), &*head.uid);
+                (is_selected.then(version), (*is_gone || !is_selected).then(absent))
+            }
+        };
+        shown.into_iter().chain(absent)
+    }
+}
+
+fn is_held(call: &Call<'_>, head: &Head<'_>, object: &str) -> bool {
+    let is_namespace =
+        matches!(call.target, Target::Objects { kind, .. } if kind.is("v1", "Namespace"));
+    let has_spec_finalizers = || {
+        let namespace: Value = serde_json::from_str(object).unwrap_or_default();
+        namespace["spec"].is_null() || namespace.pointer("/spec/finalizers/0").is_some()
+    };
+    head.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty())
+        || head.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
+        || is_namespace && has_spec_finalizers()
+}
+
+fn selects(scope: &Scope, head: &Head<'_>, object: &str) -> bool {
+    let labels = || -> BTreeMap<String, String> {
+        head.labels.and_then(|labels| serde_json::from_str(labels.get()).ok()).unwrap_or_default()
+    };
+    let (selector, fields) = (&scope.filter.labels, &scope.filter.fields);
+    (selector.is_empty() || selector.matches(&labels()))
+        && (fields.is_empty() || fields_may_match(fields, object))
+}
+
+/// Says yes when it cannot tell, which at worst costs a short wait and a list.
+fn fields_may_match(selector: &str, object: &str) -> bool {
+    let Ok(object) = serde_json::from_str::<Value>(object) else { return true };
+    selector.contains('\\')
+        || selector.split(',').filter_map(|term| term.split_once('=')).all(|(path, wanted)| {
+            let (path, negated) = path.strip_suffix('!').map_or((path, false), |path| (path, true));
+            let (path, wanted) = (path.trim(), wanted.strip_prefix('=').unwrap_or(wanted));
+            let is_section_sent = path.split('.').next().is_some_and(|it| object.get(it).is_some());
+            let is_equal = match path.split('.').fold(&object, |value, name| &value[name]) {
+                Value::Null if !is_section_sent => return true,
+                Value::Null => matches!(wanted, "" | "false" | "0"),
+                Value::String(text) => text == wanted,
+                Value::Bool(flag) => wanted.parse() == Ok(*flag),
+                Value::Number(number) => {
+                    wanted.parse().is_ok_and(|it: serde_json::Number| it == *number)
+                }
+                _ => return true,
+            };
+            is_equal != negated
+        })
+}
