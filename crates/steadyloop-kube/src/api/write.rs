@@ -105,16 +105,14 @@ impl<K: Object> Api<K> {
         self.patch_subresource(cx, key, "status", patch)
     }
 
-    /// Sets `object`'s status by server-side apply, whatever else has changed since it was read.
-    /// It fails if the name has passed to another object.
+    /// Sets the status by server-side apply, whatever else has changed since the object was read.
     pub fn apply_status(
         &self,
         cx: &Context,
-        object: &K,
+        key: &ObjectKey,
         status: &impl Serialize,
     ) -> Result<Written<K>> {
-        let body = json!({ "metadata": { "uid": object.uid() }, "status": to_value(status)? });
-        self.patch_status(cx, &object.key(), Patch::Apply(body))
+        self.patch_status(cx, key, Patch::Apply(json!({ "status": to_value(status)? })))
     }
 
     /// Asks for an object to be deleted, and returns whether it existed. Finalizers or a grace

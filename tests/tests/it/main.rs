@@ -1,0 +1,3 @@
+//! Tests that cross crates. The ignored ones need outside programs: run `cargo xtask e2e`.
+
+mod client;
