@@ -1,0 +1,246 @@
+//! A prefix as something that an informer can list and watch.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::vec;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+use steadyloop::informer::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError};
+use steadyloop::{BoxError, Context, Panic};
+use steadyloop_http::{Body, ErrorKind as HttpErrorKind};
+
+use crate::error::{Error, ErrorKind};
+use crate::fault::Fault;
+use crate::gateway::{Attempt, Gateway, MAX_MESSAGE, Repeat};
+use crate::prefix::Entry;
+use crate::wire::{self, EventKind, KeyValue, Range, Streamed, Watched};
+
+pub(crate) type Decode<T> = dyn Fn(Entry) -> Result<T, BoxError> + Send + Sync;
+
+pub(crate) struct Source<T> {
+    gateway: Arc<Gateway>,
+    prefix: Arc<str>,
+    decode: Arc<Decode<T>>,
+    /// The revision of a transaction of which only some keys have been read, or 0. A watch that is
+    /// dropped at that point leaves the rest to the next one.
+    torn: Arc<AtomicU64>,
+}
+
+/// Where a page starts. Revision 0 is the present.
+struct Cursor {
+    revision: u64,
+    start: Vec<u8>,
+}
+
+struct Changes<T> {
+    source: Source<T>,
+    endpoint: usize,
+    body: Body,
+    /// Events before this revision are in the cache already.
+    first_wanted: u64,
+    unread: vec::IntoIter<wire::Event>,
+}
+
+impl Cursor {
+    fn parse(token: &str) -> Option<Self> {
+        let (revision, start) = token.split_once(' ')?;
+        Some(Self { revision: revision.parse().ok()?, start: BASE64_STANDARD.decode(start).ok()? })
+    }
+
+    fn token_after(key: &[u8], revision: u64) -> String {
+        format!("{revision} {}", wire::encode([key, &[0]].concat()))
+    }
+}
+
+impl<T> Source<T> {
+    pub(crate) fn new(gateway: &Arc<Gateway>, prefix: &Arc<str>, decode: Arc<Decode<T>>) -> Self {
+        Self {
+            gateway: Arc::clone(gateway),
+            prefix: Arc::clone(prefix),
+            decode,
+            torn: Arc::default(),
+        }
+    }
+
+    /// `Err` holds a printable form of a key that is not UTF-8. It starts with U+FFFD, so that such
+    /// a key is not taken for an ordinary one that looks like its escapes.
+    fn key(&self, whole: &[u8]) -> Result<String, String> {
+        let bytes = whole.get(self.prefix.len()..).unwrap_or_default();
+        String::from_utf8(bytes.to_vec()).map_err(|_| format!("\u{fffd}{}", bytes.escape_ascii()))
+    }
+
+    fn item(&self, kv: KeyValue) -> Item<String, T> {
+        let revision = kv.mod_revision;
+        let key = match self.key(&kv.key) {
+            Ok(key) => key,
+            Err(printable) => return Item::unreadable(printable, revision, "the key is not UTF-8"),
+        };
+        let entry = Entry { key: key.clone(), value: kv.value, revision };
+        match Panic::catch(|| (self.decode)(entry)).unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(object) => Item::new(key, revision, object).uid(kv.create_revision),
+            Err(error) => Item::unreadable(key, revision, error),
+        }
+    }
+
+    fn read_page(&self, attempt: &Attempt<'_>, cursor: &Cursor) -> Result<Range, Fault> {
+        let mut request = wire::span(&self.prefix, &cursor.start);
+        request["revision"] = cursor.revision.to_string().into();
+        let mut limit = self.gateway.page_size;
+        loop {
+            request["limit"] = limit.to_string().into();
+            match attempt.call("kv/range", &request) {
+                Err(fault) if fault.is_too_large() && limit > 1 => limit = limit.div_ceil(8),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn open(&self, attempt: &Attempt<'_>, after: u64) -> Result<Body, Fault> {
+        let mut request = wire::span(&self.prefix, self.prefix.as_bytes());
+        // Not `after + 1`: when that very revision was compacted, older versions of etcd accept the
+        // watch and leave out its deletions.
+        request["start_revision"] = after.to_string().into();
+        request["progress_notify"] = true.into();
+        let mut body = attempt.open("watch", &json!({ "create_request": request }))?;
+        match read_message(&mut body)? {
+            Some(first) if first.canceled => Err(Fault::from_cancellation(&first.cancel_reason)),
+            // etcd would wait in silence for the revision to come.
+            Some(first) if first.created && first.header.revision < after => {
+                let revision = first.header.revision;
+                Err(Fault::unavailable(format!("it is at revision {revision}, behind {after}")))
+            }
+            Some(first) if first.created => Ok(body),
+            _ => Err(Fault::Garbled("a watch that was never confirmed".into())),
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> ListWatch for Source<T> {
+    type Key = String;
+    type Object = T;
+
+    fn name(&self) -> String {
+        format!("etcd:{}", self.prefix)
+    }
+
+    fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<String, T>, WatchError> {
+        let cursor = match token {
+            None => Cursor { revision: 0, start: self.prefix.as_bytes().to_vec() },
+            Some(token) => {
+                Cursor::parse(token).ok_or_else(|| WatchError::expired("a bad token"))?
+            }
+        };
+        let range = (self.gateway)
+            .run(&without_grace(cx), Repeat::Freely, |attempt| self.read_page(attempt, &cursor))
+            .map_err(classify)?;
+        // The header always names the present revision, even for a page of an earlier one.
+        let revision = if token.is_some() { cursor.revision } else { range.header.revision };
+        let last = range.kvs.last().filter(|_| range.more);
+        let next = last.map(|kv| Cursor::token_after(&kv.key, revision)).unwrap_or_default();
+        let items = range.kvs.into_iter().map(|kv| self.item(kv)).collect();
+        Ok(Page::new(items, revision).next_token(next))
+    }
+
+    fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<String, T>, WatchError> {
+        let open = |attempt: &Attempt<'_>| Ok((self.open(attempt, after)?, attempt.endpoint));
+        let (mut body, endpoint) =
+            self.gateway.run(&without_grace(cx), Repeat::Freely, open).map_err(classify)?;
+        body.set_idle_timeout(self.gateway.idle_timeout);
+        let is_torn = self.torn.load(Ordering::Relaxed) == after;
+        let first_wanted = if is_torn { after } else { after.saturating_add(1) };
+        let source = Self {
+            torn: Arc::clone(&self.torn),
+            ..Self::new(&self.gateway, &self.prefix, Arc::clone(&self.decode))
+        };
+        Ok(Box::new(Changes {
+            source,
+            endpoint,
+            body,
+            first_wanted,
+            unread: Vec::new().into_iter(),
+        }))
+    }
+}
+
+impl<T> Changes<T> {
+    fn event(&self, event: wire::Event) -> Event<String, T> {
+        match event.kind {
+            EventKind::Put => Event::Put(self.source.item(event.kv)),
+            EventKind::Delete => {
+                let (Ok(key) | Err(key)) = self.source.key(&event.kv.key);
+                Event::Delete(key, event.kv.mod_revision)
+            }
+        }
+    }
+
+    fn failure(&self, fault: Fault) -> WatchError {
+        let gateway = &self.source.gateway;
+        if fault.blames_endpoint() {
+            gateway.avoid(self.endpoint);
+        }
+        // Resuming would meet the same message again, while a list comes in pages.
+        let is_too_large = fault.is_too_large();
+        let error = fault.into_error(&gateway.endpoints[self.endpoint]);
+        if is_too_large { WatchError::expired(error) } else { classify(error) }
+    }
+}
+
+impl<T> Watch<String, T> for Changes<T> {
+    fn next(&mut self, _: &Context) -> Result<Option<Event<String, T>>, WatchError> {
+        loop {
+            if let Some(event) = self.unread.find(|it| it.kv.mod_revision >= self.first_wanted) {
+                let revision = event.kv.mod_revision;
+                let has_more = self
+                    .unread
+                    .as_slice()
+                    .first()
+                    .is_some_and(|next| next.kv.mod_revision == revision);
+                self.source.torn.store(if has_more { revision } else { 0 }, Ordering::Relaxed);
+                return Ok(Some(self.event(event)));
+            }
+            let message = match read_message(&mut self.body) {
+                Ok(Some(message)) => message,
+                Ok(None) => return Ok(None),
+                Err(Fault::Transport(error))
+                    if matches!(error.kind(), HttpErrorKind::TimedOut | HttpErrorKind::Stopped) =>
+                {
+                    return Ok(None);
+                }
+                Err(fault) => return Err(self.failure(fault)),
+            };
+            if message.compact_revision > 0 {
+                let why = format!("history before {} is compacted", message.compact_revision);
+                return Err(WatchError::expired(why));
+            } else if message.canceled {
+                return Err(self.failure(Fault::from_cancellation(&message.cancel_reason)));
+            } else if message.events.is_empty() {
+                return Ok(Some(Event::Progress(message.header.revision)));
+            }
+            self.unread = message.events.into_iter();
+        }
+    }
+}
+
+fn read_message(body: &mut Body) -> Result<Option<Watched>, Fault> {
+    let mut line = Vec::new();
+    while body.next_line(&mut line, MAX_MESSAGE)? {
+        if !line.trim_ascii().is_empty() {
+            return serde_json::from_slice::<Streamed<Watched>>(&line)?.into_result().map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// A read has nothing to finish, so it ends with the stop itself.
+fn without_grace(cx: &Context) -> Context {
+    cx.with_stop(cx.stop())
+}
+
+fn classify(error: Error) -> WatchError {
+    match error.kind() {
+        ErrorKind::Compacted => WatchError::expired(error),
+        ErrorKind::Denied => WatchError::refused(error),
+        _ => WatchError::failed(error),
+    }
+}

@@ -1,0 +1,116 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::json;
+use steadyloop::election::Lock;
+use steadyloop::{Context, Stop, report};
+use steadyloop_etcd::{Client, ErrorKind, LeaseLock};
+use steadyloop_http::http::Response;
+
+use crate::member::*;
+
+fn healthy() -> Member {
+    Member::start(|_| reply(at(7, json!({ "succeeded": true }))))
+}
+
+#[test]
+fn a_write_moves_on_only_when_it_certainly_had_no_effect() {
+    let cx = Context::background();
+    for (message, moves_on) in [("no leader", true), ("request timed out", false)] {
+        let (sick, well) = (Member::start(move |_| refuse(14, message)), healthy());
+        let keys = client(&[&sick, &well]).build().unwrap().prefix("/");
+        let outcome = keys.put(&cx, "a", "1").map_err(|error| error.is_outcome_unknown());
+        assert_eq!(outcome, if moves_on { Ok(7) } else { Err(true) });
+        assert_eq!(well.paths().len(), usize::from(moves_on));
+
+        assert_eq!(keys.put(&cx, "a", "2").unwrap(), 7);
+        assert_eq!(sick.paths().len(), 1, "the sick member was asked again");
+    }
+}
+
+#[test]
+fn a_read_passes_over_answers_that_are_not_etcds() {
+    let page = Member::start(|_| Response::builder().status(502).body("<html>".into()).unwrap());
+    let (stranger, well) = (Member::start(|_| reply(json!({}))), healthy());
+    let get =
+        |members| client(members).build().unwrap().prefix("/").get(&Context::background(), "a");
+    let (all, bad) = ([&page, &stranger, &well], [&stranger, &page]);
+    assert_eq!(get(&all).unwrap(), None);
+    let error = get(&bad).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    let text = error.to_string();
+    assert!(text.starts_with("cannot read \"/a\"") && text.contains(&page.url), "{text}");
+}
+
+#[test]
+fn an_election_in_etcd_is_waited_for() {
+    let asked = AtomicU32::new(0);
+    let member = Member::start(move |_| match asked.fetch_add(1, Ordering::SeqCst) {
+        0 | 1 => refuse(14, "no leader"),
+        _ => reply(at(7, json!({ "succeeded": true }))),
+    });
+    let keys = client(&[&member]).build().unwrap().prefix("/");
+    assert_eq!(keys.put(&Context::background(), "a", "1").unwrap(), 7);
+}
+
+#[test]
+fn a_stop_ends_a_write_to_a_frozen_member_with_its_outcome_unknown() {
+    let ((trigger, stop), (thaw, thawed)) = (Stop::new(), Stop::new());
+    let member = Member::start(move |_| {
+        trigger.stop();
+        thawed.wait();
+        Response::default()
+    });
+    let error = client(&[&member]).build().unwrap().prefix("/").delete(&Context::new(&stop), "a");
+    thaw.stop();
+    let error = error.unwrap_err();
+    assert_eq!((error.kind(), error.is_outcome_unknown()), (ErrorKind::Stopped, true));
+}
+
+#[test]
+fn an_expired_token_is_replaced_once_and_then_kept() {
+    let logins = AtomicU32::new(0);
+    let member = Member::start(move |call| match (&*call.path, call.token.as_deref()) {
+        ("auth/authenticate", None) => {
+            reply(json!({ "token": logins.fetch_add(1, Ordering::SeqCst).to_string() }))
+        }
+        (_, None) => refuse(3, "user name is empty"),
+        ("kv/txn", Some("0")) => refuse(16, "invalid auth token"),
+        _ => reply(at(7, json!({ "succeeded": true }))),
+    });
+    let keys = client(&[&member]).login("me", "secret").build().unwrap().prefix("/");
+    let cx = Context::background();
+    keys.get(&cx, "a").unwrap();
+    assert_eq!(member.paths(), ["kv/range", "auth/authenticate", "kv/range"]);
+    keys.put(&cx, "a", "1").unwrap();
+    keys.put(&cx, "a", "2").unwrap();
+    assert_eq!(member.paths(), ["kv/txn", "auth/authenticate", "kv/txn", "kv/txn"]);
+}
+
+#[test]
+fn a_lock_in_another_format_is_an_error_that_names_its_key() {
+    let range = |kvs| json!({ "response_range": at(7, json!({ "kvs": kvs })) });
+    let ranges = [range(vec![pair("/locks/term/a", 7)]), range(vec![])];
+    let member = Member::start(move |_| reply(at(7, json!({ "responses": ranges }))));
+    let lock = LeaseLock::new(&client(&[&member]).build().unwrap(), "/locks/");
+    let error = lock.read("a", &Context::background()).unwrap_err().to_string();
+    assert!(error.contains("\"/locks/term/a\" is not a lock"), "{error}");
+}
+
+#[test]
+fn bad_settings_are_refused_without_quoting_secrets() {
+    let builder = |endpoint: &str| Client::builder([endpoint]).login("me", "secret");
+    for (builder, complaint) in [
+        (Client::builder(Vec::<String>::new()), "no etcd endpoint"),
+        (builder(""), "number 1 is not"),
+        (builder("unix://socket"), "number 1 is not"),
+        (builder("http://127.0.0.1:99999"), "number 1 is not"),
+        (builder("http://me:secret@127.0.0.1"), "holds a user name"),
+        (builder("http://127.0.0.1").roots("x"), "TLS settings were given"),
+        (builder("127.0.0.1:1").certificate("secret", "secret"), "BEGIN CERTIFICATE"),
+    ] {
+        let shown = format!("{builder:?}");
+        let error = builder.build().unwrap_err();
+        let shown = format!("{shown} {error:?} {}", report(&error));
+        assert!(shown.contains(complaint) && !shown.contains("secret"), "{shown}");
+    }
+}

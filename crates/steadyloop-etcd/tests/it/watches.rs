@@ -1,0 +1,112 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+use steadyloop::crossbeam_channel::{Sender, unbounded};
+use steadyloop::{Action, BoxError, Context, Controller, Manager, ManualClock, Sources, Stop};
+use steadyloop_etcd::Prefix;
+
+use crate::member::*;
+
+fn wait_for<T: Send + Sync + 'static>(keys: &Prefix<T>, key: &str) {
+    let cx = Context::background().with_timeout(LONG);
+    while !keys.informer().get(key).is_ok_and(|found| found.is_some()) {
+        cx.sleep(Duration::from_millis(2)).expect("the key should have come");
+    }
+}
+
+#[test]
+fn a_silent_watch_is_reopened_and_passes_over_a_member_that_is_behind() {
+    let opened = AtomicBool::new(false);
+    let stale = Member::start(move |call| match &*call.path {
+        "watch" if opened.swap(true, Ordering::SeqCst) => watch(4, vec![]),
+        "watch" => watch(5, vec![at(8, json!({}))]),
+        _ => reply(at(5, json!({}))),
+    });
+    let events = json!({ "events": [{ "kv": pair("/old", 8) }, { "kv": pair("/new", 9) }] });
+    let fresh = Member::start(move |_| watch(9, vec![at(9, events.clone())]));
+    let etcd = client(&[&stale, &fresh]).idle_timeout(Duration::from_millis(50)).build().unwrap();
+    let keys = etcd.prefix("/");
+    let _running = keys.informer().start(&Context::background()).unwrap();
+    wait_for(&keys, "new");
+    // Progress moved the start on, and what the cache had passed was not delivered again.
+    assert_eq!(fresh.calls.recv().unwrap().body["create_request"]["start_revision"], "8");
+    assert_eq!(keys.informer().get("old").unwrap(), None);
+}
+
+#[test]
+fn a_transaction_is_completed_when_its_watch_is_dropped_half_way() {
+    let events = json!({ "events": [{ "kv": pair("/a", 6) }, { "kv": pair("/b", 6) }] });
+    let member = Member::start(move |call| match &*call.path {
+        "watch" => watch(6, vec![at(6, events.clone())]),
+        _ => reply(at(5, json!({}))),
+    });
+    let time = ManualClock::new();
+    let cx = Context::background().with_clock(time.clock());
+    let is_first = AtomicBool::new(true);
+    let keys = client(&[&member]).build().unwrap().prefix_with("/", move |entry| {
+        if is_first.swap(false, Ordering::SeqCst) {
+            // Long enough for the informer to hang up on the watch.
+            time.advance(Duration::from_secs(3600));
+        }
+        Ok::<_, BoxError>(entry)
+    });
+    let _running = keys.informer().start(&cx).unwrap();
+    wait_for(&keys, "b");
+    assert_eq!(member.paths(), ["kv/range", "watch", "watch"]);
+}
+
+/// Creates `b` while the cache lacks it, and reports whether the cache had it.
+struct Creator {
+    keys: Prefix,
+    saw: Sender<bool>,
+}
+
+impl Controller for Creator {
+    type Key = String;
+    type Error = BoxError;
+
+    fn sources(&self) -> Sources<'_, String> {
+        Sources::new().with(self.keys.informer().map(|_| ["only".to_owned()]))
+    }
+
+    fn reconcile(&self, _: &String, cx: &Context) -> Result<Action, BoxError> {
+        let exists = self.keys.informer().get("b")?.is_some();
+        self.saw.send(exists)?;
+        if exists {
+            return Ok(Action::Done);
+        }
+        self.keys.put(cx, "b", "")?;
+        Ok(Action::RequeueAfter(Duration::ZERO))
+    }
+}
+
+#[test]
+fn a_reconcile_reads_its_write_though_the_watch_is_stuck_or_the_answer_is_lost() {
+    for is_answer_lost in [false, true] {
+        let written = AtomicBool::new(false);
+        let member = Member::start(move |call| match &*call.path {
+            "watch" => watch(6, vec![]),
+            "kv/txn" => {
+                written.store(true, Ordering::SeqCst);
+                let stored = reply(at(6, json!({ "succeeded": true })));
+                if is_answer_lost { refuse(14, "request timed out") } else { stored }
+            }
+            _ if written.load(Ordering::SeqCst) => {
+                reply(at(6, json!({ "kvs": [pair("/a", 5), pair("/b", 6)] })))
+            }
+            _ => reply(at(5, json!({ "kvs": [pair("/a", 5)] }))),
+        });
+        let ((saw, seen), (trigger, stop)) = (unbounded(), Stop::new());
+        let keys = client(&[&member]).build().unwrap().prefix("/");
+        let manager = Manager::new().controller(Creator { keys, saw });
+        let seen = thread::scope(|scope| {
+            scope.spawn(|| manager.run(1, stop.receiver().clone()).unwrap());
+            let seen = [seen.recv_timeout(LONG), seen.recv_timeout(LONG)];
+            trigger.stop();
+            seen
+        });
+        assert_eq!(seen, [Ok(false), Ok(true)]);
+    }
+}
