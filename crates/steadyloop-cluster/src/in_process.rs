@@ -1,0 +1,50 @@
+//! The way from a client to the embedded store, with no network between.
+
+use std::io;
+
+use steadyloop::Context;
+use steadyloop_kube::transport::http::{Request, Response};
+use steadyloop_kube::transport::{Lines, Transport, lines_of};
+use steadyloop_store::{Body, Store, Watch};
+
+/// Hands each request to a store, on the caller's thread.
+#[derive(Clone, Debug)]
+pub struct InProcess(pub Store);
+
+impl Transport for InProcess {
+    fn send(&self, _: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
+        match self.0.handle(&request).into_parts() {
+            (head, Body::Bytes(bytes)) => Ok(Response::from_parts(head, bytes)),
+            (_, Body::Watch(_)) => {
+                Err(io::Error::new(io::ErrorKind::InvalidInput, "a watch has no whole answer"))
+            }
+        }
+    }
+
+    fn stream(
+        &self,
+        _: &Context,
+        request: Request<Vec<u8>>,
+    ) -> io::Result<Response<Box<dyn Lines>>> {
+        Ok(self.0.handle(&request).map(|body| match body {
+            Body::Bytes(bytes) => lines_of(bytes),
+            Body::Watch(watch) => Box::new(Events { watch, line: None }),
+        }))
+    }
+}
+
+struct Events {
+    watch: Watch,
+    line: Option<Vec<u8>>,
+}
+
+impl Lines for Events {
+    fn next(&mut self, cx: &Context) -> io::Result<Option<&[u8]>> {
+        self.line = self.watch.next(cx.stop()).map_err(io::Error::other)?;
+        Ok(self.line.as_deref())
+    }
+
+    fn is_ready(&mut self, _: &Context) -> bool {
+        self.watch.is_ready()
+    }
+}
