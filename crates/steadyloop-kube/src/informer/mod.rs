@@ -136,6 +136,14 @@ impl<V: Ord + 'static, K: Object> Index<V, K> {
     {
         concat(self.0.iter().map(|part| Ok(part.get(value)?)))
     }
+
+    /// How many cached objects have `value`, at a cost that does not grow with their number.
+    pub fn count<Q: Ord + ?Sized>(&self, value: &Q) -> Result<usize>
+    where
+        V: Borrow<Q>,
+    {
+        self.0.iter().map(|part| Ok(part.count(value)?)).sum()
+    }
 }
 
 fn concat<T>(mut lists: impl Iterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> {

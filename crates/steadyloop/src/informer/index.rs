@@ -7,7 +7,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::cache::{Change, IndexEntry, IndexTable};
+use super::cache::{Cache, Change, IndexEntry, IndexTable};
 use super::{Informer, NotSynced};
 use crate::failure::contain;
 
@@ -71,13 +71,25 @@ where
         V: Borrow<Q>,
     {
         let cache = self.informer.synced_cache()?;
+        let keys = self.table(&cache).keys.get(value).into_iter().flatten();
+        Ok(keys.filter_map(|key| Some(Arc::clone(&cache.objects.get(key)?.object))).collect())
+    }
+
+    /// How many objects have `value`, at a cost that does not grow with their number.
+    pub fn count<Q: Ord + ?Sized>(&self, value: &Q) -> Result<usize, NotSynced>
+    where
+        V: Borrow<Q>,
+    {
+        let cache = self.informer.synced_cache()?;
+        Ok(self.table(&cache).keys.get(value).map_or(0, BTreeSet::len))
+    }
+
+    fn table<'c>(&self, cache: &'c Cache<K, T>) -> &'c Table<V, K, T> {
         let is_mine =
             |index: &&IndexEntry<K, T>| index.handle.as_ptr() == Arc::as_ptr(&self.handle);
-        let table: &Table<V, K, T> = (cache.indexes.iter().find(is_mine))
+        (cache.indexes.iter().find(is_mine))
             .and_then(|index| (&*index.table as &dyn Any).downcast_ref())
-            .expect("an index is kept while its handle is");
-        let keys = table.keys.get(value).into_iter().flatten();
-        Ok(keys.filter_map(|key| Some(Arc::clone(&cache.objects.get(key)?.object))).collect())
+            .expect("an index is kept while its handle is")
     }
 }
 
