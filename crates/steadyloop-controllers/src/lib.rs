@@ -1,1 +1,33 @@
-//! Kubernetes' stock controllers, as steadyloop controllers.
+//! Kubernetes' stock controllers, each an ordinary [`Controller`](steadyloop::Controller).
+//!
+//! [`StockControllers`] chooses them by kube-controller-manager's names and adds them to a manager:
+//!
+//! ```no_run
+//! use steadyloop::Manager;
+//! use steadyloop_controllers::StockControllers;
+//! # fn run(client: steadyloop_kube::Client, stop: steadyloop::crossbeam_channel::Receiver<()>)
+//! # -> Result<(), steadyloop::BoxError> {
+//! let stock = StockControllers::new().select("*,-cronjob")?.workers("replicaset", 10)?;
+//! stock.add_to(Manager::new(), &client).run(1, stop)?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Each can also be made alone, by its constructor. Controllers that are given the same client
+//! share their caches.
+
+#![allow(dead_code, reason = "shared code lands ahead of the controllers that use it")]
+
+// What the controllers share.
+mod catalogue;
+mod digest;
+mod matching;
+mod pod;
+mod stock;
+mod time;
+mod view;
+
+// One module for each controller.
+
+pub use catalogue::CatalogueEntry;
+pub use stock::{ChoiceError, StockControllers};

@@ -1,0 +1,63 @@
+//! Every stock controller, under kube-controller-manager's names for it.
+
+use steadyloop::Manager;
+
+use crate::stock::Wiring;
+
+type Add = for<'a> fn(&Wiring<'_>, Manager<'a>) -> Manager<'a>;
+
+#[rustfmt::skip]
+pub(crate) const CATALOGUE: &[CatalogueEntry] = &[
+    // entry("job", "job-controller", |w, m| w.add(m, JobController::new(w.client, w.recorder))).workers(5, "concurrent-job-syncs"),
+];
+
+/// What [`StockControllers::catalogue`](crate::StockControllers::catalogue) says of one controller.
+#[derive(Clone, Copy, Debug)]
+pub struct CatalogueEntry {
+    name: &'static str,
+    long_name: &'static str,
+    is_on_by_default: bool,
+    workers: usize,
+    workers_flag: Option<&'static str>,
+    pub(crate) add: Add,
+}
+
+const fn entry(name: &'static str, long_name: &'static str, add: Add) -> CatalogueEntry {
+    CatalogueEntry { name, long_name, is_on_by_default: true, workers: 1, workers_flag: None, add }
+}
+
+impl CatalogueEntry {
+    /// Such as `replicaset`. Logs and metrics use this one.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Such as `replicaset-controller`.
+    pub fn long_name(&self) -> &'static str {
+        self.long_name
+    }
+
+    /// Whether `*` chooses it.
+    pub fn is_on_by_default(&self) -> bool {
+        self.is_on_by_default
+    }
+
+    /// How many keys it reconciles at once, unless told otherwise.
+    pub fn default_workers(&self) -> usize {
+        self.workers
+    }
+
+    /// kube-controller-manager's flag for that number, without its dashes, if it has one.
+    pub fn workers_flag(&self) -> Option<&'static str> {
+        self.workers_flag
+    }
+
+    /// An empty `flag` says that there is none.
+    const fn workers(self, workers: usize, flag: &'static str) -> Self {
+        Self { workers, workers_flag: if flag.is_empty() { None } else { Some(flag) }, ..self }
+    }
+
+    const fn only_when_named(self) -> Self {
+        Self { is_on_by_default: false, ..self }
+    }
+}

@@ -1,0 +1,68 @@
+//! What is kept of a pod's status.
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::view::Word;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodStatus {
+    pub(crate) phase: Phase,
+    pub(crate) conditions: Box<[PodCondition]>,
+    pub(crate) container_statuses: Box<[ContainerStatus]>,
+    pub(crate) init_container_statuses: Box<[ContainerStatus]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(crate) enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodCondition {
+    #[serde(rename = "type")]
+    pub(crate) type_: Word,
+    pub(crate) status: Word,
+    pub(crate) last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ContainerStatus {
+    pub(crate) name: Box<str>,
+    pub(crate) restart_count: i32,
+    pub(crate) state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct ContainerState {
+    pub(crate) terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Terminated {
+    pub(crate) exit_code: i32,
+    pub(crate) finished_at: Option<Timestamp>,
+}
+
+impl PodStatus {
+    /// Those of the init containers, then the others.
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+}
+
+impl PodCondition {
+    pub(crate) fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}

@@ -1,0 +1,162 @@
+//! Choosing stock controllers, and adding them to a manager.
+
+use std::collections::BTreeMap;
+
+use steadyloop::{Action, Config, Context, Controller, Manager, Retry, Sources};
+use steadyloop_kube::{Client, Recorder};
+
+use crate::catalogue::{CATALOGUE, CatalogueEntry};
+
+/// A choice of stock controllers, with their options.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct StockControllers {
+    has_defaults: bool,
+    /// Whether each controller that was named is on, by its short name.
+    named: BTreeMap<&'static str, bool>,
+    workers: BTreeMap<&'static str, usize>,
+    has_events: bool,
+}
+
+/// A choice that names no controller, or gives one no workers.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ChoiceError(String);
+
+impl StockControllers {
+    /// Every controller that is on by default, as `*` chooses.
+    pub fn new() -> Self {
+        Self {
+            has_defaults: true,
+            named: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            has_events: true,
+        }
+    }
+
+    /// Every controller that there is.
+    pub fn catalogue() -> &'static [CatalogueEntry] {
+        CATALOGUE
+    }
+
+    /// Replaces the choice with a list as in kube-controller-manager's `--controllers`: short or
+    /// long names between commas, `*` for those that are on by default, and `-name` to leave one
+    /// out. Of two mentions the first counts. An empty list chooses none.
+    pub fn select(mut self, list: &str) -> Result<Self, ChoiceError> {
+        (self.has_defaults, self.named) = (false, BTreeMap::new());
+        for word in list.split(',').map(str::trim).filter(|word| !word.is_empty()) {
+            if word == "*" {
+                self.has_defaults = true;
+            } else {
+                let left_out = word.strip_prefix('-');
+                let name = find(left_out.unwrap_or(word))?.name();
+                self.named.entry(name).or_insert(left_out.is_none());
+            }
+        }
+        Ok(self)
+    }
+
+    /// Sets how many keys the controller called `name` reconciles at once.
+    pub fn workers(mut self, name: &str, workers: usize) -> Result<Self, ChoiceError> {
+        let name = find(name)?.name();
+        if workers == 0 {
+            return Err(ChoiceError(format!("the {name} controller needs at least one worker")));
+        }
+        self.workers.insert(name, workers);
+        Ok(self)
+    }
+
+    /// Sends events only to the log, and not to the server.
+    pub fn without_events(self) -> Self {
+        Self { has_events: false, ..self }
+    }
+
+    /// The chosen controllers, in the catalogue's order.
+    pub fn chosen(&self) -> impl Iterator<Item = &'static CatalogueEntry> {
+        CATALOGUE.iter().filter(|entry| {
+            let by_default = self.has_defaults && entry.is_on_by_default();
+            self.named.get(entry.name()).copied().unwrap_or(by_default)
+        })
+    }
+
+    /// Adds new instances of the chosen controllers to `manager`, and the recorder of their
+    /// events. Each has its own number of workers, whatever the manager is given.
+    pub fn add_to<'a>(&self, mut manager: Manager<'a>, client: &Client) -> Manager<'a> {
+        let mut recorder = Recorder::log_only("steadyloop");
+        if self.has_events {
+            recorder = Recorder::new(client, "steadyloop");
+            let controller = recorder.clone();
+            manager = manager.controller(Configured { controller, name: "events", workers: 1 });
+        }
+        self.chosen().fold(manager, |manager, entry| {
+            (entry.add)(&Wiring { client, recorder: &recorder, options: self, entry }, manager)
+        })
+    }
+}
+
+impl Default for StockControllers {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn find(name: &str) -> Result<&'static CatalogueEntry, ChoiceError> {
+    let found = CATALOGUE.iter().find(|entry| entry.name() == name || entry.long_name() == name);
+    found.ok_or_else(|| {
+        let known: Vec<_> = CATALOGUE.iter().map(CatalogueEntry::name).collect();
+        ChoiceError(format!("there is no controller {name:?}; choose from {}", known.join(", ")))
+    })
+}
+
+/// What a line of the catalogue makes its controller from.
+pub(crate) struct Wiring<'w> {
+    pub(crate) client: &'w Client,
+    pub(crate) recorder: &'w Recorder,
+    pub(crate) options: &'w StockControllers,
+    entry: &'static CatalogueEntry,
+}
+
+impl Wiring<'_> {
+    pub(crate) fn add<'a>(
+        &self,
+        manager: Manager<'a>,
+        controller: impl Controller + 'a,
+    ) -> Manager<'a> {
+        let name = self.entry.name();
+        let workers = self.options.workers.get(name).copied();
+        let workers = workers.unwrap_or(self.entry.default_workers());
+        manager.controller(Configured { controller, name, workers })
+    }
+}
+
+/// A controller under its name in the catalogue, with the chosen number of workers.
+struct Configured<C> {
+    controller: C,
+    name: &'static str,
+    workers: usize,
+}
+
+impl<C: Controller> Controller for Configured<C> {
+    type Key = C::Key;
+    type Error = C::Error;
+
+    fn sources(&self) -> Sources<'_, C::Key> {
+        self.controller.sources()
+    }
+
+    fn reconcile(&self, key: &C::Key, cx: &Context) -> Result<Action, C::Error> {
+        self.controller.reconcile(key, cx)
+    }
+
+    fn config(&self) -> Config {
+        self.controller.config().name(self.name).workers(self.workers)
+    }
+
+    fn retry(&self, key: &C::Key, error: &C::Error) -> Retry {
+        self.controller.retry(key, error)
+    }
+
+    fn shard_bytes(&self, key: &C::Key) -> Vec<u8> {
+        self.controller.shard_bytes(key)
+    }
+}
