@@ -2,8 +2,12 @@
 
 mod authority;
 mod control_plane;
+mod etcd_cluster;
+mod fleet;
 mod program;
 
 pub use authority::{Authority, Certificate};
 pub use control_plane::ControlPlane;
+pub use etcd_cluster::EtcdCluster;
+pub use fleet::Fleet;
 pub use program::{Program, eventually, free_port};

@@ -1,3 +1,5 @@
 //! Tests that cross crates. The ignored ones need outside programs: run `cargo xtask e2e`.
 
 mod client;
+mod etcd;
+mod sharding;
