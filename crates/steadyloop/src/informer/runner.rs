@@ -52,6 +52,12 @@ impl Call {
     }
 }
 
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.hang_up.stop();
+    }
+}
+
 impl<K, T> Runner<K, T>
 where
     K: Clone + Ord + Debug + Send + Sync + 'static,
@@ -156,9 +162,8 @@ where
         if hub.list_wanted {
             return Ok(());
         }
-        let earlier = hub.hang_up.replace(call.hang_up.clone());
+        hub.hang_up = Some(call.hang_up.clone());
         drop(hub);
-        drop(earlier);
 
         match shared.source.watch(self.reflector.version(), &call.cx) {
             Err(_) if shared.hub.lock().list_wanted => {}

@@ -192,7 +192,7 @@ where
 
     pub(super) fn hang_up(&self) {
         let hang_up = self.hub.lock().hang_up.take();
-        drop(hang_up);
+        hang_up.iter().for_each(Trigger::stop);
     }
 
     pub(super) fn subscribe(&self, bell: Bell) -> u64 {

@@ -137,8 +137,8 @@ impl Run<'_> {
     }
 
     fn run_controller(&self, enrolled: &Enrolled<'_>, cx: &Context) -> Result<(), RunError> {
-        let parent = enrolled.own_stop.as_ref().map_or(self.stop.clone(), |own| own.or(&self.stop));
-        let (stop_now, stop) = parent.child();
+        let own_stop = enrolled.own_stop.clone().unwrap_or_else(Stop::never);
+        let (stop_now, stop) = own_stop.or(&self.stop).child();
         let (cut_off, cutoff) = Stop::new();
         let closing = self.closing.or(&stop);
         let cx = Context { stop, cutoff, ..cx.clone() };
@@ -159,7 +159,8 @@ impl Run<'_> {
             if result.is_err() {
                 stop_now.stop();
             }
-            let drain = !cx.stop().is_stopped();
+            // A stop reaches `closing` before it reaches `cx`, so its origins are asked.
+            let drain = result.is_ok() && !self.stop.is_stopped() && !own_stop.is_stopped();
             instance.close(drain);
             if drain {
                 feeds.join();

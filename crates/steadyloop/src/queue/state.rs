@@ -153,9 +153,11 @@ impl<K: Clone + Eq> QueueState<K> {
             let Some(&(_, id)) = self.timers.first().filter(|(at, _)| at.get() <= now) else {
                 break;
             };
+            let entry = &self.slots[id].value;
+            // These outlive other runs, so the entry's own wake may be a later one's.
+            let urgency = (entry.timer != Timer::Replaceable).then_some(Priority::Fresh);
+            let wake = entry.wake.or_priority(entry.wanted.max(urgency));
             self.clear_timer(id);
-            let entry = &mut self.slots[id].value;
-            let wake = entry.wake.or_priority(entry.wanted);
             self.want(id, wake, now);
         }
     }
