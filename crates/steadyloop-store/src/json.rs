@@ -1,12 +1,14 @@
 //! Reading and editing objects as JSON trees.
 
 use serde_json::Value;
+use steadyloop_types::Amount;
 
 /// Accessors that treat a missing field as its type's zero, as Kubernetes does.
 pub(crate) trait Json {
     fn text(&self) -> &str;
     fn int(&self) -> i64;
     fn is_true(&self) -> bool;
+    fn amount(&self) -> Amount;
     fn items(&self) -> &[Value];
     fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
     /// Whether this is a list that holds the string `text`.
@@ -17,6 +19,8 @@ pub(crate) trait Json {
     /// Sets a field, or removes it if `value` is null.
     fn set(&mut self, field: &str, value: impl Into<Value>);
     fn set_default(&mut self, field: &str, value: impl Into<Value>);
+    /// Adds to the map in `field` each of the entries of `defaults` that it lacks.
+    fn fill_map(&mut self, field: &str, defaults: &Value);
     /// Makes a field what it is in `source`, present or not.
     fn copy(&mut self, field: &str, source: &Value);
     /// Adds to the list in `field`.
@@ -39,6 +43,10 @@ impl Json for Value {
 
     fn is_true(&self) -> bool {
         self.as_bool().unwrap_or_default()
+    }
+
+    fn amount(&self) -> Amount {
+        self.text().parse().unwrap_or_default()
     }
 
     fn items(&self) -> &[Value] {
@@ -73,6 +81,10 @@ impl Json for Value {
         if self[field].is_null() {
             self.set(field, value);
         }
+    }
+
+    fn fill_map(&mut self, field: &str, defaults: &Value) {
+        defaults.entries().for_each(|(key, value)| self[field].set_default(key, value.clone()));
     }
 
     fn copy(&mut self, field: &str, source: &Value) {
@@ -114,5 +126,23 @@ pub(crate) fn plain(value: &Value) -> String {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         other => other.to_string(),
+    }
+}
+
+/// The condition of this type in an object's status, if its status is `True`.
+pub(crate) fn true_condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    let conditions = object["status"]["conditions"].items();
+    conditions.iter().find(|each| each["type"] == kind && each["status"] == "True")
+}
+
+/// The init containers of a pod's spec, and then the others.
+pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    spec["initContainers"].items().iter().chain(spec["containers"].items())
+}
+
+/// Edits each of the [`containers`].
+pub(crate) fn edit_containers(spec: &mut Value, mut edit: impl FnMut(&mut Value)) {
+    for list in ["initContainers", "containers"] {
+        spec.items_in(list).iter_mut().for_each(&mut edit);
     }
 }

@@ -7,18 +7,22 @@
 //!
 //! This crate is internal to steadyloop. Use it through `steadyloop-cluster`.
 
-#![allow(dead_code)]
-
+mod admission;
+mod defaults;
 mod discovery;
+mod field;
 mod filter;
 mod json;
 mod object;
+mod ownership;
 mod patch;
 mod refusal;
 mod request;
 mod resources;
+mod schema;
 mod state;
 mod store;
+mod validation;
 mod verbs;
 mod view;
 mod watch;

@@ -89,6 +89,10 @@ impl Refusal {
         refusal.caused_by(causes)
     }
 
+    pub(crate) fn as_bad_request(&self) -> Self {
+        Self { code: 400, reason: "BadRequest", ..self.clone() }
+    }
+
     pub(crate) fn caused_by(mut self, causes: &[Cause]) -> Self {
         for Cause { reason, field, message } in causes {
             let mut cause = json!({ "reason": reason, "message": message });

@@ -96,6 +96,15 @@ impl<'a> Call<'a> {
         self.request.method().as_str()
     }
 
+    /// Who is writing, for `managedFields`.
+    pub(crate) fn field_manager(&self) -> &str {
+        let program = header(self.request, "user-agent").split('/').next().unwrap_or_default();
+        [self.query.text("fieldManager"), program]
+            .into_iter()
+            .find(|name| !name.is_empty())
+            .unwrap_or("unknown")
+    }
+
     /// The body's media type, without parameters.
     pub(crate) fn content_type(&self) -> &str {
         header(self.request, "content-type").split(';').next().unwrap_or_default().trim()

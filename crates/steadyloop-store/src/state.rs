@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::admission::Allocations;
 use crate::filter::Filter;
 use crate::object::{Change, Object, key, key_of};
 use crate::refusal::Refusal;
 use crate::resources::{Catalog, Resource};
 use crate::watch::Subscriber;
 
+pub(crate) const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 /// The fewest writes that a kind remembers, unless the options say otherwise.
 const HISTORY: usize = 10_000;
 const HISTORY_BYTES: usize = 256 << 20;
@@ -20,6 +22,7 @@ const WRITES_BETWEEN_BOOKMARKS: usize = 500;
 pub(crate) struct State {
     pub(crate) version: u64,
     pub(crate) catalog: Catalog,
+    pub(crate) allocations: Allocations,
     collections: BTreeMap<Arc<str>, Collection>,
     history_limit: Option<usize>,
     /// Writes up to this version are forgotten for every kind.
@@ -42,6 +45,7 @@ impl State {
         Self {
             version: 0,
             catalog: Catalog::default(),
+            allocations: Allocations::default(),
             collections: BTreeMap::new(),
             history_limit,
             compacted: 0,
@@ -143,16 +147,30 @@ impl State {
     }
 
     /// Makes the write that was drafted last.
-    pub(crate) fn commit(&mut self, change: Change) {
+    pub(crate) fn commit(&mut self, change: Change) -> Arc<Object> {
         self.version = change.version();
         let present = (!change.deleted).then(|| Arc::clone(&change.object));
         self.place(&change.resource, &change.object.key, present);
         let limit = self.history_limit;
         self.collection(&change.resource).remember(change.clone(), limit);
         self.publish(&change);
+        change.object
     }
 
+    /// Puts an object in its place or empties that, and updates what follows from it.
     fn place(&mut self, resource: &Arc<str>, key: &Arc<str>, object: Option<Arc<Object>>) {
+        let value =
+            |object: Option<&Arc<Object>>| object.map_or(Value::Null, |object| object.value());
+        match &**resource {
+            "services" => {
+                let old = value(self.get(resource, key));
+                self.allocations.replace(&old, &value(object.as_ref()));
+            }
+            DEFINITIONS => {
+                self.catalog.define(key.trim_start_matches('/'), &value(object.as_ref()));
+            }
+            _ => {}
+        }
         let objects = &mut self.collection(resource).objects;
         match object {
             Some(object) => objects.insert(Arc::clone(key), object),
@@ -166,6 +184,13 @@ impl State {
         let kind = self.collection(&change.resource);
         let backlog = kind.capacity(limit).max(HISTORY);
         kind.subscribers.retain_mut(|subscriber| subscriber.offer(change, backlog));
+
+        if change.deleted
+            && *change.resource == *DEFINITIONS
+            && let Some(defined) = self.collections.get_mut(change.object.name())
+        {
+            defined.subscribers.clear();
+        }
 
         let period = (limit.unwrap_or(HISTORY) / 2).clamp(1, WRITES_BETWEEN_BOOKMARKS);
         if change.version().is_multiple_of(period as u64) {

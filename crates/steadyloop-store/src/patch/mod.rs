@@ -1,35 +1,85 @@
-//! The kinds of patch.
+//! The kinds of patch that edit a document. Server-side apply is in `ownership`.
 
+mod strategic;
+
+use json_patch::PatchOperation;
 use serde_json::Value;
 
+use crate::json::Json;
 use crate::refusal::Refusal;
 use crate::request::Call;
+use crate::schema::{MAX_DEPTH, Schema, depth};
+use crate::store::MAX_BODY_BYTES;
+
+pub(crate) const APPLY: &str = "application/apply-patch+yaml";
+const MAX_OPERATIONS: usize = 10_000;
 
 /// The body of a PATCH request.
 pub(crate) enum Patch {
-    Json(json_patch::Patch),
+    Json(Vec<PatchOperation>),
     Merge(Value),
+    Strategic(Value),
 }
 
 impl Patch {
     pub(crate) fn of(call: &Call) -> Result<Self, Refusal> {
+        let object = || match call.body()? {
+            body if body.is_object() => Ok(body),
+            _ => Err(Refusal::bad_request("a merge patch must be an object")),
+        };
         match call.content_type() {
             "application/json-patch+json" => serde_json::from_value(call.body()?)
                 .map(Self::Json)
                 .map_err(|error| Refusal::bad_request(format!("invalid JSON patch: {error}"))),
-            "application/merge-patch+json" | "application/strategic-merge-patch+json" => {
-                Ok(Self::Merge(call.body()?))
+            "application/merge-patch+json" | APPLY => object().map(Self::Merge),
+            "application/strategic-merge-patch+json" if !call.resource.custom => {
+                object().map(Self::Strategic)
             }
-            _ => Err(call.unsupported_media_type("a JSON or merge patch")),
+            _ => Err(call.unsupported_media_type(
+                "a JSON patch, a merge patch, an apply patch or, for a built-in kind, \
+                 a strategic merge patch",
+            )),
         }
     }
 
-    pub(crate) fn apply(&self, value: &mut Value) -> Result<(), Refusal> {
+    pub(crate) fn apply(&self, schema: &Schema, value: &mut Value) -> Result<(), Refusal> {
         match self {
-            Self::Json(patch) => json_patch::patch(value, patch)
-                .map_err(|error| Refusal::new(422, "Invalid", error))?,
-            Self::Merge(patch) => json_patch::merge(value, patch),
+            Self::Json(operations) => apply_operations(operations, value),
+            Self::Strategic(patch) => strategic::merge(schema, value, patch),
+            Self::Merge(patch) => {
+                json_patch::merge(value, patch);
+                Ok(())
+            }
         }
-        Ok(())
     }
+}
+
+/// One at a time, because a few copies or moves can make a document enormous or very deep.
+fn apply_operations(operations: &[PatchOperation], value: &mut Value) -> Result<(), Refusal> {
+    if operations.len() > MAX_OPERATIONS {
+        return Err(Refusal::too_large(format!("a patch may have {MAX_OPERATIONS} operations")));
+    }
+    let mut carried_bytes = 0;
+    for (index, operation) in operations.iter().enumerate() {
+        let placed = match operation {
+            PatchOperation::Add(add) => Some(&add.value),
+            PatchOperation::Replace(replace) => Some(&replace.value),
+            PatchOperation::Copy(copy) => value.pointer(copy.from.as_str()),
+            PatchOperation::Move(moved) => value.pointer(moved.from.as_str()),
+            PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
+        };
+        if let Some(placed) = placed {
+            carried_bytes += placed.to_bytes().len();
+            if carried_bytes > MAX_BODY_BYTES
+                || operation.path().count() + depth(placed) > MAX_DEPTH
+            {
+                return Err(Refusal::too_large("the patch makes the object too large or too deep"));
+            }
+        }
+        json_patch::patch_unsafe(value, std::slice::from_ref(operation)).map_err(|error| {
+            let message = format!("operation {index} at {} failed: {}", error.path, error.kind);
+            Refusal::new(422, "Invalid", message)
+        })?;
+    }
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! The kinds that Kubernetes 1.34 stores by default.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use serde_json::Value;
 use steadyloop_types::Name;
 
 use super::{Resource, ScalePaths, Selectable};
@@ -108,6 +109,10 @@ pub(super) fn all() -> &'static [Arc<Resource>] {
     &ALL
 }
 
+pub(crate) fn is_builtin_group(group: &str) -> bool {
+    ALL.iter().any(|each| each.group == group)
+}
+
 /// A built-in kind, at the version in which it is stored.
 pub(crate) fn builtin(kind: &str) -> &'static Arc<Resource> {
     ALL.iter().find(|each| each.kind == kind).expect("the kind is in the table")
@@ -138,6 +143,9 @@ fn resource(api_version: &str, kind: &str, plural: &str, traits: &[&str]) -> Res
         categories: marked('+').map(String::from).collect(),
         namespaced: !traits.contains(&"cluster"),
         custom: false,
+        served: true,
+        definition: Value::Null,
+        schema: OnceLock::new(),
         name_rule: name_rule(api_version, kind),
         has_status: traits.contains(&"status"),
         has_generation: traits.contains(&"generation"),

@@ -1,17 +1,19 @@
 //! The kinds that are served.
 
 mod builtin;
+mod conversion;
+mod custom;
 mod removed;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 use steadyloop_types::Name;
 
-use crate::json::Json;
 use crate::refusal::Refusal;
-pub(crate) use builtin::builtin;
+use crate::schema::{self, Schema};
+pub(crate) use builtin::{builtin, is_builtin_group};
 
 /// One kind at one API version.
 #[derive(Debug)]
@@ -29,11 +31,15 @@ pub struct Resource {
     pub(crate) categories: Vec<String>,
     pub(crate) namespaced: bool,
     pub(crate) custom: bool,
+    served: bool,
     pub(crate) name_rule: Name,
     pub(crate) has_status: bool,
     pub(crate) has_generation: bool,
     pub(crate) scale: Option<ScalePaths>,
     pub(crate) selectable: Vec<Selectable>,
+    /// A custom kind's entry in its definition's `versions`.
+    pub(crate) definition: Value,
+    schema: OnceLock<Schema>,
 }
 
 /// Where the scale subresource finds its numbers.
@@ -84,6 +90,23 @@ impl Resource {
         special.iter().copied().chain(scale).chain(self.has_status.then_some("status"))
     }
 
+    /// The OpenAPI v3 schema, with no references. A built-in kind's has no descriptions.
+    pub fn openapi(&self) -> Value {
+        if self.custom {
+            self.definition["schema"]["openAPIV3Schema"].clone()
+        } else {
+            schema::openapi_of_builtin(&self.api_version, &self.kind)
+        }
+    }
+
+    /// Compiled on first use.
+    pub(crate) fn schema(&self) -> &Schema {
+        self.schema.get_or_init(|| match self.custom {
+            true => Schema::of_custom(&self.openapi()),
+            false => schema::of_builtin(&self.api_version, &self.kind),
+        })
+    }
+
     /// The kind that built-in rules go by: empty for a custom kind, which may be called `Pod` too.
     pub(crate) fn builtin_kind(&self) -> &str {
         if self.custom { "" } else { &self.kind }
@@ -99,7 +122,7 @@ impl Resource {
 
     fn convert(&self, value: &mut Value, api_version: &str) {
         if value["apiVersion"] != api_version {
-            value.set("apiVersion", api_version);
+            conversion::convert(self.builtin_kind(), value, api_version);
         }
     }
 }
@@ -107,13 +130,14 @@ impl Resource {
 /// The built-in resources, and those of the CustomResourceDefinitions that exist.
 #[derive(Default)]
 pub(crate) struct Catalog {
-    /// Every version of each custom kind, by its definition's name.
-    custom: BTreeMap<String, Vec<Arc<Resource>>>,
+    /// By the definition's name, which is its kind's `id`.
+    custom: BTreeMap<String, custom::Definition>,
 }
 
 impl Catalog {
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Resource>> {
-        builtin::all().iter().chain(self.custom.values().flatten())
+        let custom = self.custom.values().flat_map(|definition| &definition.versions);
+        builtin::all().iter().chain(custom.filter(|version| version.served))
     }
 
     pub(crate) fn find(

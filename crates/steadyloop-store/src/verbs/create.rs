@@ -1,11 +1,14 @@
 //! Create.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::write::{Outcome, Write};
+use crate::defaults;
 use crate::json::Json;
 use crate::object::{key, key_of};
 use crate::refusal::Refusal;
+use crate::schema::Pass;
+use crate::validation::validate;
 
 /// No vowels, so that no suffix spells a word.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
@@ -16,12 +19,27 @@ impl Write<'_> {
         let resource = self.resource;
         if resource.has_status && resource.builtin_kind() != "Node" {
             value.remove("status");
+            self.start_status(&mut value);
         }
+        self.track(&json!({ "metadata": {} }), &mut value);
         self.stamp(&mut value["metadata"])?;
+        self.admission().create(&mut value)?;
+        validate(resource, self.options, None, &value)?;
         if self.state.get(&resource.id, &key_of(&value)).is_some() {
             return Err(Refusal::already_exists(resource, value["metadata"]["name"].text()));
         }
         self.save(201, value)
+    }
+
+    /// A built-in kind starts with the zeroes and defaults of its status.
+    fn start_status(&self, value: &mut Value) {
+        let (kind, mut status) = (self.resource.builtin_kind(), json!({}));
+        if kind.is_empty() {
+            return;
+        }
+        self.resource.schema().field("status").conform(&mut status, Pass::Object);
+        status.set("phase", defaults::first_phase(kind));
+        value.set("status", status);
     }
 
     /// Sets the metadata that is the server's to give.
@@ -34,7 +52,7 @@ impl Write<'_> {
             metadata.set("name", name);
         }
         metadata.set("uid", self.new_uid());
-        metadata.set("creationTimestamp", self.now());
+        metadata.set("creationTimestamp", self.now);
         metadata.set("generation", self.resource.has_generation.then_some(1));
         metadata.remove("deletionTimestamp");
         metadata.remove("deletionGracePeriodSeconds");

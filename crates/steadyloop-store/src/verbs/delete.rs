@@ -80,6 +80,9 @@ impl Write<'_> {
         }
         let mut new = old.value.clone();
         set_propagation(kind, &mut new["metadata"], &deletion.propagation);
+        if kind == "CustomResourceDefinition" {
+            return Ok((self.delete_definition(old)?, false));
+        }
         let grace = if kind == "Pod" { pod_grace(&new, deletion.grace) } else { 0 };
         let removed = grace == 0 && is_finalized(self.resource, &new);
         if !removed || kind == "Pod" {
@@ -92,20 +95,20 @@ impl Write<'_> {
         let outcome = match removed {
             true => self.remove(new),
             false if new == old.value => Outcome::Object(200, old.object),
-            false => self.save(200, new)?,
+            false => self.store(new, false),
         };
         Ok((outcome, removed))
     }
 
     /// Sets when the object is due to go, counting from the first request to delete it.
-    fn mark(&self, metadata: &mut Value, grace: i64) {
+    pub(super) fn mark(&self, metadata: &mut Value, grace: i64) {
         let second = |time: &str| time.parse::<Timestamp>().unwrap_or_default().as_second();
         let asked = match metadata["deletionTimestamp"].as_str() {
             Some(due) => second(due).saturating_sub(metadata["deletionGracePeriodSeconds"].int()),
             None => {
                 let generation = metadata["generation"].as_i64();
                 metadata.set("generation", generation.map(|generation| generation + 1));
-                second(&self.now())
+                second(self.now)
             }
         };
         metadata.set("deletionTimestamp", timestamp(asked.saturating_add(grace)));

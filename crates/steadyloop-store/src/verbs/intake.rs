@@ -2,33 +2,92 @@
 
 use serde_json::Value;
 
+use crate::defaults;
 use crate::json::Json;
-use crate::refusal::Refusal;
+use crate::refusal::{Cause, Refusal};
 use crate::request::Call;
+use crate::schema::{MAX_DEPTH, Pass, depth};
 
 pub(super) struct Intake<'a> {
     call: &'a Call<'a>,
+    field_validation: &'a str,
+    warnings: &'a mut Vec<String>,
 }
 
 impl<'a> Intake<'a> {
-    pub(super) fn new(call: &'a Call, _warnings: &'a mut Vec<String>) -> Result<Self, Refusal> {
-        Ok(Self { call })
+    pub(super) fn new(call: &'a Call, warnings: &'a mut Vec<String>) -> Result<Self, Refusal> {
+        let field_validation =
+            call.query.choice("fieldValidation", &["Ignore", "Warn", "Strict"])?;
+        Ok(Self { call, field_validation, warnings })
     }
 
+    /// A whole object, with its defaults.
     pub(super) fn object(&mut self, mut value: Value) -> Result<Value, Refusal> {
-        if !value["metadata"].is_object() {
-            return Err(Refusal::bad_request("the body must be an object with metadata"));
-        }
-        self.identify(&mut value)?;
+        self.conform(&mut value, Pass::Object)?;
+        defaults::fill(self.call.resource.builtin_kind(), &mut value);
+        self.warn_about_definition(&value);
         Ok(value)
     }
 
-    /// Fills in the type and namespace from the path, and refuses a body that contradicts it.
-    fn identify(&self, value: &mut Value) -> Result<(), Refusal> {
-        let Call { resource, target, .. } = self.call;
+    /// The partial object of a server-side apply.
+    pub(super) fn configuration(&mut self, mut value: Value) -> Result<Value, Refusal> {
+        if value["apiVersion"].is_null() || value["kind"].is_null() {
+            return Err(Refusal::bad_request("an apply patch needs its apiVersion and kind"));
+        }
+        if !value["metadata"]["managedFields"].items().is_empty() {
+            return Err(Refusal::bad_request("an apply patch may not have metadata.managedFields"));
+        }
+        self.conform(&mut value, Pass::Configuration)?;
+        Ok(value)
+    }
+
+    fn conform(&mut self, value: &mut Value, pass: Pass) -> Result<(), Refusal> {
+        let resource = &self.call.resource;
+        if !value.is_object() {
+            return Err(Refusal::bad_request(format!("expected a {} object", resource.kind)));
+        }
+        if depth(value) > MAX_DEPTH {
+            return Err(Refusal::bad_request(format!("an object may be nested {MAX_DEPTH} deep")));
+        }
         agree(value, "apiVersion", &resource.api_version)?;
         agree(value, "kind", &resource.kind)?;
-        let metadata = &mut value["metadata"];
+        let findings = resource.schema().conform(value, pass);
+        if !findings.mistyped.is_empty() {
+            return Err(self.unreadable(value, &findings.mistyped));
+        }
+        if self.field_validation == "Strict" && !findings.unknown.is_empty() {
+            let cause = |field: &String| Cause {
+                reason: "FieldValueInvalid",
+                message: format!("unknown field {field:?}"),
+                field: field.clone(),
+            };
+            return Err(self.unreadable(value, &Vec::from_iter(findings.unknown.iter().map(cause))));
+        }
+        if self.field_validation != "Ignore" {
+            self.warnings.extend(findings.unknown.iter().map(|it| format!("unknown field {it:?}")));
+        }
+        self.place(&mut value["metadata"])
+    }
+
+    /// A real server answers 400 where it fails to decode, and 422 where it validates.
+    fn unreadable(&self, value: &Value, causes: &[Cause]) -> Refusal {
+        let refusal =
+            Refusal::invalid(&self.call.resource, value["metadata"]["name"].text(), causes);
+        let checked_by_schema =
+            self.call.resource.custom && causes[0].reason == "FieldValueTypeInvalid";
+        if self.call.method() == "PATCH" || checked_by_schema {
+            refusal
+        } else {
+            refusal.as_bad_request()
+        }
+    }
+
+    /// Fills in the namespace and name from the path, and refuses a body that contradicts it.
+    fn place(&self, metadata: &mut Value) -> Result<(), Refusal> {
+        let Call { resource, target, .. } = self.call;
+        if metadata.is_null() {
+            *metadata = serde_json::Map::new().into();
+        }
         if resource.namespaced {
             agree(metadata, "namespace", &target.namespace)?;
         } else {
@@ -39,10 +98,24 @@ impl<'a> Intake<'a> {
         }
         Ok(())
     }
+
+    /// Tells an operator's author about the parts of a definition that will have no effect here.
+    fn warn_about_definition(&mut self, value: &Value) {
+        if self.call.resource.builtin_kind() != "CustomResourceDefinition" {
+            return;
+        }
+        if value["spec"].to_string().contains("\"x-kubernetes-validations\":") {
+            self.warnings
+                .push("the embedded cluster does not evaluate CEL validation rules".into());
+        }
+        if value["spec"]["conversion"]["strategy"] == "Webhook" {
+            self.warnings.push("the embedded cluster does not call conversion webhooks".into());
+        }
+    }
 }
 
 fn agree(value: &mut Value, field: &str, in_path: &str) -> Result<(), Refusal> {
-    match value[field].text() {
+    match value.at(field).text() {
         "" => value.set(field, in_path),
         in_body if in_body != in_path => {
             let message = format!("{field} is {in_body:?} in the body but {in_path:?} in the path");

@@ -1,6 +1,7 @@
 //! What each method does to a resource.
 
 mod create;
+mod definition;
 mod delete;
 mod intake;
 mod pod;
@@ -10,7 +11,7 @@ mod update;
 mod write;
 
 use crate::json::Json;
-use crate::patch::Patch;
+use crate::patch::{APPLY, Patch};
 use crate::refusal::Refusal;
 use crate::request::Call;
 use crate::store::{Body, Reply, Store};
@@ -79,6 +80,10 @@ fn outcome(store: &Store, call: &Call, warnings: &mut Vec<String>) -> Result<Out
         ("PATCH", true, "scale") => {
             let patch = Patch::of(call)?;
             Write::run(store, call, |write| write.patch_scale(patch))
+        }
+        ("PATCH", true, "" | "status") if call.content_type() == APPLY => {
+            let configuration = intake.configuration(call.body()?)?;
+            Write::run(store, call, |write| write.apply(configuration, &mut intake))
         }
         ("PATCH", true, "" | "status") => {
             let patch = Patch::of(call)?;

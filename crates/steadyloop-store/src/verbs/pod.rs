@@ -34,7 +34,7 @@ impl Write<'_> {
     }
 
     fn set_condition(&self, pod: &mut Value, mut condition: Value) {
-        condition.set("lastTransitionTime", self.now());
+        condition.set("lastTransitionTime", self.now);
         pod["status"].retain_in("conditions", |each| each["type"] != condition["type"]);
         pod["status"].append("conditions", condition);
     }

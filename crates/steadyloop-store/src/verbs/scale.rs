@@ -8,6 +8,7 @@ use crate::json::Json;
 use crate::patch::Patch;
 use crate::refusal::Refusal;
 use crate::resources::Resource;
+use crate::schema::Schema;
 
 pub(super) fn show(resource: &Resource, object: &Value) -> Outcome {
     let mut scale = json!({ "apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {} });
@@ -32,7 +33,7 @@ impl Write<'_> {
     pub(super) fn patch_scale(&mut self, patch: Patch) -> Result<Outcome, Refusal> {
         let old = self.existing()?;
         let mut scale = show(self.resource, &old.value).into_value();
-        patch.apply(&mut scale)?;
+        patch.apply(&Schema::default(), &mut scale)?;
         self.scale(old, &scale)
     }
 

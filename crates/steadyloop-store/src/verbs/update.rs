@@ -8,6 +8,7 @@ use crate::json::Json;
 use crate::patch::Patch;
 use crate::refusal::{Cause, Refusal};
 use crate::resources::Resource;
+use crate::validation::validate;
 
 impl Write<'_> {
     pub(super) fn replace(&mut self, mut value: Value) -> Result<Outcome, Refusal> {
@@ -38,18 +39,55 @@ impl Write<'_> {
     pub(super) fn patch(&mut self, patch: Patch, intake: &mut Intake) -> Result<Outcome, Refusal> {
         let old = self.existing()?;
         let mut value = old.value.clone();
-        patch.apply(&mut value)?;
+        patch.apply(self.resource.schema(), &mut value)?;
         let value = intake.object(value)?;
         self.check_preconditions(&value["metadata"], &old)?;
         self.update(old, value)
     }
 
+    pub(super) fn apply(
+        &mut self,
+        configuration: Value,
+        intake: &mut Intake,
+    ) -> Result<Outcome, Refusal> {
+        if self.call.query.text("fieldManager").is_empty() {
+            return Err(Refusal::new(
+                422,
+                "Invalid",
+                "an apply patch needs the fieldManager parameter",
+            ));
+        }
+        let force = self.call.query.flag("force");
+        let old = match self.existing() {
+            Err(_) if self.call.target.subresource.is_empty() => {
+                if !configuration["metadata"]["uid"].is_null() {
+                    return Err(Refusal::conflict(
+                        self.resource,
+                        &self.call.target.name,
+                        "no object has that uid",
+                    ));
+                }
+                let mut new =
+                    intake.object(self.manager().apply(&Value::Null, configuration, force)?)?;
+                new["metadata"].remove("resourceVersion");
+                return self.create(new);
+            }
+            found => found?,
+        };
+        self.check_preconditions(&configuration["metadata"], &old)?;
+        let new = intake.object(self.manager().apply(&old.value, configuration, force)?)?;
+        self.update(old, new)
+    }
+
     /// Stores `new` in place of `old`, but for what the request's subresource may not change.
     pub(super) fn update(&mut self, old: Existing, mut new: Value) -> Result<Outcome, Refusal> {
         keep_protected(self.resource, &self.call.target.subresource, &old.value, &mut new);
+        self.admission().update(&old.value, &mut new)?;
         if new == old.value {
             return Ok(Outcome::Object(200, old.object));
         }
+        validate(self.resource, self.options, Some(&old.value), &new)?;
+        self.track(&old.value, &mut new);
         if self.resource.has_generation && asks_for_more(self.resource, &old.value, &new) {
             new["metadata"].set("generation", old.value["metadata"]["generation"].int() + 1);
         }
@@ -79,10 +117,12 @@ fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut
     if subresource == "status" {
         let status = new.remove("status");
         // Built-in kinds let annotations, and most let labels, ride along with a status.
-        let metadata = new.remove("metadata").filter(|_| !resource.custom);
+        let mut metadata = new.remove("metadata").unwrap_or_default();
         new.clone_from(old);
         new.set("status", status);
-        if let Some(metadata) = metadata {
+        if resource.custom {
+            new["metadata"].set("managedFields", metadata.remove("managedFields"));
+        } else {
             new.set("metadata", metadata);
         }
         match kind {
@@ -90,11 +130,15 @@ fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut
             "Pod" => new["metadata"].copy("ownerReferences", &old["metadata"]),
             _ => {}
         }
-    } else if resource.has_status && subresource != "binding" {
+    } else if resource.has_status {
         new.copy("status", old);
     }
     if kind == "Namespace" && subresource != "finalize" {
         new.copy("spec", old);
+    }
+    // Clients that know nothing of managedFields leave them out. To clear them, send `[{}]`.
+    if new.at("metadata.managedFields").is_null() {
+        new["metadata"].copy("managedFields", &old["metadata"]);
     }
     for field in SERVER_METADATA {
         new["metadata"].copy(field, &old["metadata"]);

@@ -6,8 +6,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::read;
+use crate::admission::Admission;
 use crate::json::Json;
 use crate::object::Object;
+use crate::ownership::Manager;
+use crate::patch::APPLY;
 use crate::refusal::Refusal;
 use crate::request::Call;
 use crate::resources::Resource;
@@ -34,6 +37,8 @@ pub(super) struct Write<'a> {
     pub(super) resource: &'a Resource,
     pub(super) options: &'a Options,
     pub(super) dry_run: bool,
+    /// The time, to the second, as objects hold it.
+    pub(super) now: &'a str,
 }
 
 /// A stored object, and its tree in the request's API version.
@@ -50,7 +55,9 @@ impl Write<'_> {
     ) -> Result<Outcome, Refusal> {
         let dry_run = call.query.choice("dryRun", &["All"])? == "All";
         let (resource, options) = (&*call.resource, store.options());
-        store.locked(|state| work(&mut Write { state, call, resource, options, dry_run }))
+        let now = Timestamp::try_from(options.clock.wall()).unwrap_or_default();
+        let now = &timestamp(now.as_second());
+        store.locked(|state| work(&mut Write { state, call, resource, options, dry_run, now }))
     }
 
     /// The object that the path names.
@@ -83,37 +90,66 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Stores an object of the request's kind.
+    /// Stores an object that a client has shaped, unless it is too large.
     pub(super) fn save(&mut self, code: u16, mut value: Value) -> Result<Outcome, Refusal> {
-        if self.dry_run {
-            return Ok(Outcome::Unstored(code, value));
-        }
+        let unstored = self.dry_run.then(|| value.clone());
         self.resource.convert_to_stored(&mut value);
         let change = self.state.draft(self.resource, &mut value, false);
         if change.object.json().len() > MAX_OBJECT_BYTES {
             return Err(Refusal::too_large(format!("an object may have {MAX_OBJECT_BYTES} bytes")));
         }
-        let object = Arc::clone(&change.object);
-        self.state.commit(change);
-        Ok(Outcome::Object(code, object))
+        Ok(match unstored {
+            Some(value) => Outcome::Unstored(code, value),
+            None => Outcome::Object(code, self.state.commit(change)),
+        })
     }
 
-    /// Takes an object of the request's kind out of the store, with `last` as its last state.
-    pub(super) fn remove(&mut self, mut last: Value) -> Outcome {
-        if self.dry_run {
-            return Outcome::Unstored(200, last);
+    /// Takes an object out of the store, with `last` as its last state.
+    pub(super) fn remove(&mut self, last: Value) -> Outcome {
+        let outcome = self.store(last, true);
+        if self.resource.custom {
+            self.finish_definition(&self.resource.id);
         }
-        self.resource.convert_to_stored(&mut last);
-        let change = self.state.draft(self.resource, &mut last, true);
-        let object = Arc::clone(&change.object);
-        self.state.commit(change);
-        Outcome::Object(200, object)
+        outcome
     }
 
-    /// The time, to the second, as objects hold it.
-    pub(super) fn now(&self) -> String {
-        let now = Timestamp::try_from(self.options.clock.wall()).unwrap_or_default();
-        timestamp(now.as_second())
+    /// Makes a write of the store's own, which cannot fail.
+    pub(super) fn store(&mut self, mut value: Value, deleted: bool) -> Outcome {
+        if self.dry_run {
+            return Outcome::Unstored(200, value);
+        }
+        self.resource.convert_to_stored(&mut value);
+        let change = self.state.draft(self.resource, &mut value, deleted);
+        Outcome::Object(200, self.state.commit(change))
+    }
+
+    /// The same turn, for objects of another kind.
+    pub(super) fn on<'b>(&'b mut self, resource: &'b Resource) -> Write<'b> {
+        Write { state: self.state, resource, ..*self }
+    }
+
+    pub(super) fn admission(&self) -> Admission<'_> {
+        Admission {
+            state: self.state,
+            resource: self.resource,
+            options: self.options,
+            now: self.now,
+        }
+    }
+
+    pub(super) fn manager(&self) -> Manager<'_> {
+        let Self { call, resource, now, .. } = *self;
+        Manager { name: call.field_manager(), resource, subresource: &call.target.subresource, now }
+    }
+
+    /// Records who changed what, if the object is tracked or the request names a manager.
+    pub(super) fn track(&self, old: &Value, new: &mut Value) {
+        let tracked = !new.at("metadata.managedFields").is_null();
+        if self.call.content_type() == APPLY && self.call.target.subresource != "scale" {
+            self.manager().date_apply(new);
+        } else if tracked || !self.call.query.text("fieldManager").is_empty() {
+            self.manager().record_update(old, new);
+        }
     }
 }
 

@@ -1,0 +1,149 @@
+//! What the server adds to an object, and what it refuses because of other objects.
+
+mod pod;
+
+mod service;
+
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::object::key;
+use crate::refusal::{Cause, Refusal};
+use crate::resources::{self, Resource};
+use crate::state::State;
+use crate::store::Options;
+pub(crate) use service::Allocations;
+
+/// The label by which a Job selects its pods.
+pub(crate) const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+
+/// The cluster, as one write sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Admission<'a> {
+    pub(crate) state: &'a State,
+    pub(crate) resource: &'a Resource,
+    pub(crate) options: &'a Options,
+    pub(crate) now: &'a str,
+}
+
+impl Admission<'_> {
+    pub(crate) fn create(&self, new: &mut Value) -> Result<(), Refusal> {
+        self.check_namespace(new)?;
+        self.check_definition()?;
+        match self.resource.builtin_kind() {
+            "Pod" => self.create_pod(new)?,
+            "Service" => self.allocate(&Value::Null, new)?,
+            "Job" => {
+                select_by_uid(new);
+                label_like_template(new);
+            }
+            "DaemonSet" => new["metadata"]["annotations"].set_default(TEMPLATE_GENERATION, "1"),
+            "PersistentVolumeClaim" => self.default_storage_class(&mut new["spec"]),
+            "Namespace" => {
+                label_with_name(new);
+                if !new.at("spec.finalizers").holds("kubernetes") {
+                    new["spec"].append("finalizers", "kubernetes");
+                }
+            }
+            "Node" => {
+                let taint =
+                    json!({ "key": "node.kubernetes.io/not-ready", "effect": "NoSchedule" });
+                if !new.at("spec.taints").items().contains(&taint) {
+                    new["spec"].append("taints", taint);
+                }
+            }
+            "CustomResourceDefinition" => self.state.catalog.establish(new, self.now),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn update(&self, old: &Value, new: &mut Value) -> Result<(), Refusal> {
+        match self.resource.builtin_kind() {
+            "Pod" if old["spec"] != new["spec"] => {
+                pod::keep_admitted(&old["spec"], &mut new["spec"])
+            }
+            "Service" => self.allocate(old, new)?,
+            "Namespace" => label_with_name(new),
+            "Job" => label_like_template(new),
+            "DaemonSet" => {
+                let before = old["metadata"]["annotations"][TEMPLATE_GENERATION].text();
+                let step = u64::from(old["spec"]["template"] != new["spec"]["template"]);
+                let generation = before.parse::<u64>().unwrap_or(1).saturating_add(step);
+                new["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
+            }
+            "CustomResourceDefinition" if old["spec"] != new["spec"] => {
+                self.state.catalog.establish(new, self.now);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_namespace(&self, new: &Value) -> Result<(), Refusal> {
+        let Some(name) = new["metadata"]["namespace"].as_str() else { return Ok(()) };
+        let Some(namespace) = self.state.get("namespaces", &key("", name)) else {
+            return Err(Refusal::not_found(resources::builtin("Namespace"), name));
+        };
+        if namespace.field("status.phase") == Some("Terminating") {
+            let why = format!("namespace {name} is being terminated, and takes no new content");
+            let cause = Cause {
+                reason: "NamespaceTerminating",
+                field: "metadata.namespace".into(),
+                message: format!("namespace {name} is being terminated"),
+            };
+            return Err(self.forbidden(new, why).caused_by(&[cause]));
+        }
+        Ok(())
+    }
+
+    fn check_definition(&self) -> Result<(), Refusal> {
+        if self.resource.custom && !self.state.catalog.takes_objects(&self.resource.id) {
+            let message = format!("the definition of {} is being deleted", self.resource.id);
+            return Err(Refusal::new(403, "Forbidden", message));
+        }
+        Ok(())
+    }
+
+    /// Of several default classes, the newest wins.
+    fn default_storage_class(&self, spec: &mut Value) {
+        const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
+        let newest =
+            (self.all("storageclasses.storage.k8s.io", "").map(|mut it| it["metadata"].take()))
+                .filter(|class| class["annotations"][IS_DEFAULT] == "true")
+                .min_by(|a, b| b["creationTimestamp"].text().cmp(a["creationTimestamp"].text()));
+        spec.set_default("storageClassName", newest.map(|class| class["name"].clone()));
+    }
+
+    fn all(&self, resource: &str, namespace: &str) -> impl Iterator<Item = Value> {
+        self.state.objects(resource, namespace).map(|object| object.value())
+    }
+
+    fn forbidden(&self, object: &Value, why: impl std::fmt::Display) -> Refusal {
+        Refusal::forbidden(self.resource, object["metadata"]["name"].text(), why)
+    }
+}
+
+fn label_with_name(namespace: &mut Value) {
+    let name = namespace.at("metadata.name").clone();
+    namespace["metadata"]["labels"].set("kubernetes.io/metadata.name", name);
+}
+
+fn select_by_uid(job: &mut Value) {
+    if job.at("spec.manualSelector").is_true() {
+        return;
+    }
+    let (name, uid) = (job.at("metadata.name").clone(), job.at("metadata.uid").clone());
+
+    job["spec"]["selector"]["matchLabels"].set_default(JOB_UID, uid.clone());
+    let generated = json!({
+        "batch.kubernetes.io/job-name": name, "job-name": name, JOB_UID: uid, "controller-uid": uid,
+    });
+    job["spec"]["template"]["metadata"].fill_map("labels", &generated);
+}
+
+fn label_like_template(job: &mut Value) {
+    let labels = job.at("spec.template.metadata.labels").clone();
+    job["metadata"].set_default("labels", labels);
+}

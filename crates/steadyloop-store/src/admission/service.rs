@@ -1,0 +1,165 @@
+//! Cluster addresses and node ports.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+
+use serde_json::{Value, json};
+use steadyloop::Random;
+
+use super::Admission;
+use crate::field::{Field, inspect};
+use crate::json::Json;
+use crate::refusal::Refusal;
+
+const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
+
+/// What the stored Services hold. It follows from them, so it needs no storage of its own.
+#[derive(Default)]
+pub(crate) struct Allocations {
+    addresses: BTreeSet<u32>,
+    node_ports: BTreeSet<u32>,
+}
+
+impl Allocations {
+    /// Notes that a Service changed. Null stands for one that does not exist.
+    pub(crate) fn replace(&mut self, old: &Value, new: &Value) {
+        if let Some(held) = address(old) {
+            self.addresses.remove(&held);
+        }
+        for held in node_ports(old) {
+            self.node_ports.remove(&held);
+        }
+        self.addresses.extend(address(new));
+        self.node_ports.extend(node_ports(new));
+    }
+}
+
+fn address(service: &Value) -> Option<u32> {
+    service["spec"]["clusterIP"].text().parse().ok().map(Ipv4Addr::to_bits)
+}
+
+fn node_ports(service: &Value) -> impl Iterator<Item = u32> {
+    service["spec"]["ports"].items().iter().filter_map(|port| number(&port["nodePort"]))
+}
+
+fn number(value: &Value) -> Option<u32> {
+    value.as_u64()?.try_into().ok()
+}
+
+/// A free number, looking onward from a random one.
+fn pick(range: RangeInclusive<u32>, random: &Random, taken: impl Fn(u32) -> bool) -> Option<u32> {
+    let (first, last) = range.into_inner();
+    let start = first + random.below((last - first + 1) as usize) as u32;
+    (start..=last).chain(first..start).find(|number| !taken(*number))
+}
+
+impl Admission<'_> {
+    pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<(), Refusal> {
+        carry_over(&old["spec"], &mut new["spec"]);
+        if new.at("spec.type") == "ExternalName" {
+            return Ok(());
+        }
+        let causes = inspect(new, |service| self.check_requested(old, service));
+        if !causes.is_empty() {
+            return Err(Refusal::invalid(self.resource, new.at("metadata.name").text(), &causes));
+        }
+        let full =
+            |what| Refusal::new(500, "InternalError", format!("no {what} is left for a Service"));
+        self.give_address(&mut new["spec"]).ok_or_else(|| full("cluster address"))?;
+        self.give_node_ports(new).ok_or_else(|| full("node port"))
+    }
+
+    /// Without the network's own address, the next (by custom the API server's), and the last.
+    fn address_range(&self) -> RangeInclusive<u32> {
+        let (network, prefix_length) = self.options.service_range;
+        let host_bits = u32::MAX >> prefix_length;
+        (network.to_bits() & !host_bits) + 2..=(network.to_bits() | host_bits) - 1
+    }
+
+    fn check_requested(&self, old: &Value, service: Field) {
+        let taken = &self.state.allocations;
+        let asked = service.at("spec.clusterIP");
+        if !matches!(asked.text(), "" | "None") && old["spec"]["clusterIP"].is_null() {
+            let field = service.field("spec.clusterIPs");
+            let (field, (network, length)) = (field.holding(asked), self.options.service_range);
+            match address(&service).filter(|asked| self.address_range().contains(asked)) {
+                Some(asked) => {
+                    field.must(!taken.addresses.contains(&asked), "is already allocated")
+                }
+                None => field.invalid(format_args!("must be an address in {network}/{length}")),
+            }
+        }
+        let held: BTreeSet<_> = node_ports(old).collect();
+        for port in service.field("spec.ports").each() {
+            let field = port.field("nodePort");
+            field.within((*NODE_PORTS.start()).into()..=(*NODE_PORTS.end()).into());
+            let asked = number(&field).filter(|asked| !held.contains(asked));
+            field.must(
+                asked.is_none_or(|it| !taken.node_ports.contains(&it)),
+                "is already allocated",
+            );
+        }
+    }
+
+    fn give_address(&self, spec: &mut Value) -> Option<()> {
+        if spec.get("clusterIP").is_none() {
+            let taken = |address| self.state.allocations.addresses.contains(&address);
+            let address = pick(self.address_range(), &self.options.random, taken)?;
+            spec.set("clusterIP", Ipv4Addr::from_bits(address).to_string());
+        }
+        spec.set("clusterIPs", json!([spec["clusterIP"]]));
+        if spec["clusterIP"] == "None" && spec.get("selector").is_none() {
+            spec.set_default("ipFamilyPolicy", "RequireDualStack");
+            spec.set_default("ipFamilies", json!(["IPv4", "IPv6"]));
+        }
+        spec.set_default("ipFamilyPolicy", "SingleStack");
+        spec.set_default("ipFamilies", json!(["IPv4"]));
+        Some(())
+    }
+
+    fn give_node_ports(&self, service: &mut Value) -> Option<()> {
+        let mut own: BTreeSet<_> = node_ports(service).collect();
+        let spec = &mut service["spec"];
+        if spec["type"] != "NodePort" && !spec.at("allocateLoadBalancerNodePorts").is_true() {
+            return Some(());
+        }
+        for port in spec.items_in("ports").iter_mut().filter(|port| port.get("nodePort").is_none())
+        {
+            let taken =
+                |port| own.contains(&port) || self.state.allocations.node_ports.contains(&port);
+            let picked = pick(NODE_PORTS, &self.options.random, taken)?;
+            own.insert(picked);
+            port.set("nodePort", picked);
+        }
+        Some(())
+    }
+}
+
+/// An update keeps what was allocated without repeating it, and loses what its new type cannot have.
+fn carry_over(old: &Value, new: &mut Value) {
+    new.set_default("clusterIP", new.at("clusterIPs")[0].clone());
+    let kind = new["type"].text().to_owned();
+    let exposed = matches!(&*kind, "NodePort" | "LoadBalancer");
+    let mut inherit = |field: &str, applies: bool| match applies {
+        true => new.set_default(field, old[field].clone()),
+        false if old[field] == *new.at(field) => drop(new.remove(field)),
+        false => {}
+    };
+    for field in
+        ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "internalTrafficPolicy"]
+    {
+        inherit(field, kind != "ExternalName");
+    }
+    inherit("externalTrafficPolicy", exposed || old["externalIPs"].is_array());
+    inherit("allocateLoadBalancerNodePorts", kind == "LoadBalancer");
+    for port in new.items_in("ports") {
+        let before = old["ports"].items().iter().find(|before| before["name"] == *port.at("name"));
+        let Some(before) = before.and_then(|before| before.get("nodePort")) else { continue };
+        if exposed {
+            port.set_default("nodePort", before.clone());
+        } else if port.at("nodePort") == before {
+            port.remove("nodePort");
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Who set which field, and server-side apply.
+//!
+//! An object is tracked from the first write that names a `fieldManager`. Until then it has no
+//! `managedFields`, which spares controllers' objects about half of their size and cost.
+
+mod fields;
+mod merge;
+
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::refusal::{Cause, Refusal};
+use crate::resources::Resource;
+pub(crate) use fields::item_step;
+use fields::{Difference, Fields, field_step};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// Past this many managers that only update, the oldest are merged into one.
+const MAX_UPDATERS: usize = 10;
+const UNOWNED_METADATA: [&str; 8] = [
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "selfLink",
+];
+
+/// Whoever makes a write, and through what.
+#[derive(Clone, Copy)]
+pub(crate) struct Manager<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) resource: &'a Resource,
+    pub(crate) subresource: &'a str,
+    pub(crate) now: &'a str,
+}
+
+/// An entry of `managedFields`.
+struct Entry {
+    /// All but `fieldsV1`.
+    header: Value,
+    fields: Fields,
+}
+
+impl Manager<'_> {
+    /// Gives this manager what changed from `old` to `new`, in `new`'s `managedFields`.
+    pub(crate) fn record_update(&self, old: &Value, new: &mut Value) {
+        let mut entries = read_entries(new);
+        let Difference { changed, removed } = self.difference(old, new);
+        for entry in &mut entries {
+            entry.fields.subtract(&changed);
+            entry.fields.subtract(&removed);
+        }
+        if !changed.is_empty() {
+            let mut own = self.take_entry(&mut entries, "Update");
+            own.fields.add(&changed);
+            own.header.set("time", self.now);
+            entries.push(own);
+        }
+        write_entries(new, entries);
+    }
+
+    /// The object that results from applying a configuration to `live`, which is null if absent.
+    pub(crate) fn apply(
+        &self,
+        live: &Value,
+        mut configuration: Value,
+        force: bool,
+    ) -> Result<Value, Refusal> {
+        let schema = self.resource.schema();
+        let mut new = live.clone();
+        if !live.is_null() && live["metadata"]["managedFields"].is_null() {
+            let earlier = Manager { name: "before-first-apply", subresource: "", ..*self };
+            earlier.record_update(&json!({}), &mut new);
+        }
+        let mut others = read_entries(&new);
+        let mut own = self.take_entry(&mut others, "Apply");
+        let wanted = self.ownable(Fields::of_configuration(schema, &configuration));
+        let before = std::mem::replace(&mut own.fields, wanted);
+        let inherited = self.take_over_from_client_side(live, &mut configuration);
+
+        merge::merge(schema, &mut new, &configuration);
+        let mut owned = own.fields.clone();
+        others.iter().for_each(|entry| owned.add(&entry.fields));
+        merge::prune(schema, &mut new, &before, &owned);
+
+        let Difference { changed, removed } = self.difference(live, &new);
+        if !force {
+            let mut contested = changed.clone();
+            contested.subtract(&inherited);
+            refuse_conflicts(&others, &contested)?;
+        }
+        for entry in &mut others {
+            entry.fields.subtract(&changed);
+            entry.fields.subtract(&removed);
+        }
+        if own.fields != before {
+            own.header.set("time", self.now);
+        }
+        others.push(own);
+        write_entries(&mut new, others);
+        Ok(new)
+    }
+
+    /// Dates this manager's apply. Only a write that changes the object does, so others stay no-ops.
+    pub(crate) fn date_apply(&self, new: &mut Value) {
+        let entries = new["metadata"].items_in("managedFields").iter_mut();
+        entries.filter(|entry| self.is(entry, "Apply")).for_each(|own| own.set("time", self.now));
+    }
+
+    /// kubectl may change, without a conflict, what its last client-side apply set and nobody has
+    /// changed since. That annotation is kept up to date, so that one can go back.
+    fn take_over_from_client_side(&self, live: &Value, configuration: &mut Value) -> Fields {
+        let last = live["metadata"]["annotations"][LAST_APPLIED].text();
+        let last = serde_json::from_str::<Value>(last).ok().filter(|_| self.name == "kubectl");
+        let Some(last) = last else { return Fields::default() };
+        let text = format!("{configuration}\n");
+        configuration["metadata"]["annotations"].set(LAST_APPLIED, text);
+
+        let schema = self.resource.schema();
+        let mut inherited = Fields::of_configuration(schema, &last);
+        inherited.subtract(&Difference::between(schema, &last, live).changed);
+        let annotation = json!({ "metadata": { "annotations": { LAST_APPLIED: "" } } });
+        inherited.add(&Fields::of_configuration(schema, &annotation));
+        inherited
+    }
+
+    fn difference(&self, old: &Value, new: &Value) -> Difference {
+        let Difference { changed, removed } = Difference::between(self.resource.schema(), old, new);
+        Difference { changed: self.ownable(changed), removed: self.ownable(removed) }
+    }
+
+    /// Leaves out what identifies an object, and what this subresource cannot change.
+    fn ownable(&self, mut fields: Fields) -> Fields {
+        fields.member = false;
+        let of_status = self.subresource == "status";
+        fields.children.retain(|step, _| match &**step {
+            "f:apiVersion" | "f:kind" => false,
+            "f:status" => of_status || !self.resource.has_status,
+            "f:metadata" => !(of_status && self.resource.custom),
+            _ => !of_status,
+        });
+        if let Some(mut metadata) = fields.children.remove("f:metadata") {
+            metadata.member = false;
+            for name in UNOWNED_METADATA {
+                metadata.children.remove(&field_step(name));
+            }
+            fields.put("f:metadata".into(), metadata);
+        }
+        fields
+    }
+
+    fn is(&self, header: &Value, operation: &str) -> bool {
+        header["manager"] == self.name
+            && header["operation"] == operation
+            && header["subresource"].text() == self.subresource
+    }
+
+    fn take_entry(&self, entries: &mut Vec<Entry>, operation: &str) -> Entry {
+        let found = entries.iter().position(|entry| self.is(&entry.header, operation));
+        let mut entry = found.map(|index| entries.remove(index)).unwrap_or_else(|| Entry {
+            header: json!({ "manager": self.name, "operation": operation, "fieldsType": "FieldsV1" }),
+            fields: Fields::default(),
+        });
+        entry.header.set("apiVersion", &*self.resource.api_version);
+        entry.header.set("subresource", Some(self.subresource).filter(|name| !name.is_empty()));
+        entry
+    }
+}
+
+fn refuse_conflicts(others: &[Entry], changed: &Fields) -> Result<(), Refusal> {
+    let mut causes = Vec::new();
+    for entry in others {
+        let mut paths = Vec::new();
+        entry.fields.shared_with(changed).paths("", &mut paths);
+        causes.extend(paths.into_iter().map(|field| Cause {
+            reason: "FieldManagerConflict",
+            message: format!("conflict with {}", entry.header["manager"]),
+            field,
+        }));
+    }
+    if causes.is_empty() {
+        return Ok(());
+    }
+    let each: Vec<_> = causes.iter().map(|it| format!("{}: {}", it.message, it.field)).collect();
+    let plural = if causes.len() == 1 { "" } else { "s" };
+    let message =
+        format!("Apply failed with {} conflict{plural}: {}", causes.len(), each.join("; "));
+    Err(Refusal::new(409, "Conflict", message).caused_by(&causes))
+}
+
+fn read_entries(object: &Value) -> Vec<Entry> {
+    let entry = |entry: &Value| {
+        let header = entry.entries().filter(|(key, _)| *key != "fieldsV1");
+        let header = header.map(|(key, value)| (key.clone(), value.clone())).collect();
+        Entry { header, fields: Fields::parse(&entry["fieldsV1"]) }
+    };
+    object["metadata"]["managedFields"].items().iter().map(entry).collect()
+}
+
+fn write_entries(object: &mut Value, mut entries: Vec<Entry>) {
+    entries.retain(|entry| !entry.fields.is_empty());
+    entries.sort_by_cached_key(|entry| {
+        ["operation", "time", "manager", "subresource"]
+            .map(|key| entry.header[key].text().to_owned())
+    });
+    let oldest_updater = entries.partition_point(|entry| entry.header["operation"] != "Update");
+    while entries.len() - oldest_updater > MAX_UPDATERS {
+        let second = entries.remove(oldest_updater + 1);
+        entries[oldest_updater].header.set("manager", "ancient-changes");
+        entries[oldest_updater].fields.add(&second.fields);
+    }
+    let written = entries.into_iter().map(|Entry { mut header, fields }| {
+        header.set("fieldsV1", fields.to_json());
+        header
+    });
+    let written: Vec<_> = written.collect();
+    object["metadata"].set("managedFields", Some(written).filter(|all| !all.is_empty()));
+}
