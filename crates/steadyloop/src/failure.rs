@@ -68,3 +68,8 @@ pub fn report<'a>(error: &'a (dyn Error + 'a)) -> impl fmt::Display + 'a {
 pub(crate) fn contain<T>(what: &str, callback: impl FnOnce() -> T) -> Option<T> {
     Panic::catch(callback).inspect_err(|panic| log::error!("{what} {panic}")).ok()
 }
+
+/// A failure that repeats is a warning only the 1st, 2nd, 4th, 8th… time, so as not to flood the log.
+pub(crate) fn repeat_level(in_a_row: u32) -> log::Level {
+    if in_a_row.is_power_of_two() { log::Level::Warn } else { log::Level::Debug }
+}

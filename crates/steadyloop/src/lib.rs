@@ -49,7 +49,7 @@
 //! | run one replica at a time, or share the keys | [`Election`] |
 //! | find out why a key is stuck | [`observe`] |
 //! | test without threads or sleeps | [`ManualClock`], [`step`] |
-//! | use the parts on their own | [`WorkQueue`], [`Loop`], [`Stop`], [`Limiter`] |
+//! | use the parts on their own | [`WorkQueue`], [`Loop`], [`Stop`], [`Limiter`], [`service`] |
 
 mod backoff;
 mod bell;
@@ -67,6 +67,7 @@ mod queue;
 mod random;
 mod rate;
 mod runtime;
+pub mod service;
 pub mod source;
 mod stop;
 mod term;

@@ -12,6 +12,7 @@ use crate::backoff::{Backoff, jittered};
 use crate::clock::after;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, contain};
+use crate::service::Nudge;
 
 type PanicHandler<'a> = Box<dyn Fn(&Panic) + Send + Sync + 'a>;
 
@@ -41,6 +42,7 @@ pub struct Loop<'a> {
     jitter: f64,
     from_start: bool,
     attempts: Option<u32>,
+    nudge: Option<Nudge>,
     panic_handlers: Vec<PanicHandler<'a>>,
 }
 
@@ -70,7 +72,14 @@ impl<'a> Loop<'a> {
     }
 
     fn at(pace: Pace) -> Self {
-        Self { pace, jitter: 0.0, from_start: false, attempts: None, panic_handlers: Vec::new() }
+        Self {
+            pace,
+            jitter: 0.0,
+            from_start: false,
+            attempts: None,
+            nudge: None,
+            panic_handlers: Vec::new(),
+        }
     }
 
     /// Lengthens each pause by a random part of itself, up to `fraction`.
@@ -87,6 +96,11 @@ impl<'a> Loop<'a> {
     /// Gives up after this many calls, of which there is at least one.
     pub fn attempts(self, attempts: u32) -> Self {
         Self { attempts: Some(attempts), ..self }
+    }
+
+    /// Lets `nudge` end a pause early.
+    pub fn nudged_by(self, nudge: &Nudge) -> Self {
+        Self { nudge: Some(nudge.clone()), ..self }
     }
 
     /// Adds a handler that hears of each panic.
@@ -154,7 +168,11 @@ impl<'a> Loop<'a> {
             let least_pause =
                 if pause < Duration::from_millis(1) { least_pause } else { Duration::ZERO };
             let next = after(if self.from_start { started } else { now }, pause);
-            let _ = cx.sleep(next.saturating_duration_since(now).max(least_pause));
+            let pause = next.saturating_duration_since(now).max(least_pause);
+            let _ = match &self.nudge {
+                Some(nudge) => nudge.sleep(cx, pause).map(drop),
+                None => cx.sleep(pause),
+            };
         }
         Err(progress)
     }

@@ -7,7 +7,9 @@
 //! - Each new holder has a higher [term](crate::Context::term), to use as a fencing token.
 
 mod campaign;
+mod conformance;
 mod elector;
+mod file;
 mod lock;
 mod memory;
 mod seat;
@@ -23,6 +25,8 @@ use crate::context::Context;
 use crate::failure::BoxError;
 use crate::observe::{ElectionStatus, SeatStatus};
 pub(crate) use campaign::Campaign;
+pub use conformance::check_lock;
+pub use file::FileLock;
 pub use lock::{Lock, Record};
 pub use memory::MemoryLock;
 pub(crate) use seat::OnLoss;

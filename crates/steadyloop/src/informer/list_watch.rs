@@ -82,6 +82,8 @@ pub enum Event<K, T> {
     Delete(K, u64),
     /// Nothing else has changed up to this version.
     Progress(u64),
+    /// Events that share a version, as those of one transaction do. A reader sees all or none.
+    Together(Vec<Self>),
 }
 
 /// Why a list or a watch failed, which decides what the informer does next.
@@ -127,6 +129,19 @@ pub(super) fn digest(uid: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     uid.hash(&mut hasher);
     hasher.finish()
+}
+
+impl<K, T> Event<K, T> {
+    pub(super) fn map<U>(self, transform: &impl Fn(T) -> U) -> Event<K, U> {
+        match self {
+            Self::Put(item) => Event::Put(item.map(transform)),
+            Self::Delete(key, version) => Event::Delete(key, version),
+            Self::Progress(version) => Event::Progress(version),
+            Self::Together(all) => {
+                Event::Together(all.into_iter().map(|it| it.map(transform)).collect())
+            }
+        }
+    }
 }
 
 impl<K, T> Page<K, T> {

@@ -13,7 +13,7 @@ use super::reflector::{Phase, Reflector};
 use super::shared::Shared;
 use crate::clock::{Alarm, after};
 use crate::context::Context;
-use crate::failure::{Panic, report};
+use crate::failure::{Panic, repeat_level, report};
 use crate::stop::Trigger;
 
 pub(super) struct Runner<K, T> {
@@ -25,6 +25,11 @@ pub(super) struct Runner<K, T> {
     watch: Option<(BoxWatch<K, T>, Call)>,
     /// Only there so that whoever moves a manual clock stops at the end of a backoff.
     backoff_end: Alarm,
+}
+
+enum Edit<K, T> {
+    Put(K, Stored<T>),
+    Delete(K, u64),
 }
 
 /// A call to the source, which is hung up on when it stays silent for too long.
@@ -201,31 +206,40 @@ where
     }
 
     fn apply(&mut self, event: Event<K, T>, shared: &Shared<K, T>) {
-        let (Event::Put(Item { version, .. })
-        | Event::Delete(_, version)
-        | Event::Progress(version)) = event;
-        if !self.reflector.event_read(version) {
-            return;
-        }
-        let mut changes: Vec<Change<K, T>> = Vec::new();
+        let mut edits: Vec<Edit<K, T>> = Vec::new();
+        self.collect_edits(event, shared, &mut edits);
+        self.commit(shared, None, |cache| {
+            let mut changes: Vec<Change<K, T>> = Vec::new();
+            for edit in edits {
+                match edit {
+                    Edit::Put(key, stored) => cache.put(key, stored, &mut changes),
+                    Edit::Delete(key, version) => cache.delete(&key, version, &mut changes),
+                }
+            }
+            changes
+        });
+    }
+
+    fn collect_edits(
+        &mut self,
+        event: Event<K, T>,
+        shared: &Shared<K, T>,
+        edits: &mut Vec<Edit<K, T>>,
+    ) {
         match event {
-            Event::Put(item) => {
+            Event::Put(item) if self.reflector.event_read(item.version) => {
                 let (key, stored) = Self::accept(item, shared);
-                self.commit(shared, None, |cache| {
-                    if let Some(stored) = stored {
-                        cache.put(key, stored, &mut changes);
-                    }
-                    changes
-                });
+                edits.extend(stored.map(|stored| Edit::Put(key, stored)));
             }
-            Event::Delete(key, _) => {
+            Event::Delete(key, version) if self.reflector.event_read(version) => {
                 shared.hub.lock().unreadable.remove(&key);
-                self.commit(shared, None, |cache| {
-                    cache.delete(&key, version, &mut changes);
-                    changes
-                });
+                edits.push(Edit::Delete(key, version));
             }
-            Event::Progress(_) => self.commit(shared, None, |_| changes),
+            Event::Put(_) | Event::Delete(..) => {}
+            Event::Progress(version) => _ = self.reflector.event_read(version),
+            Event::Together(all) => {
+                all.into_iter().for_each(|it| self.collect_edits(it, shared, edits))
+            }
         }
     }
 
@@ -278,8 +292,7 @@ where
         let problem = format!("cannot {verb} {}: {}", shared.name, report(error));
         let failures = self.reflector.failures();
         let is_routine = error.kind == FailureKind::Expired && failures == 1;
-        let is_loud = failures.is_power_of_two() && !is_routine;
-        let level = if is_loud { log::Level::Warn } else { log::Level::Debug };
+        let level = if is_routine { log::Level::Debug } else { repeat_level(failures) };
         log::log!(level, source = &*shared.name; "{problem}");
 
         let mut hub = shared.hub.lock();

@@ -37,11 +37,7 @@ where
 
 impl<K, O, T, F: Fn(O) -> T + Send + Sync> Watch<K, T> for Transformed<BoxWatch<K, O>, F> {
     fn next(&mut self, cx: &Context) -> Result<Option<Event<K, T>>, WatchError> {
-        Ok(self.inner.next(cx)?.map(|event| match event {
-            Event::Put(item) => Event::Put(item.map(&*self.transform)),
-            Event::Delete(key, version) => Event::Delete(key, version),
-            Event::Progress(version) => Event::Progress(version),
-        }))
+        Ok(self.inner.next(cx)?.map(|event| event.map(&*self.transform)))
     }
 
     fn is_ready(&mut self) -> bool {

@@ -12,7 +12,7 @@ use crate::backoff::Backoff;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::election::{Campaign, Seats};
-use crate::failure::{Panic, report};
+use crate::failure::{Panic, repeat_level, report};
 use crate::observe::{Notice, NoticeKind};
 use crate::runtime::{Instance, Monitor};
 use crate::stop::{Stop, Trigger};
@@ -249,8 +249,7 @@ impl Run<'_> {
             let was_healthy = cx.now() - started >= TASK_HEALTHY_AFTER;
             failures = if was_healthy { 1 } else { failures.saturating_add(1) };
             let delay = backoff.delay(failures, cx.random());
-            let level =
-                if failures.is_power_of_two() { log::Level::Warn } else { log::Level::Debug };
+            let level = repeat_level(failures);
             log::log!(level, task = &**name; "{} (restarting in {delay:.1?})", report(&*error));
             if cx.sleep(delay).is_err() {
                 return;

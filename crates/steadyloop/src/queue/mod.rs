@@ -10,6 +10,7 @@
 mod shared;
 mod slots;
 mod state;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod wake;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use crate::backoff::Backoff;
 use crate::context::Context;
+use crate::controller::Action;
 use crate::rate::Rate;
 pub(crate) use shared::SharedQueue;
 pub(crate) use state::{Checkout, Release, Timer};
@@ -192,6 +194,16 @@ impl<K: Clone + Eq + Hash + Send + 'static> Claim<'_, K> {
 }
 
 impl Release {
+    pub(crate) fn after(action: Action) -> Self {
+        let again = match action {
+            Action::Done => None,
+            Action::RequeueAfter(delay) => {
+                Some((delay, Timer::Replaceable, Wake::new(Reason::Requeue)))
+            }
+        };
+        Self { again, ..Self::default() }
+    }
+
     pub(crate) fn retry(failures: u32, delay: Duration, timer: Timer) -> Self {
         Self { failures, again: Some((delay, timer, Wake::new(Reason::Retry))), park: false }
     }

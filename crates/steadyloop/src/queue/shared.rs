@@ -4,10 +4,9 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 use super::slots::Line;
 use super::state::{Checkout, Counts, QueueState, Release, Timer};
+use super::sync::{Condvar, Mutex, MutexGuard};
 use super::wake::Wake;
 use crate::backoff::Backoff;
 use crate::clock::{Alarm, Clock};

@@ -12,7 +12,7 @@ use crate::controller::{Action, Controller, Retry};
 use crate::failure::{BoxError, Panic, report};
 use crate::informer::{Latch, Writes, Written};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
-use crate::queue::{Checkout, Reason, Release, Timer, Wake};
+use crate::queue::{Checkout, Release, Timer};
 use crate::source::WaitError;
 
 /// Error texts are cut to this many bytes, since many are kept.
@@ -117,9 +117,8 @@ impl<C: Controller> Worker<'_, C> {
         let panic = result.as_ref().err().cloned();
         let (outcome, release) = match result {
             Ok(Ok(Action::Done)) => (Outcome::Done, Release::default()),
-            Ok(Ok(Action::RequeueAfter(delay))) => {
-                let again = Some((delay, Timer::Replaceable, Wake::new(Reason::Requeue)));
-                (Outcome::Requeued(delay), Release { again, ..Release::default() })
+            Ok(Ok(again @ Action::RequeueAfter(delay))) => {
+                (Outcome::Requeued(delay), Release::after(again))
             }
             Ok(Err((retry, error))) => (Outcome::Failed(error), self.retry(retry, cx.attempt)),
             Err(panic) => {

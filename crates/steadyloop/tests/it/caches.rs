@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use steadyloop::crossbeam_channel::{Receiver, unbounded};
-use steadyloop::informer::{Page, WatchError, Wrote};
+use steadyloop::informer::{Event, Page, WatchError, Wrote};
 use steadyloop::step::StepKind;
 use steadyloop::{Action, Config, Context, Informer, Manager, ManualClock, RunErrorKind, source};
 
@@ -464,4 +464,19 @@ fn sources_are_added_and_dropped_while_the_controller_runs() {
     assert_eq!((&*ran(&stepper, secs(5)), rows.is_synced()), ("", false));
     dynamic.insert("rows", rows.keys());
     assert_eq!(ran_now(&stepper), "a b");
+}
+
+#[test]
+fn a_transaction_is_applied_in_one_step_and_a_replayed_event_not_at_all() {
+    let table = Table::of(&["a"]);
+    let rows = Informer::with_transform(table.clone(), |row| row);
+    let manager = on_keys(&rows).manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    ran_now(&stepper);
+    table.send(Event::Together(vec![Event::Delete("a", 5), Event::Put(Row::item("b", 1, 5))]));
+    stepper.step(&stepper.due()[0]).unwrap();
+    assert_eq!(values(&rows), [("b", 1)]);
+    table.send(Event::Put(Row::item("a", 1, 4)));
+    ran_now(&stepper);
+    assert_eq!(values(&rows), [("b", 1)]);
 }

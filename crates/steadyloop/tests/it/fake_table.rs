@@ -92,6 +92,10 @@ impl Table {
         state.version
     }
 
+    pub(crate) fn send(&self, event: Event<Key, Row>) {
+        self.state().watchers.last().unwrap().send(Ok(event)).unwrap();
+    }
+
     pub(crate) fn close_watches(&self) {
         self.state().watchers.clear();
     }

@@ -62,8 +62,14 @@ fn a_stop_ends_every_wait_at_once_and_leaves_no_thread() {
     let (in_poll, in_mapper, in_reconcile) = (mark.clone(), mark.clone(), mark.clone());
     let probe = Probe::on(move || {
         let (in_poll, in_mapper) = (in_poll.clone(), in_mapper.clone());
-        let polled = source::poll(secs(3600), move |_| Ok::<_, String>(Some(in_poll()).and(None)));
-        let mapped = rows.map(move |row| Some(in_mapper()).and(Some(row.key)));
+        let polled = source::poll(secs(3600), move |_| {
+            in_poll();
+            Ok::<_, String>(None)
+        });
+        let mapped = rows.map(move |row| {
+            in_mapper();
+            [row.key]
+        });
         [polled, mapped, source::channel(never())].into_iter().collect()
     });
     let probe = probe.retrying(Retry::NotBefore(secs(3600))).doing(move |key, cx| {
@@ -75,9 +81,10 @@ fn a_stop_ends_every_wait_at_once_and_leaves_no_thread() {
             _ => Ok(cx.sleep(secs(3600)).map(|()| Action::Done)?),
         }
     });
-    let manager = probe
-        .manager()
-        .task("sleeper", move |cx| Some(mark()).map_or(Ok(()), |()| cx.sleep(secs(3600))));
+    let manager = probe.manager().task("sleeper", move |cx| {
+        mark();
+        cx.sleep(secs(3600))
+    });
     let manager = Threaded::start(manager, 4);
     manager.handle.wait_ready(PATIENT).unwrap();
     (0..3).for_each(|_| next(&began));

@@ -5,10 +5,13 @@ mod controllers;
 mod elections;
 mod fake_table;
 mod lifecycle;
+mod locks;
 mod loops;
 mod probe;
 mod queue;
+mod queue_model;
 mod reports;
+mod service;
 mod stops;
 
 use std::time::Duration;

@@ -1,0 +1,166 @@
+//! The checks that every [`Lock`] must pass.
+
+use std::time::Duration;
+
+use super::lock::{Lock, Record};
+use crate::context::Context;
+use crate::failure::{BoxError, report};
+
+const DURATION: Duration = Duration::from_secs(120);
+const RACERS: usize = 4;
+const RACES: usize = 5;
+
+type Check = fn(&Suite<'_>, &str) -> Result<(), BoxError>;
+
+struct Suite<'a> {
+    replicas: Vec<Box<dyn Lock + 'a>>,
+    cx: &'a Context,
+}
+
+/// Checks that a back end keeps the promises of [`Lock`], and names the first one that it breaks.
+///
+/// `connect` is called once for each simulated replica, and must reach the same store each time.
+/// The checks leave records whose names start with `check-`. With `sharding`, they also cover
+/// [`Lock::list`] and [`Lock::remove`].
+///
+/// ```
+/// use steadyloop::Context;
+/// use steadyloop::election::{MemoryLock, check_lock};
+///
+/// let lock = MemoryLock::new();
+/// check_lock(|| lock.clone(), true, &Context::background())?;
+/// # Ok::<(), steadyloop::BoxError>(())
+/// ```
+pub fn check_lock<L: Lock>(
+    mut connect: impl FnMut() -> L,
+    sharding: bool,
+    cx: &Context,
+) -> Result<(), BoxError> {
+    let replicas = (0..RACERS).map(|_| Box::new(connect()) as Box<dyn Lock>).collect();
+    let suite = Suite { replicas, cx };
+    let checks: [(&str, Check); 7] = [
+        ("others read what was written", others_read_it),
+        ("a stale revision is refused", stale_writes_fail),
+        ("a renewal changes the revision and keeps the term", renewals_show),
+        ("a released lock is free, and its next term is higher", terms_grow),
+        ("exactly one of several racing claims wins", one_claim_wins),
+        ("a list gives the records under a prefix", lists_by_prefix),
+        ("a stale removal removes nothing", stale_removals_fail),
+    ];
+    let run = cx.random().next_u64() as u32;
+    for (number, (promise, check)) in checks.iter().enumerate().take(if sharding { 7 } else { 5 }) {
+        check(&suite, &format!("check-{run:08x}-{number}"))
+            .map_err(|error| format!("the lock breaks \"{promise}\": {}", report(&*error)))?;
+    }
+    Ok(())
+}
+
+impl Suite<'_> {
+    fn try_claim(
+        &self,
+        replica: usize,
+        name: &str,
+        over: &Record,
+    ) -> Result<Option<Record>, BoxError> {
+        let holder = Some(format!("replica_{replica}"));
+        let claim = Record { holder, duration: DURATION, term: over.term + 1, ..over.clone() };
+        self.replicas[replica].write(name, &claim, self.cx)
+    }
+
+    fn first_claim(&self, name: &str) -> Result<Record, BoxError> {
+        stored(self.try_claim(0, name, &Record::default())?)
+    }
+
+    fn read_elsewhere(&self, name: &str) -> Result<Record, BoxError> {
+        self.replicas[1].read(name, self.cx)?.ok_or_else(|| "the record is missing".into())
+    }
+
+    fn rewrite(&self, replica: usize, name: &str, record: &Record) -> Result<Record, BoxError> {
+        stored(self.replicas[replica].write(name, record, self.cx)?)
+    }
+}
+
+fn stored(written: Option<Record>) -> Result<Record, BoxError> {
+    written.ok_or_else(|| "a write at the right revision was refused".into())
+}
+
+fn expect<T: PartialEq + std::fmt::Debug>(what: &str, got: T, wanted: T) -> Result<(), BoxError> {
+    if got == wanted { Ok(()) } else { Err(format!("{what}: got {got:?}, not {wanted:?}").into()) }
+}
+
+fn others_read_it(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    expect("a record never written", suite.replicas[0].read(name, suite.cx)?, None)?;
+    let claim = suite.first_claim(name)?;
+    expect("the claim", (claim.holder.as_deref(), claim.duration), (Some("replica_0"), DURATION))?;
+    expect(
+        "a term above zero and a revision",
+        (claim.term > 0, claim.revision.is_empty()),
+        (true, false),
+    )?;
+    expect("another replica's read", suite.read_elsewhere(name)?, claim)
+}
+
+fn stale_writes_fail(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let first = suite.first_claim(name)?;
+    expect("a second first claim", suite.try_claim(1, name, &Record::default())?, None)?;
+    let renewed = suite.rewrite(0, name, &first)?;
+    expect("a claim over an old revision", suite.try_claim(1, name, &first)?, None)?;
+    expect("the record afterwards", suite.read_elsewhere(name)?, renewed)
+}
+
+fn renewals_show(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let mut seen: Vec<Record> = vec![suite.first_claim(name)?];
+    for last in 0..3 {
+        let renewed = suite.rewrite(0, name, &seen[last])?;
+        expect("the term", renewed.term, seen[last].term)?;
+        expect(
+            "a revision seen before",
+            seen.iter().any(|it| it.revision == renewed.revision),
+            false,
+        )?;
+        seen.push(renewed);
+    }
+    Ok(())
+}
+
+fn terms_grow(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let first = suite.first_claim(name)?;
+    suite.rewrite(0, name, &Record { holder: None, ..first.clone() })?;
+    let free = suite.replicas[1].read(name, suite.cx)?.unwrap_or_default();
+    expect("the holder after a release", &free.holder, &None)?;
+    let second = stored(suite.try_claim(1, name, &free)?)?;
+    expect("a higher term", second.term > first.term, true)?;
+    expect("the old holder's renewal", suite.replicas[0].write(name, &first, suite.cx)?, None)
+}
+
+fn one_claim_wins(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    for _ in 0..RACES {
+        let free = suite.replicas[0].read(name, suite.cx)?.unwrap_or_default();
+        let claims = suite.cx.fan_out(0..RACERS, RACERS, |replica, _| {
+            suite.try_claim(replica, name, &free).map(|won| won.map(|record| (replica, record)))
+        })?;
+        let winners: Vec<(usize, Record)> = claims.into_iter().flatten().collect();
+        expect("the number of winners", winners.len(), 1)?;
+        let (winner, record) = &winners[0];
+        suite.rewrite(*winner, name, &Record { holder: None, ..record.clone() })?;
+    }
+    Ok(())
+}
+
+fn lists_by_prefix(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let mut wanted: Vec<(String, Record)> = Vec::new();
+    for inside in [format!("{name}-in-a"), format!("{name}-in-b")] {
+        wanted.push((inside.clone(), suite.first_claim(&inside)?));
+    }
+    suite.first_claim(&format!("{name}-out"))?;
+    let mut listed = suite.replicas[1].list(&format!("{name}-in-"), suite.cx)?;
+    listed.sort_by(|a, b| a.0.cmp(&b.0));
+    expect("the list", listed, wanted)
+}
+
+fn stale_removals_fail(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let first = suite.first_claim(name)?;
+    let renewed = suite.rewrite(0, name, &first)?;
+    suite.replicas[1].remove(name, &first.revision, suite.cx)?;
+    expect("the record afterwards", suite.read_elsewhere(name)?, renewed)
+}

@@ -1,0 +1,137 @@
+//! One sender, many watchers, and no waiting for the slow.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossbeam_channel::{Receiver, Sender, TrySendError, select_biased};
+use parking_lot::Mutex;
+
+use crate::context::Context;
+
+/// Sends each value to every watcher, in one order, and never blocks. Clones share their watchers.
+///
+/// A watcher whose buffer is full is cut off: it reads what it had been sent, and is then told.
+///
+/// ```
+/// use steadyloop::Context;
+/// use steadyloop::service::{Broadcaster, WatchEnd};
+///
+/// let (news, cx) = (Broadcaster::new(1), Context::background());
+/// let slow = news.watch();
+/// news.send("first");
+/// news.send("second");
+/// assert_eq!([slow.recv(&cx), slow.recv(&cx)], [Ok("first"), Err(WatchEnd::TooSlow)]);
+/// ```
+pub struct Broadcaster<T>(Arc<Mutex<Audience<T>>>);
+
+struct Audience<T> {
+    buffer: usize,
+    high_water: usize,
+    watchers: Vec<(Sender<T>, Arc<AtomicBool>)>,
+}
+
+/// Receives what a [`Broadcaster`] sends from the moment it was made.
+pub struct Watcher<T> {
+    values: Receiver<T>,
+    was_cut_off: Arc<AtomicBool>,
+}
+
+/// Why a [`Watcher`] has no next value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WatchEnd {
+    /// Its buffer was full, so it has missed values. It should read the state afresh and watch anew.
+    TooSlow,
+    /// Every clone of the broadcaster was dropped.
+    Closed,
+    /// The context stopped. The watcher can still be used.
+    Stopped,
+}
+
+impl<T: Clone> Broadcaster<T> {
+    /// A broadcaster whose watchers may each fall `buffer` values behind, and at least one.
+    pub fn new(buffer: usize) -> Self {
+        let audience = Audience { buffer: buffer.max(1), high_water: 0, watchers: Vec::new() };
+        Self(Arc::new(Mutex::new(audience)))
+    }
+
+    /// Adds a watcher.
+    pub fn watch(&self) -> Watcher<T> {
+        let mut audience = self.0.lock();
+        audience.watchers.retain(|(_, was_cut_off)| Arc::strong_count(was_cut_off) > 1);
+        let (sender, values) = crossbeam_channel::bounded(audience.buffer);
+        let was_cut_off: Arc<AtomicBool> = Arc::default();
+        audience.watchers.push((sender, Arc::clone(&was_cut_off)));
+        Watcher { values, was_cut_off }
+    }
+
+    /// Sends `value` to every watcher that has room, and cuts off the others.
+    pub fn send(&self, value: T) {
+        let Audience { watchers, high_water, .. } = &mut *self.0.lock();
+        watchers.retain(|(sender, was_cut_off)| {
+            let sent = sender.try_send(value.clone());
+            was_cut_off.store(matches!(sent, Err(TrySendError::Full(_))), Ordering::Release);
+            *high_water = sender.len().max(*high_water);
+            sent.is_ok()
+        });
+    }
+
+    /// The furthest that any watcher has fallen behind, for choosing the buffer's size.
+    pub fn high_water(&self) -> usize {
+        self.0.lock().high_water
+    }
+}
+
+impl<T> Watcher<T> {
+    /// Blocks for the next value.
+    pub fn recv(&self, cx: &Context) -> Result<T, WatchEnd> {
+        select_biased! {
+            recv(cx.stop().receiver()) -> _ => Err(WatchEnd::Stopped),
+            recv(self.values) -> value => value.map_err(|_| {
+                if self.was_cut_off() { WatchEnd::TooSlow } else { WatchEnd::Closed }
+            }),
+        }
+    }
+
+    /// The values as a channel, for `select!`. Once it closes, ask [`was_cut_off`](Self::was_cut_off).
+    pub fn receiver(&self) -> &Receiver<T> {
+        &self.values
+    }
+
+    /// Whether it fell too far behind, and so has missed values.
+    pub fn was_cut_off(&self) -> bool {
+        self.was_cut_off.load(Ordering::Acquire)
+    }
+}
+
+impl<T> Clone for Broadcaster<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> fmt::Debug for Broadcaster<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broadcaster").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Watcher<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher").field("behind", &self.values.len()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for WatchEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TooSlow => "the watcher fell too far behind, and was cut off",
+            Self::Closed => "the broadcaster is gone",
+            Self::Stopped => "stopped",
+        })
+    }
+}
+
+impl Error for WatchEnd {}
