@@ -11,3 +11,7 @@ pub use control_plane::ControlPlane;
 pub use etcd_cluster::EtcdCluster;
 pub use fleet::Fleet;
 pub use program::{Program, eventually, free_port};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/etcd.md")]
+struct EtcdGuide;

@@ -89,3 +89,20 @@ fn a_login_is_renewed_when_its_token_is_revoked_and_a_denial_is_reported() {
             .then_some(())
     });
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_login_beside_a_certificate_needs_one_without_a_common_name() {
+    let authority = Authority::generate();
+    let etcd = EtcdCluster::start_with(1, Some(&authority), &["--bcrypt-cost=4"]);
+    etcd.etcdctl(&["user", "add", "root:secret"]);
+    etcd.etcdctl(&["auth", "enable"]);
+    let put_as = |name| {
+        let own = authority.issue(name);
+        let client = etcd.client_of(0).roots(authority.pem()).certificate(own.pem, own.key);
+        client.login("root", "secret").build()?.prefix("/").put(&Context::background(), "a", "1")
+    };
+    put_as("").unwrap();
+    let error = put_as("root").unwrap_err().to_string();
+    assert!(error.contains("CommonName"), "{error}");
+}
