@@ -206,6 +206,10 @@ impl State {
         subscribers.push(subscriber);
     }
 
+    pub(crate) fn watches_are_drained(&self) -> bool {
+        self.collections.values().flat_map(|kind| &kind.subscribers).all(Subscriber::is_drained)
+    }
+
     pub(crate) fn end_watches(&mut self) {
         self.collections.values_mut().for_each(|kind| kind.subscribers.clear());
     }

@@ -182,6 +182,12 @@ impl Store {
         self.0.state.lock().compact();
     }
 
+    /// Whether the reader of every open watch has taken all its events, and is blocked in
+    /// [`Watch::next`] for more.
+    pub fn watches_are_drained(&self) -> bool {
+        self.0.state.lock().watches_are_drained()
+    }
+
     /// Ends every open watch after the events that it has queued, as a server's restart would.
     pub fn end_watches(&self) {
         self.0.state.lock().end_watches();

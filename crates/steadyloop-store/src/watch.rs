@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -31,15 +32,15 @@ pub struct Watch {
     presenter: Presenter,
     clock: Clock,
     deadline: Option<Instant>,
-    /// Tells the subscriber that somebody still reads.
-    _reading: Arc<()>,
+    /// Tells the subscriber that somebody still reads, and whether they came back for more in vain.
+    reader_waits: Arc<AtomicBool>,
 }
 
 /// The store's end of a [`Watch`].
 pub(crate) struct Subscriber {
     filter: Filter,
     events: Sender<Event>,
-    reading: Weak<()>,
+    reader_waits: Weak<AtomicBool>,
     bookmarks: bool,
     /// The version up to which the reader has been told.
     told: u64,
@@ -89,7 +90,13 @@ impl Subscriber {
     }
 
     pub(crate) fn is_watched(&self) -> bool {
-        self.reading.strong_count() > 0
+        self.reader_waits.strong_count() > 0
+    }
+
+    /// The queue is looked at first, since the reader lowers its flag before it takes an event.
+    pub(crate) fn is_drained(&self) -> bool {
+        let waits = self.reader_waits.upgrade();
+        waits.is_none_or(|waits| self.events.is_empty() && waits.load(Ordering::SeqCst))
     }
 
     fn tell(&mut self, event: Event, version: u64, backlog: usize) -> bool {
@@ -107,13 +114,13 @@ impl Watch {
         let from = call.query.number("resourceVersion")?.unwrap_or(0);
         let timeout = call.query.number("timeoutSeconds")?.filter(|seconds| *seconds > 0);
         let (events, live) = unbounded();
-        let reading = Arc::new(());
+        let reader_waits = Arc::default();
         let first = match first_events(state, call, &filter, from) {
             Ok(first) => {
                 let subscriber = Subscriber {
                     filter,
                     events,
-                    reading: Arc::downgrade(&reading),
+                    reader_waits: Arc::downgrade(&reader_waits),
                     bookmarks: call.query.flag("allowWatchBookmarks"),
                     told: state.version,
                 };
@@ -128,7 +135,7 @@ impl Watch {
             presenter: Presenter::new(call, clock),
             clock: clock.clone(),
             deadline: timeout.map(|seconds| clock.deadline(Duration::from_secs(seconds))),
-            _reading: reading,
+            reader_waits,
         })
     }
 
@@ -139,6 +146,7 @@ impl Watch {
             if let Poll::Ready(line) = self.try_next() {
                 return Ok(line);
             }
+            self.reader_waits.store(true, Ordering::SeqCst);
             let mut either = Select::new();
             either.recv(&self.live);
             either.recv(stop.receiver());
@@ -146,6 +154,7 @@ impl Watch {
                 Some(left) => either.ready_timeout(left).ok(),
                 None => Some(either.ready()),
             };
+            self.reader_waits.store(false, Ordering::SeqCst);
         }
     }
 
