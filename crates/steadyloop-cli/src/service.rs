@@ -1,0 +1,74 @@
+//! The one place where a long-running command's manager is run and stopped.
+
+use std::thread;
+
+use clap::Args;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+use steadyloop::{Context, Manager, RunErrorKind, Stop};
+
+use crate::failure::Failure;
+
+/// Workers for a controller that sets no number of its own.
+const WORKERS: usize = 2;
+
+// The flags that every long-running command has.
+#[derive(Args)]
+pub(crate) struct ServiceFlags {}
+
+/// A process that SIGINT and SIGTERM stop cleanly. A second signal ends it at once.
+pub(crate) struct Service {
+    stop: Stop,
+}
+
+impl ServiceFlags {
+    /// Call it after reading standard input, which a stop could not interrupt, and before changing
+    /// anything.
+    pub(crate) fn start(&self) -> Result<Service, Failure> {
+        let (trigger, stop) = Stop::new();
+        let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(Failure::caused_by)?;
+        let listen = move || {
+            let mut signals = signals.forever();
+            signals.next();
+            trigger.stop();
+            signals.for_each(|again| drop(emulate_default_handler(again)));
+        };
+        thread::Builder::new().name("signals".into()).spawn(listen).map_err(Failure::caused_by)?;
+        Ok(Service { stop })
+    }
+}
+
+impl Service {
+    /// Runs `manager` until a signal, or until it fails.
+    pub(crate) fn run(self, manager: Manager<'_>) -> Result<(), Failure> {
+        self.run_beside(manager, |cx| cx.stop().wait())
+    }
+
+    /// Runs `manager` until `foreground` returns. Its context stops on a signal, and when the
+    /// manager fails.
+    pub(crate) fn run_beside<T>(
+        self,
+        manager: Manager<'_>,
+        foreground: impl FnOnce(&Context) -> T,
+    ) -> Result<T, Failure> {
+        thread::scope(|scope| {
+            // The manager has a signal of its own, so that `foreground` gets a last look at it.
+            let (manager_trigger, manager_stop) = Stop::new();
+            let (ended, signal_or_end) = self.stop.child();
+            let run = move || {
+                let _stops_on_drop = ended;
+                manager.run(WORKERS, manager_stop.receiver().clone())
+            };
+            let thread = thread::Builder::new().name("manager".into());
+            let running = thread.spawn_scoped(scope, run).map_err(Failure::caused_by)?;
+            let result = foreground(&Context::new(&signal_or_end));
+            manager_trigger.stop();
+            let outcome = running.join().map_err(|_| Failure::failed("the manager panicked"))?;
+            outcome.map(|()| result).map_err(|error| match error.kind() {
+                RunErrorKind::Setup => Failure::bad_input(error),
+                _ => Failure::caused_by(error),
+            })
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The flags that choose and tune the stock controllers, under kube-controller-manager's names.
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use steadyloop_controllers::StockControllers;
+
+use crate::failure::Failure;
+
+const HEADING: &str = "Controllers";
+/// Each worker is a thread.
+const MOST_WORKERS: u64 = 1000;
+
+#[derive(Args)]
+#[command(next_help_heading = HEADING)]
+pub(crate) struct StockFlags {
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true, help = controllers_help())]
+    controllers: Vec<String>,
+    #[command(flatten)]
+    workers: WorkerFlags,
+}
+
+/// The `--concurrent-*-syncs` flags, which come from the catalogue: a controller and its number.
+struct WorkerFlags(Vec<(&'static str, usize)>);
+
+impl StockFlags {
+    /// `extra` names controllers that this command's `*` also stands for.
+    pub(crate) fn choose(&self, extra: &[&str]) -> Result<StockControllers, Failure> {
+        let mut list =
+            if self.controllers.is_empty() { "*".into() } else { self.controllers.join(",") };
+        if list.split(',').any(|word| word.trim() == "*") {
+            // The first mention of a name counts, so the user's `-name` wins.
+            let known =
+                StockControllers::catalogue().iter().filter(|it| extra.contains(&it.name()));
+            list.extend(known.flat_map(|entry| [",", entry.name()]));
+        }
+        let chosen = StockControllers::new().select(&list).and_then(|stock| {
+            self.workers
+                .0
+                .iter()
+                .try_fold(stock, |stock, (name, count)| stock.workers(name, *count))
+        });
+        chosen.map_err(|error| Failure::bad_input(format_args!("--controllers: {error}")))
+    }
+}
+
+fn controllers_help() -> String {
+    let names: Vec<_> = StockControllers::catalogue().iter().map(|entry| entry.name()).collect();
+    format!(
+        "Which controllers run, between commas: * for the usual ones, NAME to add one, -NAME to \
+         leave one out. Names, which also have their long forms: {} [default: *]",
+        names.join(", ")
+    )
+}
+
+impl Args for WorkerFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(StockControllers::catalogue().iter().filter_map(|entry| {
+            let (flag, name, default) =
+                (entry.workers_flag()?, entry.name(), entry.default_workers());
+            let count = RangedU64ValueParser::<usize>::new().range(1..=MOST_WORKERS);
+            let arg = Arg::new(flag).long(flag).value_name("N").value_parser(count);
+            let help = format!("Workers of {name} [default: {default}]");
+            Some(arg.help(help).help_heading(HEADING).hide_short_help(true))
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for WorkerFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = StockControllers::catalogue()
+            .iter()
+            .filter_map(|entry| Some((entry.name(), *matches.get_one(entry.workers_flag()?)?)));
+        Ok(Self(given.collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}

@@ -1,0 +1,49 @@
+//! Flag values, written as for Kubernetes' own programs.
+
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction};
+use k8s_openapi::jiff::SignedDuration;
+
+/// Allows `#[arg(long, switch = DEFAULT)]` on a `bool`.
+pub(crate) trait Switch {
+    /// Makes the flag take `--x`, `--x=true` and `--x=false`.
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: bool) -> Self {
+        (self.action(ArgAction::Set).value_parser(BoolishValueParser::new()))
+            .num_args(0..=1)
+            .require_equals(true)
+            .required(false)
+            .default_missing_value("true")
+            .default_value(if default { "true" } else { "false" })
+            .hide_default_value(!default)
+            .value_name("BOOL")
+            .hide_possible_values(true)
+    }
+}
+
+/// Reads `500ms`, `1m30s` or `1.5h`.
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let signed = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
+    let signed = signed.map_err(|_| "expected a duration such as 500ms, 30s or 1m30s")?;
+    signed.try_into().map_err(|_| "a duration cannot be negative")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_in_go() {
+        for (text, millis) in [("0", 0), ("500ms", 500), ("1m30s", 90_000), ("1.5h", 5_400_000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "30", "-1s", "soon", "99999999999999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The embedded cluster, on threads and the system's clock.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use steadyloop::{Context, Manager, ManagerHandle};
+use steadyloop_controllers::StockControllers;
+use steadyloop_kube::Client;
+use steadyloop_node::SimulatedNodes;
+use steadyloop_store::{Options, Store};
+
+use crate::builder::ClusterBuilder;
+use crate::error::{Error, ErrorKind};
+use crate::in_process::InProcess;
+use crate::manifests::Manifests;
+use crate::progress::{Progress, controller_of};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// An API store, the stock controllers and simulated nodes, in this process. Clones share it.
+///
+/// ```
+/// use std::{thread, time::Duration};
+///
+/// use steadyloop::{Context, Stop};
+/// use steadyloop_cluster::{Cluster, Manifests};
+///
+/// let pod = "{apiVersion: v1, kind: Pod, metadata: {name: web},
+///             spec: {containers: [{name: web, image: nginx}]}}";
+/// let cluster = Cluster::builder().nodes(2).build()?;
+/// cluster.apply(&Manifests::parse("pod.yaml", pod)?)?;
+///
+/// // Your own controllers join with `.controller(..)`, and use `cluster.client()`.
+/// let manager = cluster.manager();
+/// let (trigger, stop) = Stop::new();
+/// let running = thread::spawn(move || manager.run(2, stop.receiver().clone()));
+///
+/// let cx = Context::background().with_timeout(Duration::from_secs(60));
+/// assert_eq!(cluster.wait_converged(&cx)?.ready_pods, 1);
+/// trigger.stop();
+/// running.join().unwrap()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Cluster(Arc<Parts>);
+
+struct Parts {
+    store: Store,
+    client: Client,
+    controllers: StockControllers,
+    nodes: SimulatedNodes,
+    manager: Mutex<Option<ManagerHandle>>,
+    /// What the objects said at a version, so that looking at a cluster at rest costs nothing.
+    judged: Mutex<Option<(u64, Progress)>>,
+}
+
+impl Cluster {
+    /// The settings of a cluster in memory, with three nodes and every stock controller.
+    pub fn builder() -> ClusterBuilder {
+        ClusterBuilder::new()
+    }
+
+    pub(crate) fn assemble(
+        store: Store,
+        controllers: StockControllers,
+        nodes: SimulatedNodes,
+    ) -> Self {
+        let client = Client::new(InProcess(store.clone()));
+        let (manager, judged) = Default::default();
+        Self(Arc::new(Parts { store, client, controllers, nodes, manager, judged }))
+    }
+
+    /// A client that shares its caches with the stock controllers. It works before the manager
+    /// runs, and after.
+    pub fn client(&self) -> Client {
+        self.0.client.clone()
+    }
+
+    /// A manager with the cluster's controllers and nodes, for you to add to and to run. Run one
+    /// at a time: [`progress`](Self::progress) asks the latest whether work is due.
+    pub fn manager<'a>(&self) -> Manager<'a> {
+        let Parts { client, controllers, nodes, .. } = &*self.0;
+        let manager = nodes.add_to(controllers.add_to(Manager::new(), client), client);
+        *self.0.manager.lock() = Some(manager.handle());
+        manager
+    }
+
+    /// Creates or updates the objects by server-side apply, and returns the warnings.
+    ///
+    /// They are tried on a copy of the cluster first, so if any is refused, none is applied.
+    pub fn apply(&self, manifests: &Manifests) -> Result<Vec<String>, Error> {
+        manifests.apply_to(&Store::new(Options::default()))?;
+        let mut warnings = manifests.apply_to(&self.0.store).map_err(|error| {
+            Error::new(ErrorKind::Write, error.problems().map(str::to_owned).collect())
+        })?;
+        warnings.extend(manifests.remarks(|api_version, kind| self.neglect(api_version, kind)));
+        Ok(warnings)
+    }
+
+    /// Every object, in order of resource, namespace and name.
+    pub fn objects(&self) -> Vec<Value> {
+        let objects = self.0.store.objects().into_iter();
+        objects.map(|it| serde_json::from_slice(it.json()).expect("the store keeps JSON")).collect()
+    }
+
+    /// How the cluster stands now.
+    pub fn progress(&self) -> Progress {
+        // Any reconcile that is not over by the look at the manager has been seen by it, or has
+        // been caused by a write, which moves the version.
+        let version = self.0.store.version();
+        let is_at_rest = self.is_at_rest();
+        let mut progress = self.judge(version);
+        if let Some(manager) = &*self.0.manager.lock() {
+            progress.add_failures(&manager.snapshot());
+        }
+        progress.converged &= is_at_rest && self.is_at_rest() && self.0.store.version() == version;
+        progress
+    }
+
+    /// Blocks until the cluster has [converged](Progress::converged). If `cx` stops first, the
+    /// error says which objects fall short, and why.
+    pub fn wait_converged(&self, cx: &Context) -> Result<Progress, Error> {
+        let began = cx.now();
+        loop {
+            let is_over = cx.stop().is_stopped();
+            if is_over || self.is_at_rest() {
+                let progress = self.progress();
+                if progress.converged {
+                    return Ok(progress);
+                } else if is_over {
+                    return Err(Error::new(ErrorKind::NotConverged, progress.shortfalls()));
+                }
+            }
+            // Nothing announces that work has run out. Looking this often adds a twentieth to a
+            // wait at most, and spares the workers a signal for each key.
+            let _ = cx.sleep(((cx.now() - began) / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        }
+    }
+
+    /// In the order in which work flows, so that a change on its way is not missed.
+    fn is_at_rest(&self) -> bool {
+        self.0.store.watches_are_drained()
+            && self.0.manager.lock().as_ref().is_some_and(ManagerHandle::is_idle)
+    }
+
+    fn judge(&self, version: u64) -> Progress {
+        let mut judged = self.0.judged.lock();
+        judged.take_if(|(judged_at, _)| *judged_at != version);
+        let judge = || (version, Progress::of(&self.0.store, &|name| self.runs(name)));
+        judged.get_or_insert_with(judge).1.clone()
+    }
+
+    fn runs(&self, controller: &str) -> bool {
+        self.0.controllers.chosen().any(|entry| entry.name() == controller)
+    }
+
+    /// Why objects of a kind that asks for pods will get none.
+    fn neglect(&self, api_version: &str, kind: &str) -> Option<String> {
+        if kind == "HorizontalPodAutoscaler" {
+            return Some("it has no controller: the embedded cluster does not autoscale".into());
+        }
+        let controller = controller_of(api_version, kind).filter(|name| !self.runs(name))?;
+        Some(format!("it has no controller: {controller} is not running"))
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("version", &self.0.store.version()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,234 @@
+//! Manifests, from files to objects in a store.
+//!
+//! - Every problem is reported at once, with its file and line.
+//! - Manifests are applied wholly or, if any would be refused, not at all.
+
+mod apply;
+mod files;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+use steadyloop_kube::documents;
+
+use crate::error::{Error, ErrorKind};
+
+/// What a server wrote into an object that was exported from it, and another must not be told.
+const SERVER_METADATA: [&str; 6] =
+    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+
+/// Objects from YAML or JSON, read as kubectl reads them, that remember where they came from.
+#[derive(Clone)]
+pub struct Manifests {
+    objects: Vec<Manifest>,
+}
+
+/// One object, which has an `apiVersion`, a `kind`, and a name or a prefix for one.
+#[derive(Clone)]
+struct Manifest {
+    origin: Origin,
+    value: Value,
+}
+
+#[derive(Clone)]
+struct Origin {
+    file: Arc<str>,
+    line: usize,
+    /// The way to an object inside a `List`, such as ` items[2]`.
+    item: String,
+}
+
+/// Objects and problems, as they are found.
+#[derive(Default)]
+struct Reader {
+    objects: Vec<Manifest>,
+    problems: Vec<String>,
+}
+
+impl Manifests {
+    /// Reads files, the `.yaml`, `.yml` and `.json` files of folders, and for `-` standard input.
+    pub fn read(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
+        Self::read_paths(paths, false)
+    }
+
+    /// Like [`read`](Self::read), with the folders inside folders too.
+    pub fn read_recursively(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self, Error> {
+        Self::read_paths(paths, true)
+    }
+
+    /// Reads `text`, which errors will call `name`.
+    pub fn parse(name: &str, text: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let mut reader = Reader::default();
+        reader.text(name, text.as_ref());
+        reader.require_objects(name);
+        reader.finish()
+    }
+
+    fn read_paths(
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+        recursive: bool,
+    ) -> Result<Self, Error> {
+        let mut reader = Reader::default();
+        let mut names = Vec::new();
+        for path in paths {
+            names.push(files::name(path.as_ref()));
+            files::read(path.as_ref(), recursive, &mut reader);
+        }
+        if !names.is_empty() {
+            reader.require_objects(&names.join(", "));
+        }
+        reader.finish()
+    }
+}
+
+impl Reader {
+    fn text(&mut self, name: &str, bytes: &[u8]) {
+        match documents::parse(bytes) {
+            Ok(documents) => {
+                let file: Arc<str> = name.into();
+                for documents::Document { line, value } in documents {
+                    let origin = Origin { file: Arc::clone(&file), line, item: String::new() };
+                    self.document(origin, value);
+                }
+            }
+            Err(documents::Malformed { line, message }) => {
+                let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+                self.problems.push(format!("{name}{line}: {message}"));
+            }
+        }
+    }
+
+    fn document(&mut self, origin: Origin, mut value: Value) {
+        if let Some(items) = take_items(&mut value) {
+            for (index, item) in items.into_iter().enumerate() {
+                let item_path = format!("{} items[{index}]", origin.item);
+                self.document(Origin { item: item_path, ..origin.clone() }, item);
+            }
+            return;
+        }
+        if let Err(problem) = check_identity(&value) {
+            self.problems.push(format!("{origin}: {problem}"));
+            return;
+        }
+        if let Some(metadata) = value["metadata"].as_object_mut() {
+            metadata.retain(|field, _| !SERVER_METADATA.contains(&field.as_str()));
+        }
+        self.objects.push(Manifest { origin, value });
+    }
+
+    fn require_objects(&mut self, names: &str) {
+        if self.objects.is_empty() && self.problems.is_empty() {
+            self.problems.push(format!("{names}: there are no objects in it"));
+        }
+    }
+
+    fn finish(mut self) -> Result<Manifests, Error> {
+        if !self.problems.is_empty() {
+            return Err(Error::new(ErrorKind::Manifests, self.problems));
+        }
+        self.objects.sort_by_key(Manifest::turn);
+        Ok(Manifests { objects: self.objects })
+    }
+}
+
+/// The items of a list. Those of a `PodList` may leave their type to it.
+fn take_items(value: &mut Value) -> Option<Vec<Value>> {
+    let item_kind = value["kind"].as_str()?.strip_suffix("List")?.to_owned();
+    let mut items = match value.get_mut("items") {
+        Some(Value::Array(items)) => std::mem::take(items),
+        None | Some(Value::Null) if item_kind.is_empty() => Vec::new(),
+        _ => return None,
+    };
+    if !item_kind.is_empty() {
+        for item in items.iter_mut().filter_map(Value::as_object_mut) {
+            item.entry("kind").or_insert_with(|| item_kind.as_str().into());
+            item.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
+        }
+    }
+    Some(items)
+}
+
+fn check_identity(value: &Value) -> Result<(), String> {
+    if !value.is_object() {
+        return Err("expected an object with apiVersion, kind and metadata".into());
+    }
+    let kind = required_text("kind", &value["kind"])?;
+    if kind == "Kustomization" {
+        return Err("a Kustomization is no object; pipe in what `kubectl kustomize` prints".into());
+    }
+    let metadata = &value["metadata"];
+    let name_field = match metadata["name"].is_null() && !metadata["generateName"].is_null() {
+        true => "generateName",
+        false => "name",
+    };
+    let about_kind = |problem| format!("{kind}: {problem}");
+    required_text("apiVersion", &value["apiVersion"]).map_err(about_kind)?;
+    required_text(&format!("metadata.{name_field}"), &metadata[name_field]).map_err(about_kind)?;
+    if !metadata["namespace"].is_null() && metadata["namespace"] != "" {
+        required_text("metadata.namespace", &metadata["namespace"]).map_err(about_kind)?;
+    }
+    Ok(())
+}
+
+fn required_text<'a>(field: &str, value: &'a Value) -> Result<&'a str, String> {
+    match value {
+        Value::String(text) if !text.is_empty() => Ok(text),
+        Value::String(_) | Value::Null => Err(format!("{field} is missing")),
+        Value::Bool(_) | Value::Number(_) => Err(format!("{field} must be text; put it in quotes")),
+        Value::Array(_) | Value::Object(_) => Err(format!("{field} must be text")),
+    }
+}
+
+impl Manifest {
+    fn text(&self, pointer: &str) -> &str {
+        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    /// Empty for an object whose name is to be generated.
+    fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    /// What others need comes first, so that the order of the files does not matter.
+    fn turn(&self) -> u8 {
+        match self.kind() {
+            "Namespace" | "CustomResourceDefinition" => 0,
+            "Pod" => 2,
+            _ => 1,
+        }
+    }
+}
+
+/// Starts a message: `shop/web.yaml:12: Deployment web`.
+impl fmt::Display for Manifest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} ", self.origin, self.kind())?;
+        match self.text("/metadata/namespace") {
+            "" => {}
+            namespace => write!(f, "{namespace}/")?,
+        }
+        match self.name() {
+            "" => write!(f, "{}*", self.text("/metadata/generateName")),
+            name => f.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}{}", self.file, self.line, self.item)
+    }
+}
+
+/// The content stays out: it may be a Secret's.
+impl fmt::Debug for Manifests {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.objects.iter().map(Manifest::to_string)).finish()
+    }
+}
