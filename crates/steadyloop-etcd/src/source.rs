@@ -1,8 +1,8 @@
 //! A prefix as something that an informer can list and watch.
 
+use std::collections::VecDeque;
+use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::vec;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
@@ -22,9 +22,6 @@ pub(crate) struct Source<T> {
     gateway: Arc<Gateway>,
     prefix: Arc<str>,
     decode: Arc<Decode<T>>,
-    /// The revision of a transaction of which only some keys have been read, or 0. A watch that is
-    /// dropped at that point leaves the rest to the next one.
-    torn: Arc<AtomicU64>,
 }
 
 /// Where a page starts. Revision 0 is the present.
@@ -37,9 +34,9 @@ struct Changes<T> {
     source: Source<T>,
     endpoint: usize,
     body: Body,
-    /// Events before this revision are in the cache already.
-    first_wanted: u64,
-    unread: vec::IntoIter<wire::Event>,
+    /// The cache has the events up to this revision already.
+    after: u64,
+    unread: VecDeque<wire::Event>,
 }
 
 impl Cursor {
@@ -55,12 +52,7 @@ impl Cursor {
 
 impl<T> Source<T> {
     pub(crate) fn new(gateway: &Arc<Gateway>, prefix: &Arc<str>, decode: Arc<Decode<T>>) -> Self {
-        Self {
-            gateway: Arc::clone(gateway),
-            prefix: Arc::clone(prefix),
-            decode,
-            torn: Arc::default(),
-        }
+        Self { gateway: Arc::clone(gateway), prefix: Arc::clone(prefix), decode }
     }
 
     /// `Err` holds a printable form of a key that is not UTF-8. It starts with U+FFFD, so that such
@@ -80,6 +72,16 @@ impl<T> Source<T> {
         match Panic::catch(|| (self.decode)(entry)).unwrap_or_else(|panic| Err(panic.into())) {
             Ok(object) => Item::new(key, revision, object).uid(kv.create_revision),
             Err(error) => Item::unreadable(key, revision, error),
+        }
+    }
+
+    fn event(&self, event: wire::Event) -> Event<String, T> {
+        match event.kind {
+            EventKind::Put => Event::Put(self.item(event.kv)),
+            EventKind::Delete => {
+                let (Ok(key) | Err(key)) = self.key(&event.kv.key);
+                Event::Delete(key, event.kv.mod_revision)
+            }
         }
     }
 
@@ -147,31 +149,18 @@ impl<T: Send + Sync + 'static> ListWatch for Source<T> {
         let (mut body, endpoint) =
             self.gateway.run(&without_grace(cx), Repeat::Freely, open).map_err(classify)?;
         body.set_idle_timeout(self.gateway.idle_timeout);
-        let is_torn = self.torn.load(Ordering::Relaxed) == after;
-        let first_wanted = if is_torn { after } else { after.saturating_add(1) };
-        let source = Self {
-            torn: Arc::clone(&self.torn),
-            ..Self::new(&self.gateway, &self.prefix, Arc::clone(&self.decode))
-        };
-        Ok(Box::new(Changes {
-            source,
-            endpoint,
-            body,
-            first_wanted,
-            unread: Vec::new().into_iter(),
-        }))
+        let source = Self::new(&self.gateway, &self.prefix, Arc::clone(&self.decode));
+        Ok(Box::new(Changes { source, endpoint, body, after, unread: VecDeque::new() }))
     }
 }
 
 impl<T> Changes<T> {
-    fn event(&self, event: wire::Event) -> Event<String, T> {
-        match event.kind {
-            EventKind::Put => Event::Put(self.source.item(event.kv)),
-            EventKind::Delete => {
-                let (Ok(key) | Err(key)) = self.source.key(&event.kv.key);
-                Event::Delete(key, event.kv.mod_revision)
-            }
-        }
+    /// All the unread events of the oldest revision. etcd never splits one between two messages.
+    fn next_revision(&mut self) -> Option<Event<String, T>> {
+        let revision = self.unread.front()?.kv.mod_revision;
+        let events =
+            iter::from_fn(|| self.unread.pop_front_if(|it| it.kv.mod_revision == revision));
+        Some(Event::Together(events.map(|event| self.source.event(event)).collect()))
     }
 
     fn failure(&self, fault: Fault) -> WatchError {
@@ -189,15 +178,8 @@ impl<T> Changes<T> {
 impl<T> Watch<String, T> for Changes<T> {
     fn next(&mut self, _: &Context) -> Result<Option<Event<String, T>>, WatchError> {
         loop {
-            if let Some(event) = self.unread.find(|it| it.kv.mod_revision >= self.first_wanted) {
-                let revision = event.kv.mod_revision;
-                let has_more = self
-                    .unread
-                    .as_slice()
-                    .first()
-                    .is_some_and(|next| next.kv.mod_revision == revision);
-                self.source.torn.store(if has_more { revision } else { 0 }, Ordering::Relaxed);
-                return Ok(Some(self.event(event)));
+            if let Some(event) = self.next_revision() {
+                return Ok(Some(event));
             }
             let message = match read_message(&mut self.body) {
                 Ok(Some(message)) => message,
@@ -217,7 +199,8 @@ impl<T> Watch<String, T> for Changes<T> {
             } else if message.events.is_empty() {
                 return Ok(Some(Event::Progress(message.header.revision)));
             }
-            self.unread = message.events.into_iter();
+            self.unread
+                .extend(message.events.into_iter().filter(|it| it.kv.mod_revision > self.after));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use steadyloop::crossbeam_channel::{Sender, unbounded};
-use steadyloop::{Action, BoxError, Context, Controller, Manager, ManualClock, Sources, Stop};
+use steadyloop::{Action, BoxError, Context, Controller, Manager, Sources, Stop};
 use steadyloop_etcd::Prefix;
 
 use crate::member::*;
@@ -36,25 +36,26 @@ fn a_silent_watch_is_reopened_and_passes_over_a_member_that_is_behind() {
 }
 
 #[test]
-fn a_transaction_is_completed_when_its_watch_is_dropped_half_way() {
+fn the_keys_of_a_transaction_reach_the_cache_together() {
     let events = json!({ "events": [{ "kv": pair("/a", 6) }, { "kv": pair("/b", 6) }] });
     let member = Member::start(move |call| match &*call.path {
         "watch" => watch(6, vec![at(6, events.clone())]),
         _ => reply(at(5, json!({}))),
     });
-    let time = ManualClock::new();
-    let cx = Context::background().with_clock(time.clock());
-    let is_first = AtomicBool::new(true);
+    let ((arrive, arrived), (resume, resumed)) = (unbounded(), Stop::new());
     let keys = client(&[&member]).build().unwrap().prefix_with("/", move |entry| {
-        if is_first.swap(false, Ordering::SeqCst) {
-            // Long enough for the informer to hang up on the watch.
-            time.advance(Duration::from_secs(3600));
+        if entry.key == "b" {
+            arrive.send(())?;
+            resumed.wait();
         }
         Ok::<_, BoxError>(entry)
     });
-    let _running = keys.informer().start(&cx).unwrap();
-    wait_for(&keys, "b");
-    assert_eq!(member.paths(), ["kv/range", "watch", "watch"]);
+    let _running = keys.informer().start(&Context::background()).unwrap();
+    let half_way = arrived.recv_timeout(LONG).map(|()| keys.informer().list());
+    resume.stop();
+    assert_eq!(half_way, Ok(Ok(vec![])));
+    wait_for(&keys, "a");
+    assert_eq!(keys.informer().list().unwrap().len(), 2);
 }
 
 /// Creates `b` while the cache lacks it, and reports whether the cache had it.

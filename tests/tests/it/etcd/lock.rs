@@ -2,10 +2,22 @@ use std::thread;
 use std::time::Duration;
 
 use steadyloop::crossbeam_channel::{Sender, unbounded};
-use steadyloop::election::{Lock, Record};
+use steadyloop::election::{Lock, Record, check_lock};
 use steadyloop::{Action, BoxError, Context, Controller, Manager, Sources, Stop, source};
 use steadyloop_etcd::{ErrorKind, LeaseLock};
 use steadyloop_tests::{EtcdCluster, eventually};
+
+#[test]
+#[ignore = "needs etcd"]
+fn the_lock_keeps_every_promise_across_the_members_of_a_cluster() {
+    let etcd = EtcdCluster::start(3);
+    let mut members = (0..3).cycle();
+    let connect = || {
+        let client = etcd.client_of(members.next().unwrap()).timeout(Duration::from_secs(60));
+        LeaseLock::new(&client.build().unwrap(), "/locks/")
+    };
+    check_lock(connect, true, &Context::background()).unwrap();
+}
 
 #[test]
 #[ignore = "needs etcd"]
