@@ -10,6 +10,7 @@
 mod admission;
 mod defaults;
 mod discovery;
+mod durability;
 mod field;
 mod filter;
 mod json;
@@ -22,6 +23,7 @@ mod resources;
 mod schema;
 mod state;
 mod store;
+mod table;
 mod validation;
 mod verbs;
 mod view;
@@ -29,6 +31,7 @@ mod watch;
 
 pub use http;
 
+pub use durability::DiskError;
 pub use object::{Change, Object};
 pub use resources::Resource;
 pub use store::{Body, MAX_BODY_BYTES, Options, Store};

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::admission::Allocations;
+use crate::durability::Journal;
 use crate::filter::Filter;
+use crate::json::Json;
 use crate::object::{Change, Object, key, key_of};
 use crate::refusal::Refusal;
-use crate::resources::{Catalog, Resource};
+use crate::resources::{Catalog, Resource, builtin};
 use crate::watch::Subscriber;
 
 pub(crate) const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
@@ -23,6 +25,8 @@ pub(crate) struct State {
     pub(crate) version: u64,
     pub(crate) catalog: Catalog,
     pub(crate) allocations: Allocations,
+    /// Only a store with a data folder has one.
+    pub(crate) journal: Option<Journal>,
     collections: BTreeMap<Arc<str>, Collection>,
     history_limit: Option<usize>,
     /// Writes up to this version are forgotten for every kind.
@@ -46,6 +50,7 @@ impl State {
             version: 0,
             catalog: Catalog::default(),
             allocations: Allocations::default(),
+            journal: None,
             collections: BTreeMap::new(),
             history_limit,
             compacted: 0,
@@ -153,8 +158,55 @@ impl State {
         self.place(&change.resource, &change.object.key, present);
         let limit = self.history_limit;
         self.collection(&change.resource).remember(change.clone(), limit);
-        self.publish(&change);
+        match &mut self.journal {
+            Some(journal) => journal.push(change.clone()),
+            None => self.publish(&change),
+        }
         change.object
+    }
+
+    /// Undoes the newest write, which nobody has been shown.
+    pub(crate) fn take_back(&mut self, change: &Change) {
+        let version = change.version() - 1;
+        self.place(&change.resource, &change.object.key, change.previous.clone());
+        (self.version, self.compacted) = (version, self.compacted.min(version));
+        let kind = self.collection(&change.resource);
+        kind.forgotten = kind.forgotten.min(version);
+        kind.history_bytes -= kind.history.pop_back().as_ref().map_or(0, weight);
+    }
+
+    /// Begins at `version`, with no history.
+    pub(crate) fn start_at(&mut self, version: u64) {
+        (self.version, self.compacted) = (version, version);
+    }
+
+    /// Puts back an object that was stored before this state began, if it can be read.
+    pub(crate) fn restore(&mut self, resource: &str, json: &[u8]) -> Option<()> {
+        let mut value: Value = serde_json::from_slice(json).ok()?;
+        let version = value
+            .at("metadata.resourceVersion")
+            .text()
+            .parse()
+            .ok()
+            .filter(|version| *version <= self.version)?;
+        // An object can outlast its definition. It is then indexed like a kind with no special fields.
+        let kind =
+            self.catalog.all().find(|each| *each.id == *resource).unwrap_or(builtin("ConfigMap"));
+        let object = Arc::new(Object::new(kind, &mut value, version, None));
+        self.place(&resource.into(), &Arc::clone(&object.key), Some(object));
+        Some(())
+    }
+
+    /// The same objects at the same version, without history, watchers or journal.
+    pub(crate) fn copy(&self) -> Self {
+        let mut copy = Self::new(self.history_limit);
+        copy.start_at(self.version);
+        for (resource, kind) in &self.collections {
+            for (key, object) in &kind.objects {
+                copy.place(resource, key, Some(Arc::clone(object)));
+            }
+        }
+        copy
     }
 
     /// Puts an object in its place or empties that, and updates what follows from it.
@@ -179,7 +231,7 @@ impl State {
     }
 
     /// Shows a write to watchers.
-    fn publish(&mut self, change: &Change) {
+    pub(crate) fn publish(&mut self, change: &Change) {
         let limit = self.history_limit;
         let kind = self.collection(&change.resource);
         let backlog = kind.capacity(limit).max(HISTORY);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, WARNING};
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use steadyloop::{Clock, Random};
 
+use crate::durability::{Disk, DiskError};
 use crate::json::Json;
 use crate::object::{Change, Object};
 use crate::refusal::Refusal;
@@ -78,6 +80,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     options: Options,
     state: Mutex<State>,
+    disk: Option<Disk>,
 }
 
 /// A successful answer.
@@ -95,10 +98,43 @@ impl Reply {
 impl Store {
     /// A store in memory that holds only the four namespaces of a new cluster.
     pub fn new(options: Options) -> Self {
-        let state = Mutex::new(State::new(options.history));
-        let store = Self(Arc::new(Shared { options, state }));
+        let store = Self::of(State::new(options.history), None, options);
         store.create_first_namespaces();
         store
+    }
+
+    /// The store that is kept in `folder`, which is made if need be. A write is answered, and shown to
+    /// others, only once it is on disk.
+    pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, DiskError> {
+        let mut state = State::new(options.history);
+        let disk = Disk::open(folder.as_ref(), &mut state)?;
+        let store = Self::of(state, Some(disk), options);
+        store.create_first_namespaces();
+        Ok(store)
+    }
+
+    /// A separate store in memory that starts with this one's objects, for trying writes out.
+    #[must_use]
+    pub fn copy_in_memory(&self) -> Self {
+        let options = Options { random: self.0.options.random.fork(), ..self.0.options.clone() };
+        Self::of(self.0.state.lock().copy(), None, options)
+    }
+
+    fn of(state: State, disk: Option<Disk>, options: Options) -> Self {
+        Self(Arc::new(Shared { options, state: Mutex::new(state), disk }))
+    }
+
+    /// What [`set_credentials`](Self::set_credentials) last put into the data folder.
+    pub fn credentials(&self) -> Result<Option<Vec<u8>>, DiskError> {
+        self.0.disk.as_ref().map_or(Ok(None), |disk| disk.database.lock().credentials())
+    }
+
+    /// Keeps a server's keys in the data folder, out of the API's reach. Without a folder it does nothing.
+    pub fn set_credentials(&self, credentials: &[u8]) -> Result<(), DiskError> {
+        self.0
+            .disk
+            .as_ref()
+            .map_or(Ok(()), |disk| disk.database.lock().set_credentials(credentials))
     }
 
     fn create_first_namespaces(&self) {
@@ -145,12 +181,17 @@ impl Store {
         }
     }
 
-    /// Runs `work` alone on the state.
+    /// Runs `work` alone on the state, and returns once all that it wrote or saw is durable.
     pub(crate) fn locked<T>(
         &self,
         work: impl FnOnce(&mut State) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        work(&mut self.0.state.lock())
+        let mut state = self.0.state.lock();
+        let result = work(&mut state);
+        if let Some(disk) = &self.0.disk {
+            disk.settle(&mut state)?;
+        }
+        result
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -206,4 +247,39 @@ fn warning_header(text: &str) -> HeaderValue {
     let text: String = text.chars().take(400).map(printable).collect();
     let quoted = text.replace('\\', "\\\\").replace('"', "\\\"");
     HeaderValue::try_from(format!("299 - \"{quoted}\"")).expect("the text is printable ASCII")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_refuses_the_write_and_keeps_the_rest() {
+        const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), Options::default()).unwrap();
+        let create = |name: &str| {
+            let body =
+                json!({ "metadata": { "name": name }, "data": { "k": "v".repeat(100_000) } });
+            store.handle(&Request::post(MAPS).body(body.to_bytes()).unwrap())
+        };
+        let limit_pages = |pages| store.0.disk.as_ref().unwrap().database.lock().limit_pages(pages);
+        let watch =
+            store.handle(&Request::get(format!("{MAPS}?watch=1")).body(Vec::new()).unwrap());
+        let Body::Watch(mut watch) = watch.into_body() else { panic!("not a watch") };
+        let (version, objects) = (store.version(), store.objects().len());
+
+        limit_pages(1);
+        let Body::Bytes(status) = create("refused").into_body() else { panic!("a watch") };
+        assert!(String::from_utf8(status).unwrap().contains("the disk is full"));
+        assert_eq!((store.version(), store.objects().len()), (version, objects));
+        assert!(!watch.is_ready() && store.changes_since(version).unwrap().is_empty());
+
+        limit_pages(1000);
+        assert_eq!(create("kept").status(), 201);
+        assert!(watch.is_ready());
+        drop(store);
+        let reopened = Store::open(folder.path(), Options::default()).unwrap();
+        assert_eq!((reopened.version(), reopened.objects().len()), (version + 1, objects + 1));
+    }
 }

@@ -1,5 +1,6 @@
 //! What only the embedded store does. The rules that it shares with a real API server are in the
 //! conformance suite.
 
+mod durability;
 mod rest;
 mod watches;

@@ -1,0 +1,96 @@
+//! Keeping the store in a folder.
+//!
+//! A write changes memory first and joins the [`Journal`]. No request is answered, and no watcher
+//! told, until all that it saw is on disk. Whichever request finds the disk idle commits everything
+//! that is waiting, so concurrent writes share one sync. If that fails, they are all taken back.
+
+mod database;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::object::Change;
+use crate::refusal::Refusal;
+use crate::state::State;
+use database::Database;
+pub use database::DiskError;
+
+/// How a group of writes ended.
+type Verdict = Arc<OnceLock<Result<(), Refusal>>>;
+
+/// The writes that are in memory and not yet on disk.
+#[derive(Default)]
+pub(crate) struct Journal {
+    /// Oldest first.
+    changes: Vec<Change>,
+    /// How many of them are being committed now.
+    committing: usize,
+    /// That of the group which holds the newest change.
+    verdict: Verdict,
+}
+
+impl Journal {
+    pub(crate) fn push(&mut self, change: Change) {
+        if self.changes.len() == self.committing {
+            self.verdict = Verdict::default();
+        }
+        self.changes.push(change);
+    }
+}
+
+pub(crate) struct Disk {
+    pub(crate) database: Mutex<Database>,
+    idle: Condvar,
+}
+
+impl Disk {
+    /// Opens the folder and puts its objects into an empty state.
+    pub(crate) fn open(folder: &Path, state: &mut State) -> Result<Self, DiskError> {
+        let database = Database::open(folder, state)?;
+        state.journal = Some(Journal::default());
+        Ok(Self { database: Mutex::new(database), idle: Condvar::new() })
+    }
+
+    /// Waits until every write that the state shows now is durable, or has been taken back.
+    pub(crate) fn settle(&self, state: &mut MutexGuard<State>) -> Result<(), Refusal> {
+        if journal(state).changes.is_empty() {
+            return Ok(());
+        }
+        let verdict = Arc::clone(&journal(state).verdict);
+        loop {
+            match verdict.get() {
+                Some(result) => return result.clone(),
+                None if journal(state).committing > 0 => self.idle.wait(state),
+                None => {
+                    let _ = verdict.set(self.commit(state));
+                    self.idle.notify_all();
+                }
+            }
+        }
+    }
+
+    fn commit(&self, state: &mut MutexGuard<State>) -> Result<(), Refusal> {
+        let group = journal(state).changes.clone();
+        journal(state).committing = group.len();
+        let written = MutexGuard::unlocked(state, || self.database.lock().write(&group));
+        journal(state).committing = 0;
+        if let Err(error) = written {
+            log::error!("{error}");
+            let refusal = Refusal::new(500, "InternalError", error);
+            // Writes that came meanwhile were built on the failed ones.
+            let Journal { changes, verdict, .. } = std::mem::take(journal(state));
+            changes.iter().rev().for_each(|change| state.take_back(change));
+            let _ = verdict.set(Err(refusal.clone()));
+            return Err(refusal);
+        }
+        journal(state).changes.drain(..group.len());
+        group.iter().for_each(|change| state.publish(change));
+        Ok(())
+    }
+}
+
+fn journal(state: &mut State) -> &mut Journal {
+    state.journal.get_or_insert_default()
+}
