@@ -1,1 +1,158 @@
-//! Metrics, health checks and a live page for a steadyloop manager.
+//! Metrics, health checks and a live page for a steadyloop [`Manager`].
+//!
+//! ```
+//! use steadyloop::Manager;
+//!
+//! let manager = steadyloop_observe::serve(Manager::new(), "127.0.0.1:0")?;
+//! # std::io::Result::Ok(())
+//! ```
+//!
+//! | path | gives |
+//! |---|---|
+//! | `/` | a live page: sources, controllers, failing keys, and a key's timeline |
+//! | `/state.json` | that page's data; `?key=TEXT` searches the keys |
+//! | `/metrics` | Prometheus metrics, under client-go's and controller-runtime's names |
+//! | `/healthz`, `/readyz` | named checks, with status 200 or 503 |
+//!
+//! [`Observe`] adds checks and metrics of your own, and gives [`Handlers`] to mount in another server.
+
+mod handlers;
+mod health;
+mod history;
+mod metrics;
+mod state;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use steadyloop::{BoxError, Manager};
+pub use steadyloop_http::http;
+use steadyloop_http::{Reply, Server};
+
+pub use handlers::Handlers;
+use handlers::{Audience, Site};
+use health::Check;
+use history::History;
+
+const MAX_CONNECTIONS: usize = 64;
+/// Browsers send the cookies of everything else on the same host.
+const MAX_HEAD: usize = 32 * 1024;
+const SLOW_CLIENT: Duration = Duration::from_secs(10);
+
+type MetricsText = Box<dyn Fn() -> String + Send + Sync>;
+
+/// Serves the metrics, the checks and the page on `address` for as long as `manager` runs.
+///
+/// The address is bound now. See [`Observe::serve`] for who may see keys and errors.
+pub fn serve<'a>(manager: Manager<'a>, address: impl ToSocketAddrs) -> io::Result<Manager<'a>> {
+    Observe::new().serve(manager, address).map(|(manager, _)| manager)
+}
+
+/// What to serve about a manager.
+///
+/// ```
+/// use steadyloop::Manager;
+/// use steadyloop_observe::Observe;
+///
+/// let observe = Observe::new().ready_check("disk", || std::fs::metadata(".").map(drop));
+/// let (manager, address) = observe.serve(Manager::new(), "127.0.0.1:0")?;
+/// println!("see http://{address}/");
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct Observe {
+    health_checks: Vec<Check>,
+    ready_checks: Vec<Check>,
+    metrics: Vec<MetricsText>,
+    show_keys: bool,
+}
+
+impl Observe {
+    /// Only what the manager itself reports.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a check to `/healthz`, whose failure should get the process restarted.
+    pub fn health_check<E: Into<BoxError>>(
+        mut self,
+        name: &str,
+        check: impl Fn() -> Result<(), E> + Send + Sync + 'static,
+    ) -> Self {
+        self.health_checks.push(Check::new(name, check));
+        self
+    }
+
+    /// Adds a check to `/readyz`, whose failure should keep traffic away.
+    pub fn ready_check<E: Into<BoxError>>(
+        mut self,
+        name: &str,
+        check: impl Fn() -> Result<(), E> + Send + Sync + 'static,
+    ) -> Self {
+        self.ready_checks.push(Check::new(name, check));
+        self
+    }
+
+    /// Adds metrics of your own to `/metrics`. `text` returns them in Prometheus's text format.
+    pub fn metrics(mut self, text: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.metrics.push(Box::new(text));
+        self
+    }
+
+    /// Shows keys and errors, which may hold users' data, to everyone who can reach the handlers.
+    pub fn show_keys(self, show_keys: bool) -> Self {
+        Self { show_keys, ..self }
+    }
+
+    /// Binds `address` now, and serves on it for as long as `manager` runs. Returns the manager,
+    /// and the address with its port.
+    ///
+    /// On a loopback address keys and errors are shown, and the page refuses a `Host` that is not
+    /// loopback. On any other they are hidden, unless [`show_keys`](Self::show_keys) is set.
+    pub fn serve<'a>(
+        self,
+        manager: Manager<'a>,
+        address: impl ToSocketAddrs,
+    ) -> io::Result<(Manager<'a>, SocketAddr)> {
+        let server = Server::bind(address)?
+            .max_connections(MAX_CONNECTIONS)
+            .max_head(MAX_HEAD)
+            .max_body(0)
+            .read_timeout(SLOW_CLIENT)
+            .write_timeout(SLOW_CLIENT);
+        let address = server.local_addr();
+        let audience = Audience::of(address.ip(), self.show_keys);
+        let (manager, handlers) = self.attach(manager, audience);
+        let manager = manager.task("observe", move |cx| {
+            server.serve(cx.stop(), |request, _| handlers.respond(&request).map(Reply::from))
+        });
+        Ok((manager, address))
+    }
+
+    /// Returns the manager, and handlers for a server of your own. Keys and errors are hidden,
+    /// unless [`show_keys`](Self::show_keys) is set.
+    pub fn handlers(self, manager: Manager<'_>) -> (Manager<'_>, Handlers) {
+        let audience = Audience::Anyone { show_keys: self.show_keys };
+        self.attach(manager, audience)
+    }
+
+    fn attach(self, manager: Manager<'_>, audience: Audience) -> (Manager<'_>, Handlers) {
+        let history: Arc<History> = Arc::default();
+        let site = Site {
+            manager: manager.handle(),
+            history: Arc::clone(&history),
+            audience,
+            extras: self,
+        };
+        (manager.observer(history), Handlers(Arc::new(site)))
+    }
+}
+
+impl fmt::Debug for Observe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Observe").field("show_keys", &self.show_keys).finish_non_exhaustive()
+    }
+}

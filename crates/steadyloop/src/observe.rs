@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::failure::Panic;
 
@@ -36,6 +36,10 @@ pub struct Reconciled<'a> {
     pub waited: Duration,
     /// How long the reconcile ran.
     pub took: Duration,
+    /// When it ended, on the manager's clock.
+    pub ended: Instant,
+    /// How many other keys were waiting when it began.
+    pub depth: usize,
     /// How it ended.
     pub outcome: &'a Outcome,
 }
@@ -104,6 +108,8 @@ pub enum NoticeKind {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Snapshot {
+    /// When it was taken, on the manager's clock.
+    pub taken: Instant,
     /// Whether the manager has started and has not been asked to stop.
     pub running: bool,
     /// Whether it runs and every controller is ready. A standby is ready too.

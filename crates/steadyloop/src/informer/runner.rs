@@ -104,7 +104,7 @@ where
 
     pub(super) fn step(&mut self, shared: &Shared<K, T>) {
         if shared.hub.lock().list_wanted {
-            self.watch = None;
+            self.close_watch(shared);
             self.reflector.list_again(self.cx.now());
         }
         let verb = if matches!(self.reflector.phase(), Phase::List(_)) { "list" } else { "watch" };
@@ -176,10 +176,16 @@ where
             Ok(watch) => {
                 self.reflector.opened(self.cx.now());
                 self.watch = Some((watch, call));
-                shared.hub.lock().last_error = None;
+                let mut hub = shared.hub.lock();
+                (hub.last_error, hub.is_watching) = (None, true);
             }
         }
         Ok(())
+    }
+
+    fn close_watch(&mut self, shared: &Shared<K, T>) {
+        shared.hub.lock().is_watching = false;
+        self.watch = None;
     }
 
     fn read_event(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
@@ -195,7 +201,7 @@ where
         match event {
             Some(event) => self.apply(event, shared),
             None => {
-                self.watch = None;
+                self.close_watch(shared);
                 if shared.hub.lock().list_wanted {
                     self.reflector.list_again(self.cx.now());
                 }
@@ -283,7 +289,8 @@ where
     }
 
     fn fail(&mut self, verb: &str, error: &WatchError, shared: &Shared<K, T>) {
-        (self.watch, self.listing) = (None, Listing::new());
+        self.close_watch(shared);
+        self.listing = Listing::new();
         if self.cx.stop().is_stopped() {
             return;
         }

@@ -50,6 +50,7 @@ pub(super) struct Hub<K, T> {
     pub(super) refused_since: Option<Instant>,
     pub(super) version: u64,
     pub(super) list_wanted: bool,
+    pub(super) is_watching: bool,
     /// Ends the open watch.
     pub(super) hang_up: Option<Trigger>,
     pub(super) barriers: Barriers<K>,
@@ -84,6 +85,7 @@ where
                 refused_since: None,
                 version: 0,
                 list_wanted: false,
+                is_watching: false,
                 hang_up: None,
                 barriers: Barriers::new(),
                 listed: 0,
@@ -148,6 +150,7 @@ where
         let mut hub = self.hub.lock();
         let barriers = mem::replace(&mut hub.barriers, Barriers::new());
         (hub.version, hub.listed, hub.refused_since) = (0, 0, None);
+        hub.is_watching = false;
         hub.unreadable.clear();
         let ended = (hub.review.take(), hub.hang_up.take(), barriers);
         drop(hub);

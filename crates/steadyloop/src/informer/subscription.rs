@@ -18,6 +18,8 @@ pub(crate) trait AnyInformer: Send + Sync {
     fn name(&self) -> &Arc<str>;
     fn status(&self) -> SourceStatus;
     fn is_synced(&self) -> bool;
+    /// Whether it waits for news, or is failing, and is not on its way to a watch.
+    fn is_settled(&self) -> bool;
     fn refused_since(&self) -> Option<Instant>;
     /// Keeps `latch` shut until a list that begins after this call is in the cache.
     fn refresh(&self, latch: Latch);
@@ -152,6 +154,11 @@ where
 
     fn is_synced(&self) -> bool {
         self.cache.read().synced
+    }
+
+    fn is_settled(&self) -> bool {
+        let hub = self.hub.lock();
+        (hub.is_watching && !hub.list_wanted) || hub.last_error.is_some()
     }
 
     fn refused_since(&self) -> Option<Instant> {

@@ -177,6 +177,7 @@ impl Settings {
         if workers == 0 {
             return Err(RunError::setup("the manager", "it needs at least one worker"));
         }
+        self.handle.registry.update(|state| state.clock = cx.clock.clone());
         let Some(election) = self.election.clone() else {
             return Ok(None);
         };

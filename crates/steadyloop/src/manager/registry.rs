@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::clock::FOREVER;
+use crate::clock::{Clock, FOREVER};
 use crate::election::Seats;
 use crate::observe::Snapshot;
 use crate::runtime::Monitor;
@@ -22,6 +22,7 @@ pub(super) struct Registry {
 pub(super) struct State {
     pub(super) phase: Phase,
     pub(super) members: BTreeMap<u64, Member>,
+    pub(super) clock: Clock,
     pub(super) seats: Option<Arc<Seats>>,
     next_id: u64,
 }
@@ -109,12 +110,13 @@ impl Registry {
     pub(super) fn snapshot(&self) -> Snapshot {
         let state = self.state.lock();
         let (running, ready) = (state.phase == Phase::Running, state.is_ready());
+        let taken = state.clock.now();
         let election = state.seats.as_ref().map(|seats| seats.status());
         let monitors: Vec<Arc<dyn Monitor>> =
             state.members.values().filter_map(|member| member.monitor.clone()).collect();
         drop(state);
         let controllers = monitors.iter().map(|monitor| monitor.status()).collect();
-        Snapshot { running, ready, controllers, election }
+        Snapshot { taken, running, ready, controllers, election }
     }
 }
 

@@ -53,6 +53,8 @@ pub(crate) struct Checkout<K> {
     pub(crate) wake: Wake,
     pub(crate) waited: Duration,
     pub(crate) started: Instant,
+    /// How many other keys were waiting.
+    pub(crate) depth: usize,
     pub(super) hash: u32,
 }
 
@@ -114,11 +116,12 @@ impl<K: Clone + Eq> QueueState<K> {
             self.clear_timer(id);
         }
         let nanos = self.nanos(now);
+        let depth = self.waiting();
         let slot = &mut self.slots[id];
         let waited = Duration::from_nanos(nanos.saturating_sub(slot.value.since));
         slot.value.since = nanos;
         let Entry { failures, wake, .. } = slot.value;
-        Some(Checkout { key, failures, wake, waited, started: now, hash: slot.hash() })
+        Some(Checkout { key, failures, wake, waited, started: now, depth, hash: slot.hash() })
     }
 
     pub(super) fn release(&mut self, key: &K, hash: u32, release: Release, now: Instant) {

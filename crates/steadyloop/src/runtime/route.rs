@@ -175,6 +175,13 @@ impl<K: Key> Drop for Route<'_, K> {
 }
 
 impl Health {
+    pub(super) fn is_settled(&self) -> bool {
+        match self {
+            Self::Informer(informer) => informer.is_settled(),
+            Self::Feed(_) => true,
+        }
+    }
+
     pub(super) fn report(&self, name: &Arc<str>) -> SourceStatus {
         match self {
             Self::Informer(informer) => {

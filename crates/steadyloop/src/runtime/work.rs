@@ -261,7 +261,10 @@ impl<K: Key> Monitor for Work<K> {
 
     fn is_idle(&self) -> bool {
         // In the order in which work flows, so that a key in between is not missed.
-        self.ready.load(Ordering::Acquire) && self.bell.is_quiet() && self.queue.is_idle()
+        self.ready.load(Ordering::Acquire)
+            && self.sources.lock().iter().all(|(_, health)| health.is_settled())
+            && self.bell.is_quiet()
+            && self.queue.is_idle()
     }
 
     fn end_queue(&self) {

@@ -155,7 +155,7 @@ impl<C: Controller> Worker<'_, C> {
         versions_written: Vec<u32>,
         at: Instant,
     ) {
-        let Checkout { ref key, wake, waited, started, .. } = *checkout;
+        let Checkout { ref key, wake, waited, started, depth, .. } = *checkout;
         let heat = self.work.hot.record(key, wake.version, versions_written, at);
         if heat.just_turned_hot {
             self.work.notice(NoticeKind::HotLoop, vec![format!("{key:?}")]);
@@ -180,7 +180,8 @@ impl<C: Controller> Worker<'_, C> {
         });
         drop(journal);
         let controller = &*self.work.name;
-        self.work.observers.reconciled(&Reconciled { controller, key, waited, took, outcome });
+        let reconciled = Reconciled { controller, key, waited, took, ended: at, depth, outcome };
+        self.work.observers.reconciled(&reconciled);
     }
 
     /// Tells those who wait for the key, and the log.

@@ -1,0 +1,204 @@
+//! `/metrics`, under the names and labels that client-go and controller-runtime use.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use steadyloop::Panic;
+use steadyloop::observe::{ControllerStatus, HeldKey, Snapshot};
+
+use crate::MetricsText;
+use crate::history::{Histograms, History};
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+#[derive(Debug)]
+struct Scrape {
+    snapshot: Snapshot,
+    histograms: Vec<Histograms>,
+}
+
+pub(crate) fn render(snapshot: &Snapshot, history: &History, extras: &[MetricsText]) -> String {
+    let histograms = snapshot.controllers.iter().map(|it| history.histograms(&it.name)).collect();
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Scrape { snapshot: snapshot.clone(), histograms }));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
+    for extra in extras {
+        match Panic::catch(extra) {
+            Ok(extra) => text.extend([extra.trim_end(), "\n"]),
+            Err(panic) => log::error!("a source of metrics {panic}"),
+        }
+    }
+    text
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        self.queues(&mut out)?;
+        self.reconciles(&mut out)?;
+        self.troubles(&mut out)?;
+        self.election(&mut out)
+    }
+}
+
+impl Scrape {
+    fn queues(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let held = |keys: &[HeldKey]| {
+            keys.iter().map(|key| key.held_for.as_secs_f64()).collect::<Vec<f64>>()
+        };
+        self.each(out, "workqueue_depth", "Keys that wait for a worker.", |it, _| count(it.depth))?;
+        self.each(out, "workqueue_adds", "Keys that were queued.", |it, _| {
+            ConstCounter::new(it.totals.adds)
+        })?;
+        self.each(out, "workqueue_retries", "Retries that were set.", |it, _| {
+            ConstCounter::new(it.totals.retries)
+        })?;
+        self.each(
+            out,
+            "workqueue_queue_duration_seconds",
+            "How long keys waited for a worker.",
+            |_, times| times.waited.clone(),
+        )?;
+        self.each(
+            out,
+            "workqueue_work_duration_seconds",
+            "How long keys were in hand.",
+            |_, times| times.took.clone(),
+        )?;
+        self.each(
+            out,
+            "workqueue_unfinished_work_seconds",
+            "Total age of the work in hand.",
+            |it, _| ConstGauge::new(held(&it.in_hand).iter().fold(0.0, |sum, age| sum + age)),
+        )?;
+        let longest = "workqueue_longest_running_processor_seconds";
+        self.each(out, longest, "Age of the oldest work in hand.", |it, _| {
+            ConstGauge::new(held(&it.in_hand).into_iter().fold(0.0, f64::max))
+        })
+    }
+
+    fn reconciles(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let by_result = self.snapshot.controllers.iter().flat_map(|it| {
+            let failed = it.totals.errors + it.totals.panics;
+            let succeeded = it.totals.reconciles - failed - it.totals.requeues;
+            [
+                ("success", succeeded),
+                ("error", failed),
+                ("requeue_after", it.totals.requeues),
+                ("requeue", 0),
+            ]
+            .map(|(result, n)| {
+                (vec![("controller", &*it.name), ("result", result)], ConstCounter::new(n))
+            })
+        });
+        family(out, "controller_runtime_reconcile", "Reconciles, by result.", by_result)?;
+        self.each(
+            out,
+            "controller_runtime_reconcile_errors",
+            "Reconciles that failed or panicked.",
+            |it, _| ConstCounter::new(it.totals.errors + it.totals.panics),
+        )?;
+        let terminal = "controller_runtime_terminal_reconcile_errors";
+        self.each(out, terminal, "Failures that were not retried.", |it, _| {
+            ConstCounter::new(it.totals.errors + it.totals.panics - it.totals.retries)
+        })?;
+        self.each(
+            out,
+            "controller_runtime_reconcile_panics",
+            "Reconciles that panicked.",
+            |it, _| ConstCounter::new(it.totals.panics),
+        )?;
+        self.each(
+            out,
+            "controller_runtime_reconcile_time_seconds",
+            "How long reconciles ran.",
+            |_, times| times.took.clone(),
+        )?;
+        self.each(out, "controller_runtime_max_concurrent_reconciles", "Workers.", |it, _| {
+            count(it.workers)
+        })?;
+        self.each(out, "controller_runtime_active_workers", "Busy workers.", |it, _| {
+            count(it.in_hand.len())
+        })
+    }
+
+    fn troubles(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        self.each(
+            out,
+            "steadyloop_failing_keys",
+            "Keys whose last reconcile failed, up to 1024.",
+            |it, _| count(it.failing.len()),
+        )?;
+        self.each(
+            out,
+            "steadyloop_stuck_keys",
+            "Keys that have been in hand for too long.",
+            |it, _| count(it.in_hand.iter().filter(|key| key.stuck).count()),
+        )?;
+        self.each(
+            out,
+            "steadyloop_hot_keys",
+            "Keys that their own writes keep waking.",
+            |it, _| count(it.hot.len()),
+        )?;
+        self.each(out, "steadyloop_failing_sources", "Sources that have an error now.", |it, _| {
+            count(it.sources.iter().filter(|source| source.last_error.is_some()).count())
+        })
+    }
+
+    fn election(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let Some(election) = &self.snapshot.election else {
+            return Ok(());
+        };
+        let held = election.seats.iter().filter(|seat| seat.mine).count();
+        let sample = |value: usize| [(vec![("name", &*election.name)], count(value))];
+        family(
+            out,
+            "leader_election_master_status",
+            "1 while this replica leads.",
+            sample(held.min(1)),
+        )?;
+        family(out, "steadyloop_shards_held", "Shards that this replica holds.", sample(held))
+    }
+
+    /// One sample for each controller. client-go's queue metrics call it `name`.
+    fn each<M: EncodeMetric>(
+        &self,
+        out: &mut DescriptorEncoder<'_>,
+        name: &str,
+        help: &str,
+        metric: impl Fn(&ControllerStatus, &Histograms) -> M,
+    ) -> fmt::Result {
+        let samples =
+            self.snapshot.controllers.iter().zip(&self.histograms).map(|(status, times)| {
+                let mut labels: Labels<'_> = vec![("controller", &status.name)];
+                labels.extend(name.starts_with("workqueue_").then_some(("name", &*status.name)));
+                (labels, metric(status, times))
+            });
+        family(out, name, help, samples)
+    }
+}
+
+fn family<'a, M: EncodeMetric>(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (Labels<'a>, M)>,
+) -> fmt::Result {
+    let mut samples = samples.into_iter().peekable();
+    let Some(kind): Option<MetricType> = samples.peek().map(|(_, metric)| metric.metric_type())
+    else {
+        return Ok(());
+    };
+    let mut family = out.encode_descriptor(name, help, None, kind)?;
+    samples.try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
+}
+
+fn count(number: usize) -> ConstGauge<i64> {
+    ConstGauge::new(number.try_into().unwrap_or(i64::MAX))
+}
