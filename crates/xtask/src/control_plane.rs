@@ -1,4 +1,4 @@
-//! Installs etcd, kube-apiserver, kube-controller-manager and kubectl.
+//! Installs etcd, kube-apiserver, kube-controller-manager and kubectl, and Prometheus.
 
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
@@ -9,8 +9,8 @@ use crate::process::{run_to_end, target_folder};
 
 const VERSION: &str = "1.34.3";
 const FOLDER_VARIABLE: &str = "STEADYLOOP_CONTROL_PLANE";
-const PROGRAMS: [&str; 5] =
-    ["etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl"];
+const PROGRAMS: [&str; 6] =
+    ["etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl", "prometheus"];
 
 /// Lets `command` find the programs, installing them first if need be.
 pub(crate) fn provide_to(command: &mut Command) -> Result {
@@ -33,7 +33,7 @@ fn installed() -> Result<PathBuf> {
     if missing_from(&folder).is_some() {
         let mut micromamba = Command::new("micromamba");
         micromamba.args(["create", "--yes", "--quiet", "--channel=conda-forge", "--prefix"]);
-        micromamba.arg(&prefix).arg("etcd");
+        micromamba.arg(&prefix).args(["etcd", "prometheus"]);
         micromamba.args(["server", "client"].map(|part| format!("kubernetes-{part}={VERSION}")));
         run_to_end(&mut micromamba).map_err(|error| {
             let programs = PROGRAMS.join(", ");
