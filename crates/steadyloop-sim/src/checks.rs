@@ -1,0 +1,87 @@
+//! What the scenario says must hold.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use steadyloop::{BoxError, report};
+
+use crate::failure::{FailureKind, Problem};
+use crate::sim::{Frame, Sim};
+
+/// What a check returns. The error says what is wrong; [`ensure!`](crate::ensure) makes one.
+pub type Verdict = Result<(), BoxError>;
+
+/// Returns an error with this message from a check, unless the condition holds.
+///
+/// `assert!` works too, but prints its panic again for each run that shrinking makes.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr $(,)?) => {
+        $crate::ensure!($condition, "`{}` is false", ::std::stringify!($condition))
+    };
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return ::std::result::Result::Err(::std::format!($($message)+).into());
+        }
+    };
+}
+
+struct Check {
+    name: String,
+    test: Mutex<Box<dyn FnMut() -> Verdict + Send>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Checks {
+    always: Vec<Arc<Check>>,
+    eventually: Vec<Arc<Check>>,
+    pub(crate) allows_panics: bool,
+}
+
+impl Sim {
+    /// Adds an invariant, which is checked after every write.
+    pub fn always(&self, name: &str, check: impl FnMut() -> Verdict + Send + 'static) {
+        self.state().checks.always.push(Check::new(name, Box::new(check)));
+    }
+
+    /// Adds a goal, which must be reached once faults stop. [`settle`](Self::settle) waits for it.
+    pub fn eventually(&self, name: &str, check: impl FnMut() -> Verdict + Send + 'static) {
+        let mut state = self.state();
+        state.checks.eventually.push(Check::new(name, Box::new(check)));
+        state.is_settled = false;
+    }
+
+    /// Lets a reconcile, a mapper or a poll panic and be retried. By default that fails the run.
+    pub fn allow_panics(&self) {
+        self.state().checks.allows_panics = true;
+    }
+
+    pub(crate) fn check_invariants(&self) {
+        let checks = self.state().checks.always.clone();
+        if let Some(problem) = self.first_problem(&checks, FailureKind::Invariant) {
+            self.state().problem.get_or_insert(problem);
+        }
+    }
+
+    pub(crate) fn unmet_goal(&self) -> Option<Problem> {
+        let checks = self.state().checks.eventually.clone();
+        self.first_problem(&checks, FailureKind::NotConverged)
+    }
+
+    fn first_problem(&self, checks: &[Arc<Check>], kind: FailureKind) -> Option<Problem> {
+        checks.iter().find_map(|check| {
+            let detail = match self.within(Frame::Check, || (check.test.lock())()).0 {
+                Ok(verdict) => report(&*verdict.err()?).to_string(),
+                Err(panic) => panic.message().to_owned(),
+            };
+            Some(Problem { kind, subject: check.name.clone(), detail })
+        })
+    }
+}
+
+impl Check {
+    fn new(name: &str, test: Box<dyn FnMut() -> Verdict + Send>) -> Arc<Self> {
+        Arc::new(Self { name: name.to_owned(), test: Mutex::new(test) })
+    }
+}

@@ -1,0 +1,132 @@
+//! Why a run failed, and the report of it.
+
+use std::{error, fmt};
+
+use crate::fault::Fault;
+use crate::plan::Recipe;
+
+/// A seed that does not hold. It prints as a report: what broke, a timeline, and how to replay it.
+pub struct Failure(pub(crate) Box<Details>);
+
+pub(crate) struct Details {
+    pub(crate) problem: Problem,
+    pub(crate) recipe: Recipe,
+    pub(crate) faults: Vec<Fault>,
+    /// How many faults there were before shrinking.
+    pub(crate) injected: usize,
+    pub(crate) timeline: String,
+    pub(crate) command: String,
+}
+
+/// What sort of [`Failure`] it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// An [invariant](crate::Sim::always) was broken.
+    Invariant,
+    /// A [goal](crate::Sim::eventually) was not reached after the faults had stopped.
+    NotConverged,
+    /// Keys kept failing, or a source never synced.
+    Stuck,
+    /// The writes never stopped, as when two controllers slowly undo each other's work.
+    NotQuiet,
+    /// One key ran again and again with hardly a pause.
+    HotLoop,
+    /// A controller or the test panicked.
+    Panic,
+    /// A manager could not start, or ended with an error.
+    Exit,
+    /// Two runs of one seed differed.
+    NotDeterministic,
+    /// A replay or a range of seeds could not be read, so nothing was run.
+    BadSetting,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Problem {
+    pub(crate) kind: FailureKind,
+    /// The check, process or key concerned.
+    pub(crate) subject: String,
+    pub(crate) detail: String,
+}
+
+impl Problem {
+    /// Shrinking must not wander from one bug to another.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && (self.subject == other.subject || self.kind == FailureKind::HotLoop)
+    }
+}
+
+impl Failure {
+    /// What sort of failure it is.
+    pub fn kind(&self) -> FailureKind {
+        self.0.problem.kind
+    }
+
+    /// The seed that failed.
+    pub fn seed(&self) -> u64 {
+        self.0.recipe.seed
+    }
+
+    /// The faults that are left after shrinking, in order. Without any one of them, it holds.
+    pub fn faults(&self) -> &[Fault] {
+        &self.0.faults
+    }
+
+    /// The text for [`Simulation::replay`](crate::Simulation::replay).
+    pub fn replay(&self) -> String {
+        self.0.recipe.to_string()
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, subject, detail } = self;
+        match kind {
+            FailureKind::Invariant => write!(f, "\"{subject}\" was broken: {detail}"),
+            FailureKind::NotConverged => write!(f, "\"{subject}\" was never reached: {detail}"),
+            FailureKind::Stuck => write!(f, "the work never ends:{detail}"),
+            FailureKind::NotQuiet => write!(f, "the writes never stop:{detail}"),
+            FailureKind::HotLoop => write!(f, "{subject} is in a hot loop: {detail}"),
+            FailureKind::Panic => write!(f, "{subject} {detail}"),
+            FailureKind::Exit => write!(f, "{subject} ended: {detail}"),
+            FailureKind::BadSetting => write!(f, "{subject}: {detail}"),
+            FailureKind::NotDeterministic => write!(
+                f,
+                "the scenario is not deterministic: two runs of one seed differ.\n{detail}\n\
+                 Look for the order of a HashMap, time or randomness that is not from the \
+                 Context, a thread, or state that outlives a run."
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { problem, recipe, faults, injected, timeline, command } = &*self.0;
+        if problem.kind == FailureKind::BadSetting {
+            return write!(f, "{problem}");
+        }
+        write!(f, "seed {}: {problem}", recipe.seed)?;
+        if problem.kind == FailureKind::NotDeterministic {
+            return Ok(());
+        }
+        writeln!(f, "\n\n{timeline}")?;
+        match faults.len() {
+            0 => f.write_str("It needs no fault.")?,
+            1 => write!(f, "It needs 1 fault (marked !) of the {injected} injected.")?,
+            count => write!(f, "It needs {count} faults (marked !) of the {injected} injected.")?,
+        }
+        write!(f, " To replay it in full:\n\n    {command}\n")
+    }
+}
+
+/// The same report, since this is what `unwrap` and a test that returns the error print.
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl error::Error for Failure {}

@@ -1,0 +1,60 @@
+//! The kinds of fault.
+
+use std::fmt;
+
+/// A kind of fault that a [`Simulation`](crate::Simulation) injects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Fault {
+    /// One cache or source hears nothing for up to five seconds, while the rest goes on.
+    Lag,
+    /// A watch is cut, and resumes where it was.
+    BrokenWatch,
+    /// A watch is cut, and the list that follows hides the steps in between.
+    Relist,
+    /// A read fails.
+    FailedRead,
+    /// A write fails before it has any effect.
+    FailedWrite,
+    /// A [conditional](crate::Call::conditional) write is told that it lost a race.
+    Conflict,
+    /// A write has its effect, but is reported as timed out.
+    LostAnswer,
+    /// A process dies right after a write, and starts again with no memory.
+    Crash,
+    /// Others act between two calls of one reconcile, or sooner than they otherwise would.
+    Race,
+    /// A replica in an election stands still for up to a minute, and then goes on with the call
+    /// that it was about to make, whether or not it still leads.
+    Freeze,
+    /// A replica cannot reach its lock for up to a minute, but can reach everything else.
+    LockOutage,
+    /// One that the scenario added with [`Sim::fault`](crate::Sim::fault).
+    Custom(&'static str),
+}
+
+impl Fault {
+    /// Seeds depend on these words.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Lag => "lagging cache",
+            Self::BrokenWatch => "broken watch",
+            Self::Relist => "relist",
+            Self::FailedRead => "failed read",
+            Self::FailedWrite => "failed write",
+            Self::Conflict => "conflict",
+            Self::LostAnswer => "lost answer",
+            Self::Crash => "crash",
+            Self::Race => "race",
+            Self::Freeze => "freeze",
+            Self::LockOutage => "lock outage",
+            Self::Custom(name) => name,
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,280 @@
+//! One run: its state, and the handle that scenarios and fakes hold.
+//!
+//! A run has one thread. Actors take turns by nesting: a reconcile that waits runs the others from
+//! inside its call. The state's lock is never held while a user's code runs.
+
+use std::panic::resume_unwind;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{fmt, mem, ops, thread};
+
+use parking_lot::{Mutex, MutexGuard};
+use steadyloop::election::MemoryLock;
+use steadyloop::{Context, ManualClock, Panic};
+
+use crate::agenda::Agenda;
+use crate::checks::Checks;
+use crate::failure::{FailureKind, Problem};
+use crate::fault::Fault;
+use crate::heat::Heat;
+use crate::plan::{Allowed, Place, Plan, Recipe, Strike};
+use crate::process::{Running, Slot};
+use crate::timeline::{Actor, Mark, Timeline};
+
+/// One run of a scenario. Clones share it, so a fake can keep one to mark its calls.
+///
+/// | to | use |
+/// |---|---|
+/// | start what is tested | [`controller`](Self::controller), [`process`](Self::process), [`election`](Self::election) |
+/// | mark a fake's calls | [`write`](Self::write), [`read`](Self::read) |
+/// | say what must hold | [`always`](Self::always), [`eventually`](Self::eventually) |
+/// | change the world later | [`meanwhile`](Self::meanwhile), [`after`](Self::after), [`fault`](Self::fault) |
+/// | let things happen | [`settle`](Self::settle), [`advance`](Self::advance), [`wait_until`](Self::wait_until) |
+#[derive(Clone)]
+pub struct Sim(pub(crate) Arc<Shared>);
+
+/// A [`Sim`] with no faults and no [`Simulation`](crate::Simulation) around it, for an ordinary
+/// test. A check that fails panics with the timeline. Dropping this ends the run.
+#[derive(Debug)]
+pub struct Standalone(Sim);
+
+pub(crate) struct Shared {
+    pub(crate) seed: u64,
+    pub(crate) time: ManualClock,
+    pub(crate) lock: MemoryLock,
+    pub(crate) is_standalone: bool,
+    cx: Context,
+    test: Arc<Actor>,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) plan: Plan,
+    pub(crate) timeline: Timeline,
+    pub(crate) processes: Vec<Slot>,
+    /// Crashed processes, which cannot be dropped while one of their calls is on the stack.
+    pub(crate) dead: Vec<Arc<Running>>,
+    pub(crate) stack: Vec<Frame>,
+    pub(crate) agenda: Agenda,
+    pub(crate) checks: Checks,
+    pub(crate) heat: Heat,
+    pub(crate) problem: Option<Problem>,
+    pub(crate) quiet: Duration,
+    pub(crate) faults_until: Instant,
+    pub(crate) last_write: Instant,
+    /// When a fault or the test last did something.
+    pub(crate) last_disturbance: Instant,
+    pub(crate) is_settled: bool,
+}
+
+/// Whose code runs now. With an empty stack, it is the scenario's.
+#[derive(Clone)]
+pub(crate) enum Frame {
+    Test,
+    Check,
+    Step(Turn),
+    /// The destructors of a crashed process, which a real crash would not have run.
+    Burial,
+}
+
+/// One step of one process.
+#[derive(Clone)]
+pub(crate) struct Turn {
+    pub(crate) process: usize,
+    pub(crate) life: u64,
+    pub(crate) actor: Arc<Actor>,
+    /// Tells this controller, cache or election from the others.
+    pub(crate) hash: u64,
+    pub(crate) is_election: bool,
+    pub(crate) has_written: bool,
+}
+
+impl Sim {
+    pub(crate) fn new(recipe: Recipe, allowed: Allowed, is_standalone: bool) -> Self {
+        let (seed, time) = (recipe.seed, ManualClock::new());
+        let state = State {
+            plan: Plan::new(recipe, allowed),
+            timeline: Timeline::default(),
+            processes: Vec::new(),
+            dead: Vec::new(),
+            stack: Vec::new(),
+            agenda: Agenda::default(),
+            checks: Checks::default(),
+            heat: Heat::default(),
+            problem: None,
+            quiet: Duration::from_secs(if is_standalone { 1 } else { 60 }),
+            faults_until: time.now(),
+            last_write: time.now(),
+            last_disturbance: time.now(),
+            is_settled: false,
+        };
+        let sim = Self(Arc::new(Shared {
+            seed,
+            lock: MemoryLock::new(),
+            is_standalone,
+            cx: Context::background().with_clock(time.clock()).with_seed(seed),
+            test: Actor::new(&"test".into()),
+            state: Mutex::new(state),
+            time,
+        }));
+        let weak: Weak<Shared> = Arc::downgrade(&sim.0);
+        sim.0.time.drive_sleeps(move |time, deadline, stop| match weak.upgrade() {
+            Some(shared) => Self(shared).yield_until(deadline, stop),
+            None => time.advance_to(deadline),
+        });
+        sim
+    }
+
+    /// A context on this run's clock and seed, for the test's own calls and for its fakes.
+    pub fn context(&self) -> &Context {
+        &self.0.cx
+    }
+
+    /// How much virtual time has passed.
+    pub fn elapsed(&self) -> Duration {
+        self.0.time.elapsed()
+    }
+
+    /// Adds a line to the timeline.
+    pub fn note(&self, text: impl fmt::Display) {
+        self.record(Mark::Note, text.to_string());
+    }
+
+    /// The writes by processes that changed something, oldest first, as the timeline words them.
+    pub fn writes(&self) -> Vec<String> {
+        self.state().timeline.writes()
+    }
+
+    /// All that has happened, one line each. It keeps the last 100,000 lines.
+    pub fn timeline(&self) -> String {
+        self.state().timeline.full()
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.0.time.now()
+    }
+
+    pub(crate) fn record(&self, mark: Mark, text: String) {
+        let mut state = self.state();
+        let actor = Arc::clone(state.turn().map_or(&self.0.test, |turn| &turn.actor));
+        state.timeline.push(self.elapsed(), actor, mark, text);
+    }
+
+    /// Whether `fault` strikes `process` here. It counts once it is [announced](Self::announce).
+    pub(crate) fn draw(&self, fault: Fault, process: usize, place: Place) -> Option<Strike> {
+        let mut state = self.state();
+        let is_open = self.now() < state.faults_until && !state.processes[process].is_reliable;
+        is_open.then(|| state.plan.draw(fault, place)).flatten()
+    }
+
+    pub(crate) fn announce(&self, strike: &Strike, text: String) {
+        self.record(Mark::Fault(strike.fault), text);
+        let mut state = self.state();
+        state.plan.confirm(strike);
+        state.last_disturbance = self.now();
+    }
+
+    /// Runs `work` as `frame`, which is handed back with the result or the panic.
+    pub(crate) fn within<T>(
+        &self,
+        frame: Frame,
+        work: impl FnOnce() -> T,
+    ) -> (Result<T, Panic>, Option<Frame>) {
+        self.state().stack.push(frame);
+        let result = Panic::catch(work);
+        (result, self.state().stack.pop())
+    }
+
+    /// Runs some of the test's own code, wherever the run is. A panic in it fails the run.
+    pub(crate) fn as_test<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let (result, _) = self.within(Frame::Test, work);
+        result.map_err(|panic| self.fail(FailureKind::Panic, "the test", panic.to_string())).ok()
+    }
+
+    /// Records why the run fails, unless it has failed already. It ends at the next chance.
+    pub(crate) fn fail(&self, kind: FailureKind, subject: &str, detail: String) {
+        self.state().problem.get_or_insert(Problem { kind, subject: subject.to_owned(), detail });
+    }
+
+    /// Leaves the caller's code if the run has failed.
+    pub(crate) fn end_if_failed(&self) {
+        let state = self.state();
+        let Some(problem) = state.problem.as_ref().filter(|_| !thread::panicking()) else {
+            return;
+        };
+        if self.0.is_standalone && state.stack.is_empty() {
+            let report = format!("{problem}\n\n{}", state.timeline.short());
+            drop(state);
+            panic!("{report}");
+        }
+        drop(state);
+        unwind();
+    }
+
+    /// Leaves the caller's code if the run has failed, or if its process has crashed.
+    pub(crate) fn end_if_over(&self) {
+        self.end_if_failed();
+        if self.state().is_in_crashed_process() && !thread::panicking() {
+            unwind();
+        }
+    }
+
+    /// Drops all that the scenario gave, since much of it holds a clone of this handle.
+    pub(crate) fn end(&self) {
+        let mut state = self.state();
+        let processes = mem::take(&mut state.processes);
+        let rest = (mem::take(&mut state.dead), mem::take(&mut state.agenda));
+        let checks = mem::take(&mut state.checks);
+        drop(state);
+        let _ = self.within(Frame::Burial, || drop((processes, rest, checks)));
+    }
+}
+
+/// Unwinds without calling the panic hook, so nothing is printed.
+fn unwind() -> ! {
+    resume_unwind(Box::new("the simulator ended this process"))
+}
+
+impl State {
+    pub(crate) fn turn(&self) -> Option<&Turn> {
+        match self.stack.last() {
+            Some(Frame::Step(turn)) => Some(turn),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_in_crashed_process(&self) -> bool {
+        self.turn().is_some_and(|turn| self.processes[turn.process].life != turn.life)
+    }
+}
+
+impl Standalone {
+    /// A run in which `seed` decides only the random numbers and the order of the controllers.
+    pub fn new(seed: u64) -> Self {
+        Self(Sim::new(Recipe { seed, only: Some(Vec::new()) }, Allowed::default(), true))
+    }
+}
+
+impl ops::Deref for Standalone {
+    type Target = Sim;
+
+    fn deref(&self) -> &Sim {
+        &self.0
+    }
+}
+
+impl Drop for Standalone {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+impl fmt::Debug for Sim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sim").field("seed", &self.0.seed).field("elapsed", &self.elapsed()).finish()
+    }
+}

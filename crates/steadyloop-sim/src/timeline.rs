@@ -1,0 +1,158 @@
+//! What happened in one run, and how it is printed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt::{self, Write};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crate::fault::Fault;
+
+/// Older entries are dropped, so that a long run has a bound on its memory.
+const KEPT: usize = 100_000;
+/// A short timeline has these many entries from its end, and these many around each fault.
+const ENDING: usize = 24;
+const BEFORE_FAULT: usize = 2;
+const AFTER_FAULT: usize = 4;
+const WIDEST_ACTOR: usize = 48;
+
+/// Who does something: the test, a process, or one reconcile in it.
+pub(crate) struct Actor {
+    pub(crate) process: Arc<str>,
+    /// Set when the reconcile has ended, since the stepper does not tell before.
+    pub(crate) reconcile: OnceLock<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mark {
+    /// A write by a process that changed something.
+    Write,
+    Fault(Fault),
+    Note,
+    /// Shown only in a full timeline.
+    Detail,
+}
+
+struct Entry {
+    at: Duration,
+    actor: Arc<Actor>,
+    mark: Mark,
+    text: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Timeline {
+    entries: VecDeque<Entry>,
+}
+
+impl Actor {
+    pub(crate) fn new(process: &Arc<str>) -> Arc<Self> {
+        Arc::new(Self { process: Arc::clone(process), reconcile: OnceLock::new() })
+    }
+}
+
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((controller, key)) = self.reconcile.get() else {
+            return f.write_str(&self.process);
+        };
+        f.write_str(&self.process)?;
+        if !controller.eq_ignore_ascii_case(&self.process) {
+            write!(f, "/{controller}")?;
+        }
+        if key == "()" { Ok(()) } else { write!(f, " {key}") }
+    }
+}
+
+impl Timeline {
+    pub(crate) fn push(&mut self, at: Duration, actor: Arc<Actor>, mark: Mark, text: String) {
+        if self.entries.len() == KEPT {
+            self.entries.pop_front();
+        }
+        self.entries.push_back(Entry { at, actor, mark, text });
+    }
+
+    pub(crate) fn position(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Puts a cause that could only be worded afterwards ahead of its effects.
+    pub(crate) fn move_last_to(&mut self, position: usize) {
+        if let Some(last) = self.entries.pop_back() {
+            self.entries.insert(position.min(self.entries.len()), last);
+        }
+    }
+
+    pub(crate) fn writes(&self) -> Vec<String> {
+        self.marked_writes().map(|entry| entry.text.clone()).collect()
+    }
+
+    /// Who made the latest writes, each with the last of them.
+    pub(crate) fn latest_writers(&self) -> Vec<String> {
+        let mut last: BTreeMap<String, &str> = BTreeMap::new();
+        for entry in self.marked_writes().rev().take(ENDING) {
+            last.entry(entry.actor.to_string()).or_insert(&entry.text);
+        }
+        last.iter().map(|(actor, write)| format!("{actor}: {write}")).collect()
+    }
+
+    /// Every entry, one a line.
+    pub(crate) fn full(&self) -> String {
+        render(self.entries.iter().map(Some).collect())
+    }
+
+    /// The faults, what surrounds them, and the end.
+    pub(crate) fn short(&self) -> String {
+        let entries: Vec<&Entry> =
+            self.entries.iter().filter(|entry| entry.mark != Mark::Detail).collect();
+        let is_near_fault = |position: usize| {
+            let near = entries.iter().take(position + BEFORE_FAULT + 1);
+            near.skip(position.saturating_sub(AFTER_FAULT))
+                .any(|entry| matches!(entry.mark, Mark::Fault(_)))
+        };
+        let is_shown = |position: usize| {
+            entries.len() <= 2 * ENDING
+                || position + ENDING >= entries.len()
+                || is_near_fault(position)
+        };
+        render(entries.iter().enumerate().map(|(at, it)| is_shown(at).then_some(*it)).collect())
+    }
+
+    /// Describes the first place at which two runs part, if they do.
+    pub(crate) fn difference(&self, other: &Self) -> Option<String> {
+        let line = |timeline: &Self, position: usize| match timeline.entries.get(position) {
+            Some(entry) => format!("{}  {}  {}", moment(entry.at), entry.actor, entry.text),
+            None => "(it ended)".to_owned(),
+        };
+        (0..self.entries.len().max(other.entries.len()))
+            .map(|position| (line(self, position), line(other, position)))
+            .find(|(first, second)| first != second)
+            .map(|(first, second)| format!("  first run:   {first}\n  second run:  {second}"))
+    }
+
+    fn marked_writes(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| entry.mark == Mark::Write)
+    }
+}
+
+/// `None` stands for an entry that is left out.
+fn render(entries: Vec<Option<&Entry>>) -> String {
+    let widths = entries.iter().flatten().map(|entry| entry.actor.to_string().chars().count());
+    let width = widths.max().unwrap_or(0).min(WIDEST_ACTOR);
+    let mut text = String::new();
+    for run in entries.chunk_by(|first, second| first.is_none() && second.is_none()) {
+        let Some(Entry { at, actor, mark, text: what }) = run[0] else {
+            let _ = writeln!(text, "  {:>10}  ({} more)", "...", run.len());
+            continue;
+        };
+        let (at, actor) = (moment(*at), actor.to_string());
+        let _ = match mark {
+            Mark::Fault(fault) => writeln!(text, "! {at:>10}  {actor:width$}  [{fault}] {what}"),
+            _ => writeln!(text, "  {at:>10}  {actor:width$}  {what}"),
+        };
+    }
+    text
+}
+
+fn moment(at: Duration) -> String {
+    format!("{}.{:03}s", at.as_secs(), at.subsec_millis())
+}
