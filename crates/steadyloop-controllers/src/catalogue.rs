@@ -8,7 +8,9 @@ type Add = for<'a> fn(&Wiring<'_>, Manager<'a>) -> Manager<'a>;
 
 #[rustfmt::skip]
 pub(crate) const CATALOGUE: &[CatalogueEntry] = &[
-    // entry("job", "job-controller", |w, m| w.add(m, JobController::new(w.client, w.recorder))).workers(5, "concurrent-job-syncs"),
+    entry("replicationcontroller", "replicationcontroller-controller", |w, m| w.add(m, crate::ReplicationController::new(w.client, w.recorder))).workers(5, "concurrent-rc-syncs"),
+    entry("replicaset", "replicaset-controller", |w, m| w.add(m, crate::ReplicationController::for_replica_sets(w.client, w.recorder))).workers(5, "concurrent-replicaset-syncs"),
+    entry("job", "job-controller", |w, m| w.add(m, crate::JobController::new(w.client, w.recorder))).workers(5, "concurrent-job-syncs"),
 ];
 
 /// What [`StockControllers::catalogue`](crate::StockControllers::catalogue) says of one controller.

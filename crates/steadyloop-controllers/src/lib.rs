@@ -26,8 +26,13 @@ mod pod;
 mod stock;
 mod time;
 mod view;
+mod workload;
 
 // One module for each controller.
+mod job;
+mod replication;
 
 pub use catalogue::CatalogueEntry;
+pub use job::{JobController, JobKey};
+pub use replication::ReplicationController;
 pub use stock::{ChoiceError, StockControllers};

@@ -2,6 +2,8 @@
 //!
 //! Pods outnumber everything else, so a field belongs here only if some controller reads it.
 
+#[cfg(test)]
+pub(crate) mod sample;
 mod spec;
 mod status;
 

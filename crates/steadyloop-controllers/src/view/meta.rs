@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use steadyloop_kube::{ObjectKey, Owner};
+use steadyloop_kube::{Object, ObjectKey, Owner};
 
 use super::word::Text;
 use super::{Labels, Word};
@@ -95,5 +95,19 @@ impl Meta {
     pub(crate) fn controller(&self) -> Option<Owner<'_>> {
         let owner = self.owners.iter().find(|owner| owner.controller == Some(true))?;
         Some(Owner::new(&owner.api_version, &owner.kind, &owner.name, &owner.uid))
+    }
+}
+
+impl Object for Meta {
+    fn key(&self) -> ObjectKey {
+        self.key.clone()
+    }
+
+    fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    fn controller(&self) -> Option<Owner<'_>> {
+        Self::controller(self)
     }
 }

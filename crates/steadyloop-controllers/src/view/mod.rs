@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use steadyloop_kube::{Kind, Object, ObjectKey, Owner, Typed};
 
 pub(crate) use labels::Labels;
-pub(crate) use meta::Meta;
+pub(crate) use meta::{Meta, OwnerReference};
 pub(crate) use word::Word;
 
 /// An object with the spec `S` and the status `T`.
