@@ -2,6 +2,8 @@
 //!
 //! A [`Cluster`] is an API store, the stock controllers and simulated nodes in one process. Give it
 //! [`Manifests`], add controllers of your own, and watch its [`Progress`].
+//!
+//! A [`TestCluster`] is the same on virtual time, for tests and for the simulator.
 
 mod builder;
 mod cluster;
@@ -10,8 +12,11 @@ mod in_process;
 mod manifests;
 mod progress;
 mod rest;
+mod testing;
 
 pub use steadyloop_controllers::StockControllers;
+pub use steadyloop_node::SimulatedNodes;
+pub use steadyloop_sim as sim;
 
 pub use builder::ClusterBuilder;
 pub use cluster::Cluster;
@@ -20,3 +25,4 @@ pub use error::{Error, ErrorKind};
 pub use in_process::InProcess;
 pub use manifests::Manifests;
 pub use progress::{Progress, Standing};
+pub use testing::{TestCluster, TestClusterBuilder};

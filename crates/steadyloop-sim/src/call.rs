@@ -183,7 +183,8 @@ impl Sim {
             return;
         }
         if !call.has_changed {
-            return self.record(Mark::Detail, call.what.clone());
+            let mark = if mark == Mark::Write { Mark::IdleWrite } else { Mark::Detail };
+            return self.record(mark, call.what.clone());
         }
         self.record(mark, call.what.clone());
         let mut state = self.state();

@@ -140,7 +140,7 @@ impl Sim {
         self.record(Mark::Note, text.to_string());
     }
 
-    /// The writes by processes that changed something, oldest first, as the timeline words them.
+    /// The writes that processes have made, oldest first, as the timeline words them.
     pub fn writes(&self) -> Vec<String> {
         self.state().timeline.writes()
     }

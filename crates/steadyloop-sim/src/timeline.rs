@@ -26,6 +26,8 @@ pub(crate) struct Actor {
 pub(crate) enum Mark {
     /// A write by a process that changed something.
     Write,
+    /// One that was refused, or changed nothing.
+    IdleWrite,
     Fault(Fault),
     Note,
     /// Shown only in a full timeline.
@@ -83,13 +85,16 @@ impl Timeline {
     }
 
     pub(crate) fn writes(&self) -> Vec<String> {
-        self.marked_writes().map(|entry| entry.text.clone()).collect()
+        let is_write = |entry: &&Entry| matches!(entry.mark, Mark::Write | Mark::IdleWrite);
+        self.entries.iter().filter(is_write).map(|entry| entry.text.clone()).collect()
     }
 
     /// Who made the latest writes, each with the last of them.
     pub(crate) fn latest_writers(&self) -> Vec<String> {
         let mut last: BTreeMap<String, &str> = BTreeMap::new();
-        for entry in self.marked_writes().rev().take(ENDING) {
+        for entry in
+            self.entries.iter().rev().filter(|entry| entry.mark == Mark::Write).take(ENDING)
+        {
             last.entry(entry.actor.to_string()).or_insert(&entry.text);
         }
         last.iter().map(|(actor, write)| format!("{actor}: {write}")).collect()
@@ -127,10 +132,6 @@ impl Timeline {
             .map(|position| (line(self, position), line(other, position)))
             .find(|(first, second)| first != second)
             .map(|(first, second)| format!("  first run:   {first}\n  second run:  {second}"))
-    }
-
-    fn marked_writes(&self) -> impl DoubleEndedIterator<Item = &Entry> {
-        self.entries.iter().filter(|entry| entry.mark == Mark::Write)
     }
 }
 

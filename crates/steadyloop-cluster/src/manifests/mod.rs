@@ -66,6 +66,14 @@ impl Manifests {
         reader.finish()
     }
 
+    /// Such as `Deployment web`, or `6 objects`.
+    pub(crate) fn summary(&self) -> String {
+        match &self.objects[..] {
+            [only] => format!("{} {}", only.kind(), only.name()),
+            several => format!("{} objects", several.len()),
+        }
+    }
+
     fn read_paths(
         paths: impl IntoIterator<Item: AsRef<Path>>,
         recursive: bool,
