@@ -1,5 +1,6 @@
 //! Flag values, written as for Kubernetes' own programs.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -33,9 +34,27 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     signed.try_into().map_err(|_| "a duration cannot be negative")
 }
 
+/// Reads `IP:PORT`. `localhost:PORT`, `:PORT` and `PORT` all mean loopback.
+pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = port.parse::<u16>().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback
+        .or(text.parse())
+        .map_err(|_| "expected a port, or an address such as 127.0.0.1:6443")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_address_without_a_host_is_on_loopback() {
+        for text in ["6443", ":6443", "localhost:6443", "127.0.0.1:6443"] {
+            assert_eq!(address(text), Ok(([127, 0, 0, 1], 6443).into()), "{text}");
+        }
+        assert_eq!(address("[::]:0").unwrap().to_string(), "[::]:0");
+        assert!(address("127.0.0.1").is_err() && address(":65536").is_err());
+    }
 
     #[test]
     fn durations_read_as_in_go() {

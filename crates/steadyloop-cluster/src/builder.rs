@@ -1,11 +1,16 @@
 //! The settings of a cluster.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use steadyloop::report;
 use steadyloop_controllers::StockControllers;
 use steadyloop_node::SimulatedNodes;
 use steadyloop_store::{Options, Store};
 
 use crate::cluster::Cluster;
 use crate::error::Error;
+use crate::server::ApiServer;
 
 /// Sets up a [`Cluster`]. Made by [`Cluster::builder`].
 #[derive(Debug)]
@@ -13,6 +18,8 @@ use crate::error::Error;
 pub struct ClusterBuilder {
     nodes: usize,
     controllers: StockControllers,
+    address: Option<SocketAddr>,
+    data_dir: Option<PathBuf>,
 }
 
 impl ClusterBuilder {
@@ -22,7 +29,7 @@ impl ClusterBuilder {
             let list = format!("*,{}", entry.name());
             controllers = controllers.select(&list).expect("the name is from the catalogue");
         }
-        Self { nodes: 3, controllers }
+        Self { nodes: 3, controllers, address: None, data_dir: None }
     }
 
     /// How many simulated nodes there are, called `node-0` and so on. By default 3.
@@ -35,11 +42,28 @@ impl ClusterBuilder {
         Self { controllers, ..self }
     }
 
+    /// Serves the Kubernetes API over HTTPS, to whoever has the [kubeconfig](Cluster::write_kubeconfig).
+    /// Port 0 picks a free port: the last run's, if there is a data folder and it can.
+    pub fn listen(self, address: impl Into<SocketAddr>) -> Self {
+        Self { address: Some(address.into()), ..self }
+    }
+
+    /// Keeps the objects and the server's credentials in `folder`, which is made if need be. A write
+    /// is answered only once it is on disk. One process at a time can use a folder.
+    pub fn data_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(folder.into()), ..self }
+    }
+
     /// Makes the cluster. Nothing runs until its [manager](Cluster::manager) does.
     pub fn build(self) -> Result<Cluster, Error> {
-        let store = Store::new(Options::default());
+        let options = Options::default();
+        let store = match &self.data_dir {
+            Some(folder) => Store::open(folder, options).map_err(|it| Error::setup(report(&it)))?,
+            None => Store::new(options),
+        };
+        let server = self.address.map(|address| ApiServer::bind(&store, address)).transpose()?;
         let schedules = StockControllers::catalogue().iter().any(|it| it.name() == "scheduler");
         let nodes = SimulatedNodes::new(self.nodes).bind_pods(!schedules);
-        Ok(Cluster::assemble(store, self.controllers, nodes))
+        Ok(Cluster::assemble(store, server, self.controllers, nodes))
     }
 }

@@ -1,6 +1,8 @@
 //! The embedded cluster, on threads and the system's clock.
 
 use std::fmt;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +12,14 @@ use steadyloop::{Context, Manager, ManagerHandle};
 use steadyloop_controllers::StockControllers;
 use steadyloop_kube::Client;
 use steadyloop_node::SimulatedNodes;
-use steadyloop_store::{Options, Store};
+use steadyloop_store::Store;
 
 use crate::builder::ClusterBuilder;
 use crate::error::{Error, ErrorKind};
 use crate::in_process::InProcess;
 use crate::manifests::Manifests;
 use crate::progress::{Progress, controller_of};
+use crate::server::ApiServer;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -50,6 +53,7 @@ pub struct Cluster(Arc<Parts>);
 
 struct Parts {
     store: Store,
+    server: Option<Arc<ApiServer>>,
     client: Client,
     controllers: StockControllers,
     nodes: SimulatedNodes,
@@ -66,12 +70,14 @@ impl Cluster {
 
     pub(crate) fn assemble(
         store: Store,
+        server: Option<ApiServer>,
         controllers: StockControllers,
         nodes: SimulatedNodes,
     ) -> Self {
         let client = Client::new(InProcess(store.clone()));
+        let server = server.map(Arc::new);
         let (manager, judged) = Default::default();
-        Self(Arc::new(Parts { store, client, controllers, nodes, manager, judged }))
+        Self(Arc::new(Parts { store, server, client, controllers, nodes, manager, judged }))
     }
 
     /// A client that shares its caches with the stock controllers. It works before the manager
@@ -80,11 +86,27 @@ impl Cluster {
         self.0.client.clone()
     }
 
-    /// A manager with the cluster's controllers and nodes, for you to add to and to run. Run one
-    /// at a time: [`progress`](Self::progress) asks the latest whether work is due.
+    /// Where its API server is reached from this machine, if it [listens](ClusterBuilder::listen).
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.server.as_deref().map(ApiServer::address)
+    }
+
+    /// Writes an administrator's kubeconfig that only its owner can read. It fails if the cluster
+    /// does not [listen](ClusterBuilder::listen), or if the file is a kubeconfig of other clusters.
+    pub fn write_kubeconfig(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let unreachable =
+            || Error::setup("the cluster has no kubeconfig, since it does not listen");
+        self.0.server.as_ref().ok_or_else(unreachable)?.write_kubeconfig(path.as_ref())
+    }
+
+    /// A manager with the cluster's controllers, nodes and server, for you to add to and to run.
+    /// Run one at a time: [`progress`](Self::progress) asks the latest whether work is due.
     pub fn manager<'a>(&self) -> Manager<'a> {
         let Parts { client, controllers, nodes, .. } = &*self.0;
-        let manager = nodes.add_to(controllers.add_to(Manager::new(), client), client);
+        let mut manager = nodes.add_to(controllers.add_to(Manager::new(), client), client);
+        if let Some(server) = self.0.server.clone() {
+            manager = manager.task("api-server", move |cx| server.serve(cx));
+        }
         *self.0.manager.lock() = Some(manager.handle());
         manager
     }
@@ -93,7 +115,7 @@ impl Cluster {
     ///
     /// They are tried on a copy of the cluster first, so if any is refused, none is applied.
     pub fn apply(&self, manifests: &Manifests) -> Result<Vec<String>, Error> {
-        manifests.apply_to(&Store::new(Options::default()))?;
+        manifests.apply_to(&self.0.store.copy_in_memory())?;
         let mut warnings = manifests.apply_to(&self.0.store).map_err(|error| {
             Error::new(ErrorKind::Write, error.problems().map(str::to_owned).collect())
         })?;

@@ -36,6 +36,10 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, problems: Vec<String>) -> Self {
         Self { kind, problems }
     }
+
+    pub(crate) fn setup(problem: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Setup, vec![problem.to_string()])
+    }
 }
 
 impl fmt::Display for Error {

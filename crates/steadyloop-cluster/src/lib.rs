@@ -12,6 +12,7 @@ mod in_process;
 mod manifests;
 mod progress;
 mod rest;
+mod server;
 mod testing;
 
 pub use steadyloop_controllers::StockControllers;

@@ -1,6 +1,7 @@
 //! `steadyloop up`.
 
 mod display;
+mod serving;
 mod table;
 
 use std::thread;
@@ -19,6 +20,7 @@ use crate::service::ServiceFlags;
 use crate::stock_flags::StockFlags;
 use crate::values::{Switch, duration};
 use display::Display;
+use serving::ServingFlags;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,7 +30,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 Examples:
   steadyloop up -f manifests/
   steadyloop up -f manifests/ --until-converged --timeout 10s -o json
-  helm template chart/ | steadyloop up -f - --until-converged")]
+  helm template chart/ | steadyloop up -f - --until-converged
+  steadyloop up --listen 127.0.0.1:6443 --write-kubeconfig kubeconfig --data-dir state")]
 pub(crate) struct Up {
     #[command(flatten)]
     manifests: ManifestFlags,
@@ -47,6 +50,8 @@ pub(crate) struct Up {
     output: Format,
     #[command(flatten)]
     service: ServiceFlags,
+    #[command(flatten)]
+    serving: ServingFlags,
     #[command(flatten)]
     stock: StockFlags,
 }
@@ -68,18 +73,21 @@ struct Ending {
 impl Up {
     pub(crate) fn run(self) -> Result<(), Failure> {
         output::start_logging(LevelFilter::Warn);
-        if self.manifests.is_empty() {
-            return Err(Failure::bad_input("there is nothing to run; name manifests with -f PATH"));
+        if self.manifests.is_empty() && self.serving.is_empty() {
+            return Err(Failure::bad_input(
+                "there is nothing to run; give -f PATH or --listen ADDR",
+            ));
         }
         let controllers = self.stock.choose(&["scheduler"])?;
         let manifests = self.manifests.read()?;
         let service = self.service.start()?;
         let display = Display::new(&Context::background());
-        let cluster =
-            Cluster::builder().nodes(self.nodes.into()).controllers(controllers).build()?;
+        let builder = Cluster::builder().nodes(self.nodes.into()).controllers(controllers);
+        let cluster = self.serving.build(builder)?;
         for warning in cluster.apply(&manifests)? {
             output::note(format_args!("warning: {warning}"));
         }
+        self.serving.announce(&cluster);
         let watch = |cx: &Context| self.watch(&cluster, display, cx);
         let ending = service.run_beside(cluster.manager(), watch)??;
         output::print(ending.printout.as_bytes())?;

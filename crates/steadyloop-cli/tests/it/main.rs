@@ -1,0 +1,6 @@
+//! Tests that run the `steadyloop` binary.
+
+mod command;
+mod data_dir;
+mod input;
+mod server;

@@ -1,0 +1,98 @@
+//! The certificate authority and the token, which a data folder keeps across restarts.
+
+use std::net::IpAddr;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use steadyloop::{BoxError, report};
+use steadyloop_http::Identity;
+use steadyloop_store::Store;
+
+use crate::error::Error;
+
+const FORMAT: u32 = 1;
+
+/// No `Debug`, so that it cannot end up in a log.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Credentials {
+    format: u32,
+    /// The authority's certificate, in PEM.
+    pub(super) authority: String,
+    authority_key: String,
+    pub(super) token: String,
+    /// The port that was last listened on.
+    pub(super) port: Option<u16>,
+}
+
+impl Credentials {
+    /// Those that `store` keeps, or else new ones.
+    pub(super) fn of(store: &Store) -> Result<Self, Error> {
+        let Some(kept) = store.credentials().map_err(|error| Error::setup(report(&error)))? else {
+            return Self::generate().map_err(cannot_generate);
+        };
+        let kept = serde_json::from_slice(&kept).ok().filter(|it: &Self| it.format == FORMAT);
+        kept.ok_or_else(|| {
+            Error::setup("the data folder's credentials are damaged, or from a newer steadyloop")
+        })
+    }
+
+    pub(super) fn keep_in(&self, store: &Store) -> Result<(), Error> {
+        let bytes = serde_json::to_vec(self).expect("it holds only text and numbers");
+        store.set_credentials(&bytes).map_err(|error| Error::setup(report(&error)))
+    }
+
+    /// Whether an `Authorization` header has the token. The time taken does not tell how near it is.
+    pub(super) fn admits(&self, header: &[u8]) -> bool {
+        header.split_at_checked("Bearer ".len()).is_some_and(|(scheme, token)| {
+            scheme.eq_ignore_ascii_case(b"Bearer ")
+                && verify_slices_are_equal(token, self.token.as_bytes()).is_ok()
+        })
+    }
+
+    /// A new certificate for loopback and `address`, which may differ from the last run's.
+    pub(super) fn identity(&self, address: IpAddr) -> Result<Identity, Error> {
+        self.issue(address).map_err(cannot_generate)
+    }
+
+    fn generate() -> Result<Self, BoxError> {
+        let key = KeyPair::generate()?;
+        let mut secret = [0; 32];
+        aws_lc_rs::rand::fill(&mut secret)?;
+        Ok(Self {
+            format: FORMAT,
+            authority: authority().self_signed(&key)?.pem(),
+            authority_key: key.serialize_pem(),
+            token: secret.iter().map(|byte| format!("{byte:02x}")).collect(),
+            port: None,
+        })
+    }
+
+    fn issue(&self, address: IpAddr) -> Result<Identity, BoxError> {
+        let names = ["localhost", "127.0.0.1", "::1", &address.to_string()].map(String::from);
+        let mut server = CertificateParams::new(names)?;
+        server.distinguished_name.push(DnType::CommonName, "steadyloop");
+        server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        server.use_authority_key_identifier_extension = true;
+        let issuer = Issuer::new(authority(), KeyPair::from_pem(&self.authority_key)?);
+        let key = KeyPair::generate()?;
+        let certificate = server.signed_by(&key, &issuer)?.pem();
+        Ok(Identity::from_pem(certificate.as_bytes(), key.serialize_pem().as_bytes())?)
+    }
+}
+
+/// Kept authorities are matched by this name, so it must never change.
+fn authority() -> CertificateParams {
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, "steadyloop authority");
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    authority
+}
+
+fn cannot_generate(error: BoxError) -> Error {
+    Error::setup(format_args!("cannot make the server's credentials: {}", report(&*error)))
+}
