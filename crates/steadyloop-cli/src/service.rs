@@ -7,25 +7,38 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use steadyloop::{Context, Manager, RunErrorKind, Stop};
+use steadyloop_observe::Observe;
 
 use crate::failure::Failure;
+use crate::output;
+use crate::values::Switch;
 
 /// Workers for a controller that sets no number of its own.
 const WORKERS: usize = 2;
 
 // The flags that every long-running command has.
 #[derive(Args)]
-pub(crate) struct ServiceFlags {}
+pub(crate) struct ServiceFlags {
+    /// Serve /metrics, /healthz, /readyz and a live page here, such as 127.0.0.1:9090 (a bare
+    /// :PORT means loopback)
+    #[arg(long, value_name = "ADDR")]
+    observe: Option<String>,
+    /// Show keys and errors on an --observe address that is not loopback
+    #[arg(long, switch = false, requires = "observe")]
+    observe_show_keys: bool,
+}
 
 /// A process that SIGINT and SIGTERM stop cleanly. A second signal ends it at once.
 pub(crate) struct Service {
     stop: Stop,
+    observe: Option<Observe>,
 }
 
 impl ServiceFlags {
     /// Call it after reading standard input, which a stop could not interrupt, and before changing
     /// anything.
     pub(crate) fn start(&self) -> Result<Service, Failure> {
+        let observe = self.observe.as_deref().map(|address| self.listen(address)).transpose()?;
         let (trigger, stop) = Stop::new();
         let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(Failure::caused_by)?;
         let listen = move || {
@@ -35,7 +48,17 @@ impl ServiceFlags {
             signals.for_each(|again| drop(emulate_default_handler(again)));
         };
         thread::Builder::new().name("signals".into()).spawn(listen).map_err(Failure::caused_by)?;
-        Ok(Service { stop })
+        Ok(Service { stop, observe })
+    }
+
+    fn listen(&self, address: &str) -> Result<Observe, Failure> {
+        let host = if address.starts_with(':') { "127.0.0.1" } else { "" };
+        let observe = Observe::new().show_keys(self.observe_show_keys);
+        let observe = observe.listen(format!("{host}{address}")).map_err(|error| {
+            Failure::bad_input(format!("cannot listen on --observe {address}: {error}"))
+        })?;
+        observe.address().inspect(|bound| output::note(format_args!("live page: http://{bound}/")));
+        Ok(observe)
     }
 }
 
@@ -52,6 +75,10 @@ impl Service {
         manager: Manager<'_>,
         foreground: impl FnOnce(&Context) -> T,
     ) -> Result<T, Failure> {
+        let manager = match self.observe {
+            Some(observe) => observe.attach(manager).0,
+            None => manager,
+        };
         thread::scope(|scope| {
             // The manager has a signal of its own, so that `foreground` gets a last look at it.
             let (manager_trigger, manager_stop) = Stop::new();

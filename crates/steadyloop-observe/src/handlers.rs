@@ -32,7 +32,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 /// use steadyloop::Manager;
 /// use steadyloop_observe::{Observe, http::Request};
 ///
-/// let (manager, handlers) = Observe::new().handlers(Manager::new());
+/// let (manager, handlers) = Observe::new().attach(Manager::new());
 /// let response = handlers.respond(&Request::get("/readyz").body(())?);
 /// assert_eq!(response.status(), 503); // until the manager runs
 /// # Ok::<(), steadyloop::BoxError>(())
@@ -57,8 +57,9 @@ pub(crate) enum Audience {
 }
 
 impl Audience {
-    pub(crate) fn of(bound: IpAddr, show_keys: bool) -> Self {
-        if bound.to_canonical().is_loopback() { Self::Loopback } else { Self::Anyone { show_keys } }
+    pub(crate) fn of(bound: Option<IpAddr>, show_keys: bool) -> Self {
+        let is_loopback = bound.is_some_and(|ip| ip.to_canonical().is_loopback());
+        if is_loopback { Self::Loopback } else { Self::Anyone { show_keys } }
     }
 }
 
@@ -170,7 +171,7 @@ mod tests {
         {
             let hidden = Audience::Anyone { show_keys: false };
             let expected = if is_local { Audience::Loopback } else { hidden };
-            assert_eq!(Audience::of(address.parse().unwrap(), false), expected);
+            assert_eq!(Audience::of(address.parse().ok(), false), expected);
         }
     }
 }

@@ -45,9 +45,9 @@ type MetricsText = Box<dyn Fn() -> String + Send + Sync>;
 
 /// Serves the metrics, the checks and the page on `address` for as long as `manager` runs.
 ///
-/// The address is bound now. See [`Observe::serve`] for who may see keys and errors.
+/// The address is bound now. See [`Observe::listen`] for who may see keys and errors.
 pub fn serve<'a>(manager: Manager<'a>, address: impl ToSocketAddrs) -> io::Result<Manager<'a>> {
-    Observe::new().serve(manager, address).map(|(manager, _)| manager)
+    Ok(Observe::new().listen(address)?.attach(manager).0)
 }
 
 /// What to serve about a manager.
@@ -57,8 +57,7 @@ pub fn serve<'a>(manager: Manager<'a>, address: impl ToSocketAddrs) -> io::Resul
 /// use steadyloop_observe::Observe;
 ///
 /// let observe = Observe::new().ready_check("disk", || std::fs::metadata(".").map(drop));
-/// let (manager, address) = observe.serve(Manager::new(), "127.0.0.1:0")?;
-/// println!("see http://{address}/");
+/// let (manager, _) = observe.listen("127.0.0.1:0")?.attach(Manager::new());
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Default)]
@@ -68,6 +67,7 @@ pub struct Observe {
     ready_checks: Vec<Check>,
     metrics: Vec<MetricsText>,
     show_keys: bool,
+    server: Option<Server>,
 }
 
 impl Observe {
@@ -107,47 +107,40 @@ impl Observe {
         Self { show_keys, ..self }
     }
 
-    /// Binds `address` now, and serves on it for as long as `manager` runs. Returns the manager,
-    /// and the address with its port.
+    /// Binds `address` now, to serve on it for as long as the manager runs.
     ///
     /// On a loopback address keys and errors are shown, and the page refuses a `Host` that is not
     /// loopback. On any other they are hidden, unless [`show_keys`](Self::show_keys) is set.
-    pub fn serve<'a>(
-        self,
-        manager: Manager<'a>,
-        address: impl ToSocketAddrs,
-    ) -> io::Result<(Manager<'a>, SocketAddr)> {
+    pub fn listen(self, address: impl ToSocketAddrs) -> io::Result<Self> {
         let server = Server::bind(address)?
             .max_connections(MAX_CONNECTIONS)
             .max_head(MAX_HEAD)
             .max_body(0)
             .read_timeout(SLOW_CLIENT)
             .write_timeout(SLOW_CLIENT);
-        let address = server.local_addr();
-        let audience = Audience::of(address.ip(), self.show_keys);
-        let (manager, handlers) = self.attach(manager, audience);
-        let manager = manager.task("observe", move |cx| {
-            server.serve(cx.stop(), |request, _| handlers.respond(&request).map(Reply::from))
-        });
-        Ok((manager, address))
+        Ok(Self { server: Some(server), ..self })
     }
 
-    /// Returns the manager, and handlers for a server of your own. Keys and errors are hidden,
-    /// unless [`show_keys`](Self::show_keys) is set.
-    pub fn handlers(self, manager: Manager<'_>) -> (Manager<'_>, Handlers) {
-        let audience = Audience::Anyone { show_keys: self.show_keys };
-        self.attach(manager, audience)
+    /// The address that [`listen`](Self::listen) bound, with its port.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.server.as_ref().map(Server::local_addr)
     }
 
-    fn attach(self, manager: Manager<'_>, audience: Audience) -> (Manager<'_>, Handlers) {
-        let history: Arc<History> = Arc::default();
-        let site = Site {
-            manager: manager.handle(),
-            history: Arc::clone(&history),
-            audience,
-            extras: self,
-        };
-        (manager.observer(history), Handlers(Arc::new(site)))
+    /// Starts observing `manager`. Returns it, and the handlers for a server of your own, which
+    /// without [`listen`](Self::listen) hide keys and errors unless asked to show them.
+    pub fn attach(mut self, manager: Manager<'_>) -> (Manager<'_>, Handlers) {
+        let audience = Audience::of(self.address().map(|address| address.ip()), self.show_keys);
+        let (server, history) = (self.server.take(), Arc::<History>::default());
+        let mut manager = manager.observer(Arc::clone(&history));
+        let handlers =
+            Handlers(Arc::new(Site { manager: manager.handle(), history, audience, extras: self }));
+        if let Some(server) = server {
+            let handlers = handlers.clone();
+            manager = manager.task("observe", move |cx| {
+                server.serve(cx.stop(), |request, _| handlers.respond(&request).map(Reply::from))
+            });
+        }
+        (manager, handlers)
     }
 }
 

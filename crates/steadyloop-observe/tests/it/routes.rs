@@ -84,7 +84,7 @@ fn elsewhere_keys_and_errors_are_shown_only_on_request() {
     for show_keys in [false, true] {
         let observe = Observe::new().show_keys(show_keys).health_check("db", || Err(ERROR));
         in_trouble(
-            |manager| observe.handlers(manager),
+            |manager| observe.attach(manager),
             |handlers| {
                 let text = ask(&handlers, "/state.json").1;
                 assert_eq!([text.contains("img"), text.contains("secret")], [show_keys; 2]);
@@ -105,7 +105,7 @@ fn readiness_names_what_is_missing_and_a_standby_is_ready() {
     lock.write("work", &taken, &Context::background()).unwrap();
     let manager = Manager::new().controller(Troubled::new()).election(Election::new(lock, "work"));
     let observe = Observe::new().show_keys(true).metrics(|| "own_metric 7\n".to_owned());
-    let (manager, handlers) = observe.ready_check("disk", || Ok::<_, String>(())).handlers(manager);
+    let (manager, handlers) = observe.ready_check("disk", || Ok::<_, String>(())).attach(manager);
     assert_eq!(
         ask(&handlers, "/healthz"),
         (503, "[-]manager failed: not running\nfailed\n".to_owned())
@@ -128,7 +128,7 @@ fn readiness_names_what_is_missing_and_a_standby_is_ready() {
 #[test]
 fn a_check_that_panics_fails_and_nothing_can_be_written() {
     let observe = Observe::new().show_keys(true).health_check::<String>("bad", || panic!("oh"));
-    let (_manager, handlers) = observe.handlers(Manager::new());
+    let (_manager, handlers) = observe.attach(Manager::new());
     assert!(
         ask(&handlers, "/healthz")
             .1

@@ -112,7 +112,9 @@ pub(crate) fn in_trouble<T>(
 }
 
 pub(crate) fn served(test: impl FnOnce(SocketAddr)) {
-    in_trouble(|manager| Observe::new().serve(manager, "127.0.0.1:0").unwrap(), test);
+    let observe = Observe::new().listen("127.0.0.1:0").unwrap();
+    let address = observe.address().unwrap();
+    in_trouble(|manager| (observe.attach(manager).0, address), test);
 }
 
 /// The status and the body.
