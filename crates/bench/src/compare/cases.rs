@@ -1,0 +1,96 @@
+//! What is compared with what.
+
+use super::contestants::{Program, Turn};
+
+pub(super) struct Case {
+    pub(super) name: String,
+    /// Ours, and then what it is compared with.
+    pub(super) turns: Vec<Turn>,
+    pub(super) figures: &'static [Figure],
+    pub(super) most_rounds: u8,
+}
+
+pub(super) struct Figure {
+    /// What the programs print before it.
+    pub(super) name: &'static str,
+    pub(super) unit: &'static str,
+    pub(super) more_is_better: bool,
+}
+
+const RATE: &[Figure] = &[Figure { name: "rate", unit: "M keys/s", more_is_better: true }];
+
+const fn cost(name: &'static str, unit: &'static str) -> Figure {
+    Figure { name, unit, more_is_better: false }
+}
+
+fn case(
+    name: &str,
+    figures: &'static [Figure],
+    ours: &str,
+    others: &[(&'static str, Program, &str)],
+) -> Case {
+    let all = [("steadyloop", Program::Ours, ours)].into_iter().chain(others.iter().copied());
+    let turns =
+        all.map(|(who, program, work)| Turn { who, program, work: work.to_owned() }).collect();
+    Case { name: name.to_owned(), turns, figures, most_rounds: u8::MAX }
+}
+
+fn slow(case: Case) -> Case {
+    Case { most_rounds: 3, ..case }
+}
+
+pub(super) fn all() -> Vec<Case> {
+    use Program::{Go, KubeRs, Ours};
+    let mut cases: Vec<Case> = Vec::new();
+    for workers in [2, 16, 64] {
+        let work = &format!("queue {workers}");
+        cases.push(case(
+            &format!("queue, {workers} workers"),
+            RATE,
+            work,
+            &[("client-go", Go, work)],
+        ));
+    }
+    for workers in [2, 16] {
+        let (work, bare) = (&format!("reconcile {workers}"), &format!("bare-loop {workers}"));
+        let others = [
+            ("client-go", Go, &**bare),
+            ("controller-runtime", Go, work),
+            ("kube-rs", KubeRs, work),
+        ];
+        cases.push(case(&format!("no-op reconciles, {workers} workers"), RATE, work, &others));
+    }
+    cases.extend([
+        case(
+            "1M delayed keys",
+            const { &[cost("time", "ns/key"), cost("memory", "B/key")] },
+            "delayed",
+            &[("client-go", Go, "delayed")],
+        ),
+        case(
+            "add to an idle worker",
+            const { &[cost("latency", "µs")] },
+            "wake",
+            &[("a bare condvar", Ours, "condvar-wake"), ("client-go", Go, "wake")],
+        ),
+        case(
+            "idle, 100,000 timers",
+            const { &[cost("wakeups", "in 2 s"), cost("stop", "ms")] },
+            "idle",
+            &[],
+        ),
+        case(
+            "observed, 100,000 reconciles/s",
+            const { &[cost("cpu", "% of a core")] },
+            "paced --observed",
+            &[("unobserved", Ours, "paced")],
+        ),
+        slow(case(
+            "observed, keys 1M to 10M",
+            const { &[cost("growth", "MiB")] },
+            "many-keys",
+            &[],
+        )),
+    ]);
+    cases
+}

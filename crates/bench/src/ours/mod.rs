@@ -1,0 +1,56 @@
+//! Our side of each piece of work.
+
+mod manager;
+mod queue;
+
+use steadyloop::BoxError;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Work {
+    /// A million distinct keys through the queue, from one producer
+    Queue { workers: usize },
+    /// A million delayed keys
+    Delayed,
+    /// From an add to an idle worker
+    Wake,
+    /// The same, with a bare condition variable
+    CondvarWake,
+    /// No-op reconciles through a manager, from a channel
+    Reconcile { workers: usize },
+    /// A manager that is idle with 100,000 timers, and its stop
+    Idle,
+    /// The CPU that 100,000 reconciles a second take
+    Paced {
+        #[arg(long)]
+        observed: bool,
+    },
+    /// How an observed manager's memory grows over ten million distinct keys
+    ManyKeys,
+}
+
+impl Work {
+    pub(crate) fn run(&self) -> Result<(), BoxError> {
+        match *self {
+            Self::Queue { workers } => queue::throughput(workers),
+            Self::Delayed => queue::delayed(),
+            Self::Wake => queue::wake(),
+            Self::CondvarWake => queue::condvar_wake(),
+            Self::Reconcile { workers } => manager::throughput(workers),
+            Self::Idle => manager::idle(),
+            Self::Paced { observed } => manager::paced(observed),
+            Self::ManyKeys => manager::many_keys(),
+        }
+    }
+}
+
+fn key(number: usize) -> String {
+    format!("default/object-{number}")
+}
+
+fn distinct_keys(count: usize) -> Vec<String> {
+    (0..count).map(key).collect()
+}
+
+fn check_count(what: &str, got: usize, wanted: usize) -> Result<(), BoxError> {
+    if got == wanted { Ok(()) } else { Err(format!("{got} of {wanted} {what}").into()) }
+}
