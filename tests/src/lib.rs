@@ -15,3 +15,19 @@ pub use program::{Program, eventually, free_port};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/etcd.md")]
 struct EtcdGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/replicas.md")]
+struct ReplicasGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/observing.md")]
+struct ObservingGuide;
