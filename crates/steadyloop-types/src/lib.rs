@@ -3,9 +3,13 @@
 mod amount;
 mod error;
 mod names;
+mod resources;
 mod selector;
+mod usage;
 
 pub use amount::Amount;
 pub use error::SyntaxError;
 pub use names::Name;
+pub use resources::{Amounts, ContainerResources, PodResources, Requirements};
 pub use selector::Selector;
+pub use usage::Usage;
