@@ -259,7 +259,12 @@ impl State {
     }
 
     pub(crate) fn watches_are_drained(&self) -> bool {
-        self.collections.values().flat_map(|kind| &kind.subscribers).all(Subscriber::is_drained)
+        self.journal.as_ref().is_none_or(Journal::is_empty)
+            && self
+                .collections
+                .values()
+                .flat_map(|kind| &kind.subscribers)
+                .all(Subscriber::is_drained)
     }
 
     pub(crate) fn end_watches(&mut self) {

@@ -1,5 +1,6 @@
 //! Tests that cross crates. The ignored ones need outside programs: run `cargo xtask e2e`.
 
 mod client;
+mod conformance;
 mod etcd;
 mod sharding;

@@ -2,6 +2,7 @@
 
 mod pod;
 
+mod quota;
 mod service;
 
 use serde_json::{Value, json};

@@ -32,6 +32,10 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
     pub(crate) fn push(&mut self, change: Change) {
         if self.changes.len() == self.committing {
             self.verdict = Verdict::default();
@@ -55,7 +59,7 @@ impl Disk {
 
     /// Waits until every write that the state shows now is durable, or has been taken back.
     pub(crate) fn settle(&self, state: &mut MutexGuard<State>) -> Result<(), Refusal> {
-        if journal(state).changes.is_empty() {
+        if journal(state).is_empty() {
             return Ok(());
         }
         let verdict = Arc::clone(&journal(state).verdict);

@@ -6,11 +6,14 @@
 mod fields;
 mod merge;
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 
 use crate::json::Json;
 use crate::refusal::{Cause, Refusal};
 use crate::resources::Resource;
+use crate::schema::Pass;
 pub(crate) use fields::item_step;
 use fields::{Difference, Fields, field_step};
 
@@ -46,9 +49,17 @@ struct Entry {
 
 impl Manager<'_> {
     /// Gives this manager what changed from `old` to `new`, in `new`'s `managedFields`.
-    pub(crate) fn record_update(&self, old: &Value, new: &mut Value) {
+    pub(crate) fn record_update(&self, old: Option<&Value>, new: &mut Value) {
+        let blank = || {
+            let mut blank = json!({ "metadata": {} });
+            if !self.resource.custom {
+                self.resource.schema().conform(&mut blank, Pass::Object);
+            }
+            Cow::Owned(blank)
+        };
+        let old = old.map_or_else(blank, Cow::Borrowed);
         let mut entries = read_entries(new);
-        let Difference { changed, removed } = self.difference(old, new);
+        let Difference { changed, removed } = self.difference(&old, new);
         for entry in &mut entries {
             entry.fields.subtract(&changed);
             entry.fields.subtract(&removed);
@@ -66,20 +77,20 @@ impl Manager<'_> {
     pub(crate) fn apply(
         &self,
         live: &Value,
-        mut configuration: Value,
+        configuration: Value,
         force: bool,
     ) -> Result<Value, Refusal> {
         let schema = self.resource.schema();
         let mut new = live.clone();
         if !live.is_null() && live["metadata"]["managedFields"].is_null() {
             let earlier = Manager { name: "before-first-apply", subresource: "", ..*self };
-            earlier.record_update(&json!({}), &mut new);
+            earlier.record_update(None, &mut new);
         }
         let mut others = read_entries(&new);
         let mut own = self.take_entry(&mut others, "Apply");
         let wanted = self.ownable(Fields::of_configuration(schema, &configuration));
         let before = std::mem::replace(&mut own.fields, wanted);
-        let inherited = self.take_over_from_client_side(live, &mut configuration);
+        let inherited = self.applied_client_side(live);
 
         merge::merge(schema, &mut new, &configuration);
         let mut owned = own.fields.clone();
@@ -89,7 +100,7 @@ impl Manager<'_> {
         let Difference { changed, removed } = self.difference(live, &new);
         if !force {
             let mut contested = changed.clone();
-            contested.subtract(&inherited);
+            inherited.iter().for_each(|inherited| contested.subtract(inherited));
             refuse_conflicts(&others, &contested)?;
         }
         for entry in &mut others {
@@ -98,6 +109,10 @@ impl Manager<'_> {
         }
         if own.fields != before {
             own.header.set("time", self.now);
+        }
+        if inherited.is_some() {
+            // Kept up to date, so that one can go back to applying on the client.
+            new["metadata"]["annotations"].set(LAST_APPLIED, format!("{configuration}\n"));
         }
         others.push(own);
         write_entries(&mut new, others);
@@ -110,21 +125,16 @@ impl Manager<'_> {
         entries.filter(|entry| self.is(entry, "Apply")).for_each(|own| own.set("time", self.now));
     }
 
-    /// kubectl may change, without a conflict, what its last client-side apply set and nobody has
-    /// changed since. That annotation is kept up to date, so that one can go back.
-    fn take_over_from_client_side(&self, live: &Value, configuration: &mut Value) -> Fields {
-        let last = live["metadata"]["annotations"][LAST_APPLIED].text();
-        let last = serde_json::from_str::<Value>(last).ok().filter(|_| self.name == "kubectl");
-        let Some(last) = last else { return Fields::default() };
-        let text = format!("{configuration}\n");
-        configuration["metadata"]["annotations"].set(LAST_APPLIED, text);
-
-        let schema = self.resource.schema();
-        let mut inherited = Fields::of_configuration(schema, &last);
-        inherited.subtract(&Difference::between(schema, &last, live).changed);
-        let annotation = json!({ "metadata": { "annotations": { LAST_APPLIED: "" } } });
-        inherited.add(&Fields::of_configuration(schema, &annotation));
-        inherited
+    /// What kubectl's last client-side apply set and nobody has changed since, which kubectl may now
+    /// change without a conflict.
+    fn applied_client_side(&self, live: &Value) -> Option<Fields> {
+        let last = live["metadata"]["annotations"][LAST_APPLIED]
+            .as_str()
+            .filter(|_| self.name == "kubectl")?;
+        let (last, schema) = (serde_json::from_str(last).ok()?, self.resource.schema());
+        let mut fields = Fields::of_configuration(schema, &last);
+        fields.subtract(&Difference::between(schema, &last, live).changed);
+        Some(fields)
     }
 
     fn difference(&self, old: &Value, new: &Value) -> Difference {

@@ -64,6 +64,9 @@ fn autoscaler_to_v1(object: &mut Value) {
 fn autoscaler_to_v2(object: &mut Value) {
     let newer = take_newer_fields(&mut object["metadata"]).unwrap_or_default();
     object["status"].remove("currentCPUUtilizationPercentage");
+    if object.at("status.currentReplicas") == 0 {
+        object["status"].remove("currentReplicas");
+    }
     let spec = &mut object["spec"];
     for field in ["metrics", "behavior"] {
         spec.copy(field, &newer);

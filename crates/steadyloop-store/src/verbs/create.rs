@@ -21,14 +21,14 @@ impl Write<'_> {
             value.remove("status");
             self.start_status(&mut value);
         }
-        self.track(&json!({ "metadata": {} }), &mut value);
+        self.track(None, &mut value);
         self.stamp(&mut value["metadata"])?;
         self.admission().create(&mut value)?;
         validate(resource, self.options, None, &value)?;
         if self.state.get(&resource.id, &key_of(&value)).is_some() {
             return Err(Refusal::already_exists(resource, value["metadata"]["name"].text()));
         }
-        self.save(201, value)
+        self.save_within_quota(None, value)
     }
 
     /// A built-in kind starts with the zeroes and defaults of its status.

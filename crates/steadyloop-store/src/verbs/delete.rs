@@ -39,6 +39,11 @@ impl Deletion {
             dry_run: one_of("dryRun", options["dryRun"][0].text(), &["All"])? == "All",
         })
     }
+
+    /// The same deletion, once its preconditions have been checked.
+    pub(super) fn unconditional(&self) -> Self {
+        Self { preconditions: Value::Null, propagation: self.propagation.clone(), ..*self }
+    }
 }
 
 impl Write<'_> {

@@ -4,8 +4,10 @@ use serde_json::{Value, json};
 
 use super::delete::Deletion;
 use super::write::{Outcome, Write};
-use crate::json::Json;
+use crate::filter::selector_in;
+use crate::json::{Json, true_condition};
 use crate::refusal::{self, Refusal};
+use crate::resources::builtin;
 
 impl Write<'_> {
     pub(super) fn bind(&mut self, binding: &Value) -> Result<Outcome, Refusal> {
@@ -29,8 +31,51 @@ impl Write<'_> {
     }
 
     pub(super) fn evict(&mut self, deletion: &Deletion) -> Result<Outcome, Refusal> {
-        self.delete_existing(self.existing()?, deletion)?;
+        let old = self.existing()?;
+        self.dry_run |= deletion.dry_run;
+        self.check_preconditions(&deletion.preconditions, &old)?;
+        if let Some(budget) = self.spend_budget(&old.value)? {
+            self.on(builtin("PodDisruptionBudget")).store(budget, false);
+        }
+        let mut pod = old.value;
+        if pod.at("metadata.deletionTimestamp").is_null() {
+            let condition = json!({ "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI" });
+            self.set_condition(&mut pod, condition);
+            self.store(pod, false);
+        }
+        self.delete_existing(self.existing()?, &deletion.unconditional())?;
         Ok(created())
+    }
+
+    /// The budget that covers a ready pod, with one disruption fewer. A budget that no controller has
+    /// looked at is passed over, because the embedded cluster has no disruption controller.
+    fn spend_budget(&self, pod: &Value) -> Result<Option<Value>, Refusal> {
+        let metadata = &pod["metadata"];
+        if true_condition(pod, "Ready").is_none() || !metadata["deletionTimestamp"].is_null() {
+            return Ok(None);
+        }
+        let covers = |budget: &Value| {
+            let selector = budget["spec"].get("selector").and_then(|it| selector_in(it).ok());
+            budget["status"]["observedGeneration"].is_i64()
+                && selector
+                    .is_some_and(|it| it.matches_with(|key| metadata["labels"][key].as_str()))
+        };
+        let budgets =
+            self.state.objects("poddisruptionbudgets.policy", metadata["namespace"].text());
+        let Some(mut budget) = budgets.map(|budget| budget.value()).find(covers) else {
+            return Ok(None);
+        };
+        let allowed = budget.at("status.disruptionsAllowed").int();
+        if allowed <= 0 {
+            let message = format!(
+                "the disruption budget {} allows no eviction now",
+                budget.at("metadata.name")
+            );
+            return Err(Refusal::new(429, "TooManyRequests", message));
+        }
+        budget["status"].set("disruptionsAllowed", allowed - 1);
+        budget["status"]["disruptedPods"].set(metadata["name"].text(), self.now);
+        Ok(Some(budget))
     }
 
     fn set_condition(&self, pod: &mut Value, mut condition: Value) {

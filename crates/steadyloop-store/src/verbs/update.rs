@@ -25,12 +25,7 @@ impl Write<'_> {
             found => found?,
         };
         if needs_version(kind) && value["metadata"]["resourceVersion"].is_null() {
-            let cause = Cause {
-                reason: "FieldValueInvalid",
-                field: "metadata.resourceVersion".into(),
-                message: "must be specified for an update".into(),
-            };
-            return Err(Refusal::invalid(self.resource, old.object.name(), &[cause]));
+            return Err(self.invalid("metadata.resourceVersion", "must be specified for an update"));
         }
         self.check_preconditions(&value["metadata"], &old)?;
         self.update(old, value)
@@ -41,8 +36,25 @@ impl Write<'_> {
         let mut value = old.value.clone();
         patch.apply(self.resource.schema(), &mut value)?;
         let value = intake.object(value)?;
-        self.check_preconditions(&value["metadata"], &old)?;
+        self.check_patched(&value["metadata"], &old)?;
         self.update(old, value)
+    }
+
+    /// In a patch, another UID is an attempt to change it, not a precondition.
+    fn check_patched(&self, metadata: &Value, old: &Existing) -> Result<(), Refusal> {
+        if metadata.get("uid").is_some_and(|uid| uid != old.value.at("metadata.uid")) {
+            return Err(self.invalid("metadata.uid", "field is immutable"));
+        }
+        self.check_preconditions(metadata, old)
+    }
+
+    fn invalid(&self, field: &str, why: &str) -> Refusal {
+        let cause = Cause {
+            reason: "FieldValueInvalid",
+            field: field.into(),
+            message: format!("Invalid value: {why}"),
+        };
+        Refusal::invalid(self.resource, &self.call.target.name, &[cause])
     }
 
     pub(super) fn apply(
@@ -74,7 +86,7 @@ impl Write<'_> {
             }
             found => found?,
         };
-        self.check_preconditions(&configuration["metadata"], &old)?;
+        self.check_patched(&configuration["metadata"], &old)?;
         let new = intake.object(self.manager().apply(&old.value, configuration, force)?)?;
         self.update(old, new)
     }
@@ -87,7 +99,7 @@ impl Write<'_> {
             return Ok(Outcome::Object(200, old.object));
         }
         validate(self.resource, self.options, Some(&old.value), &new)?;
-        self.track(&old.value, &mut new);
+        self.track(Some(&old.value), &mut new);
         if self.resource.has_generation && asks_for_more(self.resource, &old.value, &new) {
             new["metadata"].set("generation", old.value["metadata"]["generation"].int() + 1);
         }
@@ -99,7 +111,7 @@ impl Write<'_> {
             self.remove(old.value);
             return Ok(Outcome::Unstored(200, new));
         }
-        self.save(200, new)
+        self.save_within_quota(Some(&old.value), new)
     }
 }
 
@@ -115,19 +127,20 @@ fn needs_version(kind: &str) -> bool {
 fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut Value) {
     let kind = resource.builtin_kind();
     if subresource == "status" {
-        let status = new.remove("status");
+        let sent: Vec<_> = new.entries().map(|(field, _)| field.clone()).collect();
+        let fields = sent.iter().chain(old.entries().map(|(field, _)| field));
+        fields
+            .filter(|field| !matches!(field.as_str(), "metadata" | "status"))
+            .for_each(|field| new.copy(field, old));
         // Built-in kinds let annotations, and most let labels, ride along with a status.
-        let mut metadata = new.remove("metadata").unwrap_or_default();
-        new.clone_from(old);
-        new.set("status", status);
-        if resource.custom {
-            new["metadata"].set("managedFields", metadata.remove("managedFields"));
-        } else {
-            new.set("metadata", metadata);
-        }
         match kind {
             "Deployment" => new["metadata"].copy("labels", &old["metadata"]),
             "Pod" => new["metadata"].copy("ownerReferences", &old["metadata"]),
+            "" => {
+                let managed = new["metadata"].remove("managedFields");
+                new.copy("metadata", old);
+                new["metadata"].set("managedFields", managed);
+            }
             _ => {}
         }
     } else if resource.has_status {

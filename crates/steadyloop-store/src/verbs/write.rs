@@ -13,7 +13,7 @@ use crate::ownership::Manager;
 use crate::patch::APPLY;
 use crate::refusal::Refusal;
 use crate::request::Call;
-use crate::resources::Resource;
+use crate::resources::{Resource, builtin};
 use crate::state::State;
 use crate::store::{Options, Store};
 
@@ -90,6 +90,20 @@ impl Write<'_> {
         Ok(())
     }
 
+    /// Like [`save`](Self::save), if the namespace's quotas have room for what the object adds.
+    pub(super) fn save_within_quota(
+        &mut self,
+        old: Option<&Value>,
+        new: Value,
+    ) -> Result<Outcome, Refusal> {
+        let charged = self.admission().charge(old, &new)?;
+        let outcome = self.save(if old.is_some() { 200 } else { 201 }, new)?;
+        for quota in charged {
+            self.on(builtin("ResourceQuota")).store(quota, false);
+        }
+        Ok(outcome)
+    }
+
     /// Stores an object that a client has shaped, unless it is too large.
     pub(super) fn save(&mut self, code: u16, mut value: Value) -> Result<Outcome, Refusal> {
         let unstored = self.dry_run.then(|| value.clone());
@@ -143,7 +157,7 @@ impl Write<'_> {
     }
 
     /// Records who changed what, if the object is tracked or the request names a manager.
-    pub(super) fn track(&self, old: &Value, new: &mut Value) {
+    pub(super) fn track(&self, old: Option<&Value>, new: &mut Value) {
         let tracked = !new.at("metadata.managedFields").is_null();
         if self.call.content_type() == APPLY && self.call.target.subresource != "scale" {
             self.manager().date_apply(new);

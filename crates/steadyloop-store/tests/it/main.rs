@@ -2,5 +2,7 @@
 //! conformance suite.
 
 mod durability;
+mod input;
 mod rest;
+mod rules;
 mod watches;

@@ -1,0 +1,157 @@
+//! Bad input gets an error, never a panic, and leaves the store readable.
+
+use serde_json::{Value, json};
+use steadyloop::Random;
+use steadyloop_store::{MAX_BODY_BYTES, Resource, Store};
+
+use crate::rest::{MAPS, Rest, config_map, decode, options};
+
+const JSON_PATCH: &str = "application/json-patch+json";
+const PATCHES: [&str; 3] = [
+    "application/merge-patch+json",
+    "application/strategic-merge-patch+json",
+    "application/apply-patch+yaml",
+];
+
+#[test]
+fn size_and_nesting_have_limits() {
+    let store = Store::new(options());
+    let code = |method, path: &str, media_type, body: String| {
+        store.raw(method, path, media_type, body.into()).status().as_u16()
+    };
+    let revisions = "/apis/apps/v1/namespaces/default/controllerrevisions";
+    let holding = |data: String| format!(r#"{{"metadata":{{"generateName":"a"}},"data":{data}}}"#);
+    let nested = |levels: usize| format!("{}1{}", r#"{"a":"#.repeat(levels), "}".repeat(levels));
+    assert_eq!(code("POST", MAPS, "", " ".repeat(MAX_BODY_BYTES + 1)), 413);
+    assert_eq!(code("POST", revisions, "", holding(format!("{:?}", "x".repeat(2 << 20)))), 413);
+    assert_eq!(code("POST", revisions, "", holding(nested(100_000))), 400);
+    assert_eq!(code("POST", revisions, "", holding(nested(100))), 400);
+    assert_eq!(code("POST", revisions, "", holding(nested(99))), 201);
+    store.get(revisions);
+
+    store.ok("POST", MAPS, &config_map("a"));
+    let repeated = |operation: Value| Value::from(vec![operation; 5000]).to_string();
+    let doubling = repeated(json!({ "op": "copy", "from": "", "path": "/metadata/labels/copy" }));
+    assert_eq!(code("PATCH", &format!("{MAPS}/a"), JSON_PATCH, doubling), 413);
+}
+
+#[test]
+fn a_field_name_cannot_break_out_of_its_warning() {
+    let body = json!({ "metadata": { "name": "a" }, "x\"\r\nSet-Cookie: é": 1 });
+    let answer = Store::new(options()).raw("POST", MAPS, "", body.to_string().into());
+    assert_eq!(
+        answer.headers()["warning"],
+        r#"299 - "unknown field \"x\\\"\\r\\nSet-Cookie: ?\"""#
+    );
+}
+
+#[test]
+fn a_refusal_never_repeats_a_secret() {
+    let store = Store::new(options());
+    for data in [json!({ "bad key": "aHVudGVyMg==" }), json!({ "key": "hunter2!" })] {
+        let body = json!({ "metadata": { "name": "a" }, "data": data });
+        let (code, status) = store.send("POST", "/api/v1/namespaces/default/secrets", &body);
+        let text = status.to_string();
+        assert!(code >= 400 && !text.contains("hunter2") && !text.contains("aHVudGVy"), "{text}");
+    }
+}
+
+/// A value that mostly follows an OpenAPI schema.
+fn generate(schema: &Value, random: &Random, depth: usize) -> Value {
+    let pick = |choices: &Value| {
+        let choices = choices.as_array().unwrap();
+        choices[random.below(choices.len())].clone()
+    };
+    if random.below(40) == 0 {
+        let directives = json!([{ "$patch": "delete" }, { "$patch": "replace", "$retainKeys": 1 }]);
+        return pick(
+            &json!([null, [], {}, [null], [[]], 1e30, u64::MAX, "x", true, directives, { "$setElementOrder/name": [1] }]),
+        );
+    }
+    let inner = |schema| generate(schema, random, depth + 1);
+    match schema["type"].as_str().unwrap_or_default() {
+        _ if schema["enum"].is_array() => pick(&schema["enum"]),
+        "object" if schema["properties"].is_object() => {
+            let fields = schema["properties"].as_object().unwrap();
+            let rarity = 1 + fields.len() * depth / 8;
+            let chosen = fields.iter().filter(|_| depth < 8 && random.below(rarity) == 0);
+            chosen.map(|(name, field)| (name.clone(), inner(field))).collect()
+        }
+        "object" => json!({ "cpu": inner(&schema["additionalProperties"]) }),
+        "array" => (0..random.below(3)).map(|_| inner(&schema["items"])).collect(),
+        "boolean" => pick(&json!([true, false])),
+        "integer" if schema["format"] == "int64" => pick(&json!([0, 1, i64::MAX, i64::MIN])),
+        "integer" | "number" => pick(&json!([0, 1, 80, -1, i32::MAX])),
+        _ if schema["format"] == "date-time" => {
+            pick(&json!(["9999-01-01T00:00:00Z", "0001-01-01T00:00:00Z"]))
+        }
+        "string" if schema["format"] == "byte" => "eA==".into(),
+        "string" => pick(&json!(["a", "a", "a.io/b", "", "None", "10.96.0.5", "é"])),
+        _ => pick(&json!([1, "1", "9E"])),
+    }
+}
+
+/// Enough for each kind with rules of its own to be accepted, so that patches reach further.
+fn sound(resource: &Resource) -> Value {
+    let restart = if resource.api_version() == "batch/v1" { "Never" } else { "Always" };
+    let pod = json!({ "restartPolicy": restart, "containers": [{ "name": "a", "image": "a" }] });
+    let template = json!({ "metadata": { "labels": { "a": "a" } }, "spec": pod });
+    let spec = match resource.kind() {
+        "Pod" => pod,
+        "Job" | "ReplicationController" => json!({ "template": template }),
+        "CronJob" => {
+            json!({ "schedule": "@daily", "jobTemplate": { "spec": { "template": template } } })
+        }
+        "Service" => json!({ "ports": [{ "port": 80 }] }),
+        "HorizontalPodAutoscaler" => {
+            json!({ "maxReplicas": 1, "scaleTargetRef": { "kind": "A", "name": "a" } })
+        }
+        _ => json!({ "selector": { "matchLabels": { "a": "a" } }, "template": template }),
+    };
+    json!({ "metadata": { "name": "a" }, "spec": spec })
+}
+
+#[test]
+fn no_generated_request_panics_or_spoils_what_is_stored() {
+    let rounds = std::env::var("STEADYLOOP_ROUNDS").map_or(40, |text| text.parse().unwrap());
+    let (random, mut accepted) = (Random::seeded(1), 0);
+    for resource in Store::new(options()).resources() {
+        let (store, schema) = (Store::new(options()), resource.openapi());
+        let root = if resource.api_version() == "v1" { "api" } else { "apis" };
+        let namespace = if resource.is_namespaced() { "namespaces/default/" } else { "" };
+        let all = format!("/{root}/{}/{namespace}{}", resource.api_version(), resource.plural());
+        let parts: Vec<_> = ["", "", ""].into_iter().chain(resource.subresources()).collect();
+        for _ in 0..rounds {
+            store.send("POST", &all, &sound(&resource));
+            let mut body = generate(&schema, &random, 0);
+            if body.is_object() {
+                (body["apiVersion"], body["kind"]) =
+                    (resource.api_version().into(), resource.kind().into());
+            }
+            if body.is_object() && random.below(4) > 0 {
+                body["metadata"] = json!({ "name": "a" });
+            }
+            let one = format!(
+                "{all}/a/{}?fieldManager={}",
+                parts[random.below(parts.len())],
+                random.below(3)
+            );
+            let (method, path, media_type) = match random.below(8) {
+                0 => ("POST", &one, ""),
+                1 => ("PUT", &one, ""),
+                2 => ("DELETE", &one, ""),
+                3 => ("POST", &all, ""),
+                _ => ("PATCH", &one, PATCHES[random.below(PATCHES.len())]),
+            };
+            let (code, answer) =
+                decode(store.raw(method, path, media_type, body.to_string().into()));
+            assert!(code < 500, "{answer}");
+            accepted += usize::from(code < 300);
+            assert_eq!(
+                decode(store.raw("GET", &all, "application/json;as=Table", Vec::new())).0,
+                200
+            );
+        }
+    }
+    assert!(accepted > rounds * 5, "only {accepted} requests were accepted");
+}

@@ -1,0 +1,119 @@
+//! Rules that a real server lacks, or that cannot be shown on one.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::thread;
+
+use serde_json::{Value, json};
+use steadyloop::{ManualClock, Random};
+use steadyloop_store::{Options, Store};
+
+use crate::rest::{MAPS, Rest, config_map, decode, options};
+
+const SERVICES: &str = "/api/v1/namespaces/default/services";
+
+fn service() -> Value {
+    json!({ "metadata": { "generateName": "a" }, "spec": { "type": "NodePort", "ports": [{ "port": 80 }] } })
+}
+
+#[test]
+fn one_seed_gives_the_same_bytes() {
+    let run = |seed| {
+        let store = Store::new(Options::new(ManualClock::new().clock(), Random::seeded(seed)));
+        store.ok("POST", SERVICES, &service());
+        store.objects().iter().map(|object| object.json().to_vec()).collect::<Vec<_>>()
+    };
+    assert_eq!(run(1), run(1));
+    assert_ne!(run(1), run(2));
+}
+
+#[test]
+fn concurrent_updates_lose_nothing() {
+    let (store, path) = (Store::new(options()), format!("{MAPS}/a"));
+    store.ok("POST", MAPS, &json!({ "metadata": { "name": "a" }, "data": { "marks": "" } }));
+    let mark = || {
+        let mut map = store.get(&path);
+        map["data"]["marks"] = format!("{}x", map["data"]["marks"].as_str().unwrap()).into();
+        store.send("PUT", &path, &map).0 == 200
+    };
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..50).for_each(|_| while !mark() {}));
+        }
+    });
+    assert_eq!(store.get(&path)["data"]["marks"], "x".repeat(200));
+}
+
+#[test]
+fn a_removed_api_version_names_its_successor() {
+    let store = Store::new(options());
+    for (path, successor) in [
+        ("extensions/v1beta1/deployments", "use apps/v1"),
+        ("extensions/v1beta1/ingresses", "use networking.k8s.io/v1"),
+        ("extensions/v1beta1", "use apps/v1 or networking.k8s.io/v1"),
+        ("batch/v1beta1/cronjobs", "use batch/v1"),
+        ("autoscaling/v2beta2", "use autoscaling/v2"),
+        ("policy/v1beta1/podsecuritypolicies", "use Pod Security Admission"),
+    ] {
+        let (code, status) = store.send("GET", &format!("/apis/{path}"), &Value::Null);
+        assert!(
+            code == 404 && status["message"].as_str().unwrap().ends_with(successor),
+            "{status}"
+        );
+    }
+}
+
+#[test]
+fn a_loopback_range_is_used_up_exactly_and_allows_loopback_endpoints() {
+    let store = Store::new(options().service_range(Ipv4Addr::new(127, 9, 0, 0), 29));
+    let address =
+        |_| store.ok("POST", SERVICES, &service())["spec"]["clusterIP"].as_str().map(String::from);
+    let given: BTreeSet<_> = (0..5).filter_map(address).collect();
+    assert_eq!(given, (2..=6).map(|host| format!("127.9.0.{host}")).collect());
+    assert_eq!(store.send("POST", SERVICES, &service()).0, 500);
+    let subsets = json!([{ "addresses": [{ "ip": "127.8.0.1" }] }]);
+    let endpoints = json!({ "metadata": { "name": "a" }, "subsets": subsets });
+    store.ok("POST", "/api/v1/namespaces/default/endpoints", &endpoints);
+}
+
+#[test]
+fn an_untracked_object_gets_an_owner_at_its_first_apply() {
+    let store = Store::new(options());
+    let mut map = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "a" }, "data": { "k": "old" } });
+    assert!(store.ok("POST", MAPS, &map)["metadata"]["managedFields"].is_null());
+    map["data"]["k"] = "new".into();
+    let path = format!("{MAPS}/a?fieldManager=one");
+    let (_, status) =
+        decode(store.raw("PATCH", &path, "application/apply-patch+yaml", map.to_string().into()));
+    assert_eq!(status["details"]["causes"][0]["message"], "conflict with \"before-first-apply\"");
+}
+
+#[test]
+fn an_update_through_an_older_autoscaler_version_loses_nothing() {
+    let store = Store::new(options());
+    let path = |version| {
+        format!("/apis/autoscaling/{version}/namespaces/default/horizontalpodautoscalers")
+    };
+    let target = json!({ "type": "AverageValue", "averageValue": "1Gi" });
+    let metrics =
+        json!([{ "type": "Resource", "resource": { "name": "memory", "target": target } }]);
+    let spec = json!({ "maxReplicas": 2, "scaleTargetRef": { "kind": "A", "name": "a" }, "metrics": metrics });
+    store.ok("POST", &path("v2"), &json!({ "metadata": { "name": "a" }, "spec": spec }));
+    store.ok("PATCH", &(path("v1") + "/a"), &json!({ "spec": { "maxReplicas": 3 } }));
+    let stored = store.get(&(path("v2") + "/a"));
+    assert_eq!((&stored["spec"]["metrics"], &stored["spec"]["maxReplicas"]), (&metrics, &json!(3)));
+}
+
+#[test]
+fn a_watcher_that_stops_reading_is_cut_off() {
+    let store = Store::new(options().history(10));
+    let mut watch = store.watch(MAPS, "");
+    for index in 0..10_010 {
+        store.ok("POST", MAPS, &config_map(&index.to_string()));
+    }
+    let mut lines = 0;
+    while let std::task::Poll::Ready(Some(_)) = watch.try_next() {
+        lines += 1;
+    }
+    assert!(lines == 10_000 && watch.is_ready(), "{lines}");
+}

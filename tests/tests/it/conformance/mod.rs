@@ -1,0 +1,89 @@
+//! The rules of the API, one case for each, for every back end.
+//!
+//! A case states what it expects. Beyond that, the real server and the store must give the same
+//! answer to each of its requests, but for what [`transcript`] leaves out. The real server is right.
+
+mod admission;
+mod apply;
+mod custom;
+mod defaults;
+mod deletion;
+mod objects;
+mod patches;
+mod reads;
+mod schemas;
+mod session;
+mod transcript;
+mod validation;
+
+use std::net::Ipv4Addr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use steadyloop_cluster::InProcess;
+use steadyloop_kube::Client;
+use steadyloop_store::{Options, Store};
+use steadyloop_tests::ControlPlane;
+
+use session::Session;
+
+type Case = (&'static str, fn(&Session));
+
+/// Lists a module's cases as `CASES`, and makes each a test of the embedded store.
+macro_rules! cases {
+    ($($name:ident,)*) => {
+        pub(super) const CASES: &[super::Case] = &[$((stringify!($name), $name)),*];
+
+        mod embedded {
+            $(#[test]
+            fn $name() {
+                super::$name(&super::Session::new(&crate::conformance::embedded(), 0));
+            })*
+        }
+    };
+}
+use cases;
+
+const MODULES: [&[Case]; 9] = [
+    objects::CASES,
+    reads::CASES,
+    patches::CASES,
+    apply::CASES,
+    deletion::CASES,
+    defaults::CASES,
+    validation::CASES,
+    admission::CASES,
+    custom::CASES,
+];
+
+fn embedded() -> Client {
+    let options = Options::default().service_range(Ipv4Addr::new(198, 51, 100, 0), 24);
+    Client::new(InProcess(Store::new(options)))
+}
+
+/// Runs every case on `client`, whose cluster must be new and run no controllers, and compares
+/// each answer with that of the store in process.
+pub(crate) fn run_all(client: &Client) {
+    let store = embedded();
+    let mut failures = Vec::new();
+    for (number, (name, case)) in MODULES.concat().into_iter().enumerate() {
+        let [theirs, ours] = [client, &store].map(|client| {
+            let session = Session::new(client, number);
+            catch_unwind(AssertUnwindSafe(|| case(&session))).map(|()| session.into_transcript())
+        });
+        match (theirs, ours) {
+            (Ok(theirs), Ok(ours)) => {
+                let differences = transcript::differences(&theirs, &ours);
+                failures.extend(differences.iter().map(|each| format!("{name}: {each}")));
+            }
+            (Err(_), _) => failures.push(format!("{name}: failed on the server")),
+            (_, Err(_)) => failures.push(format!("{name}: failed in process")),
+        }
+    }
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+#[test]
+#[ignore = "needs a real API server"]
+fn the_real_server_passes_every_case_and_answers_as_the_store_does() {
+    run_all(&ControlPlane::start().client());
+}
