@@ -208,7 +208,8 @@ impl<'m> Stepper<'m> {
                     self.controllers.get(step.position).and_then(|it| it.instance.reconcile_one());
             }
         }
-        self.check().map(|()| record)
+        // The reconcile that a deposed leader finished is told first, and its end with the next step.
+        if record.is_some() { Ok(record) } else { self.check().map(|()| None) }
     }
 
     /// Takes due steps in the seed's order, moving the time whenever there is none, until `duration`
