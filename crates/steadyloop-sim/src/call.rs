@@ -1,5 +1,6 @@
 //! Marked calls: where a process meets the world, and so where most faults strike.
 
+use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt, io};
 
@@ -8,17 +9,17 @@ use steadyloop::Stop;
 use crate::fault::Fault;
 use crate::plan::{Place, hash, mix};
 use crate::sim::{Frame, Sim, Turn};
-use crate::timeline::Mark;
+use crate::timeline::{Mark, Remark};
 
 const LONGEST_RACE: Duration = Duration::from_secs(1);
 const LONGEST_DOWNTIME: Duration = Duration::from_secs(3);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 /// A call on a fake, for [`Sim::call`].
-#[derive(Debug)]
 #[must_use]
 pub struct Call {
     what: String,
+    remark: Option<Remark>,
     is_write: bool,
     is_conditional: bool,
     is_routine: bool,
@@ -38,7 +39,14 @@ impl Call {
     /// A call that changes the world. Its first two words should be the same in every run.
     pub fn write(what: impl fmt::Display) -> Self {
         let what = what.to_string();
-        Self { what, is_write: true, is_conditional: false, is_routine: false, has_changed: true }
+        Self {
+            what,
+            remark: None,
+            is_write: true,
+            is_conditional: false,
+            is_routine: false,
+            has_changed: true,
+        }
     }
 
     /// Says that this write has a precondition, so that it can meet a [`Fault::Conflict`].
@@ -52,9 +60,9 @@ impl Call {
         Self { is_routine: true, ..self }
     }
 
-    /// Adds what came of the call to its line in the timeline.
-    pub fn remark(&mut self, remark: impl fmt::Display) {
-        self.what = format!("{}: {remark}", self.what);
+    /// Adds what came of the call to its line in the timeline. It is worded only if shown.
+    pub fn remark(&mut self, remark: impl fmt::Display + Send + Sync + 'static) {
+        self.remark = Some(Arc::new(remark));
     }
 
     /// Says that this write was refused or had no effect, so that it counts as quiet.
@@ -182,12 +190,13 @@ impl Sim {
         if !call.is_write || call.is_routine {
             return;
         }
-        if !call.has_changed {
-            let mark = if mark == Mark::Write { Mark::IdleWrite } else { Mark::Detail };
-            return self.record(mark, call.what.clone());
-        }
-        self.record(mark, call.what.clone());
+        let idle = if mark == Mark::Write { Mark::IdleWrite } else { Mark::Detail };
+        self.record(if call.has_changed { mark } else { idle }, call.what.clone());
         let mut state = self.state();
+        state.timeline.remark_on_last(call.remark.clone());
+        if !call.has_changed {
+            return;
+        }
         (state.last_write, state.is_settled) = (self.now(), false);
         if let Some(Frame::Step(turn)) = state.stack.last_mut() {
             turn.has_written = true;
@@ -219,6 +228,12 @@ impl Sim {
             }
             None => Ok(()),
         }
+    }
+}
+
+impl fmt::Debug for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Call").field(&self.what).finish()
     }
 }
 

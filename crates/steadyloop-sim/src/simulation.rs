@@ -226,7 +226,9 @@ impl<'a> Simulation<'a> {
         };
         let problem =
             Problem { kind: FailureKind::NotDeterministic, subject: String::new(), detail };
-        Err(self.failure(recipe, &problem, first, String::new()))
+        let mut failure = self.failure(recipe, &problem, first, String::new());
+        failure.0.faults.clear();
+        Err(failure)
     }
 
     fn shrunk(&self, recipe: &Recipe, problem: &Problem, run: &Run) -> Failure {

@@ -10,7 +10,7 @@ use crate::fault::Fault;
 /// Older entries are dropped, so that a long run has a bound on its memory.
 const KEPT: usize = 100_000;
 /// A short timeline has these many entries from its end, and these many around each fault.
-const ENDING: usize = 24;
+const ENDING: usize = 16;
 const BEFORE_FAULT: usize = 2;
 const AFTER_FAULT: usize = 4;
 const WIDEST_ACTOR: usize = 48;
@@ -39,7 +39,11 @@ struct Entry {
     actor: Arc<Actor>,
     mark: Mark,
     text: String,
+    remark: Option<Remark>,
 }
+
+/// Worded only if it is shown, which few are.
+pub(crate) type Remark = Arc<dyn fmt::Display + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Timeline {
@@ -65,12 +69,25 @@ impl fmt::Display for Actor {
     }
 }
 
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)?;
+        self.remark.iter().try_for_each(|remark| write!(f, ": {remark}"))
+    }
+}
+
 impl Timeline {
     pub(crate) fn push(&mut self, at: Duration, actor: Arc<Actor>, mark: Mark, text: String) {
         if self.entries.len() == KEPT {
             self.entries.pop_front();
         }
-        self.entries.push_back(Entry { at, actor, mark, text });
+        self.entries.push_back(Entry { at, actor, mark, text, remark: None });
+    }
+
+    pub(crate) fn remark_on_last(&mut self, remark: Option<Remark>) {
+        if let Some(last) = self.entries.back_mut() {
+            last.remark = remark;
+        }
     }
 
     pub(crate) fn position(&self) -> usize {
@@ -85,17 +102,21 @@ impl Timeline {
     }
 
     pub(crate) fn writes(&self) -> Vec<String> {
-        let is_write = |entry: &&Entry| matches!(entry.mark, Mark::Write | Mark::IdleWrite);
-        self.entries.iter().filter(is_write).map(|entry| entry.text.clone()).collect()
+        let wording = |entry: &Entry| match entry.mark {
+            Mark::Write => Some(entry.text.clone()),
+            Mark::IdleWrite => Some(entry.to_string()),
+            _ => None,
+        };
+        self.entries.iter().filter_map(wording).collect()
     }
 
     /// Who made the latest writes, each with the last of them.
     pub(crate) fn latest_writers(&self) -> Vec<String> {
-        let mut last: BTreeMap<String, &str> = BTreeMap::new();
+        let mut last: BTreeMap<String, &Entry> = BTreeMap::new();
         for entry in
             self.entries.iter().rev().filter(|entry| entry.mark == Mark::Write).take(ENDING)
         {
-            last.entry(entry.actor.to_string()).or_insert(&entry.text);
+            last.entry(entry.actor.to_string()).or_insert(entry);
         }
         last.iter().map(|(actor, write)| format!("{actor}: {write}")).collect()
     }
@@ -125,7 +146,7 @@ impl Timeline {
     /// Describes the first place at which two runs part, if they do.
     pub(crate) fn difference(&self, other: &Self) -> Option<String> {
         let line = |timeline: &Self, position: usize| match timeline.entries.get(position) {
-            Some(entry) => format!("{}  {}  {}", moment(entry.at), entry.actor, entry.text),
+            Some(entry) => format!("{}  {}  {entry}", moment(entry.at), entry.actor),
             None => "(it ended)".to_owned(),
         };
         (0..self.entries.len().max(other.entries.len()))
@@ -141,7 +162,7 @@ fn render(entries: Vec<Option<&Entry>>) -> String {
     let width = widths.max().unwrap_or(0).min(WIDEST_ACTOR);
     let mut text = String::new();
     for run in entries.chunk_by(|first, second| first.is_none() && second.is_none()) {
-        let Some(Entry { at, actor, mark, text: what }) = run[0] else {
+        let Some(what @ Entry { at, actor, mark, .. }) = run[0] else {
             let _ = writeln!(text, "  {:>10}  ({} more)", "...", run.len());
             continue;
         };
