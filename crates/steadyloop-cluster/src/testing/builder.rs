@@ -1,6 +1,7 @@
 //! The settings of a test cluster.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use steadyloop::Manager;
 use steadyloop_controllers::StockControllers;
@@ -8,8 +9,8 @@ use steadyloop_node::SimulatedNodes;
 use steadyloop_sim::{Sim, Standalone};
 use steadyloop_store::{Options, Store};
 
-use super::TestCluster;
 use super::transport::Marked;
+use super::{TestCluster, rules};
 
 /// Sets up a [`TestCluster`]. Made by [`TestCluster::builder`].
 #[derive(Debug)]
@@ -18,12 +19,17 @@ pub struct TestClusterBuilder {
     nodes: SimulatedNodes,
     controllers: StockControllers,
     seed: u64,
+    tests_stock: bool,
 }
 
 impl TestClusterBuilder {
     pub(super) fn new() -> Self {
-        let builder =
-            Self { nodes: SimulatedNodes::new(3), controllers: StockControllers::new(), seed: 0 };
+        let builder = Self {
+            nodes: SimulatedNodes::new(3),
+            controllers: StockControllers::new(),
+            seed: 0,
+            tests_stock: false,
+        };
         builder.controllers(StockControllers::catalogue().iter().map(|entry| entry.name()))
     }
 
@@ -56,6 +62,13 @@ impl TestClusterBuilder {
         Self { controllers, ..self }
     }
 
+    /// Puts the stock controllers themselves to the test, as `steadyloop simulate` does: their
+    /// invariants are checked, and every workload must converge. In a simulation, faults then
+    /// strike them too, and pods fail and are deleted.
+    pub fn test_stock_controllers(self) -> Self {
+        Self { tests_stock: true, ..self }
+    }
+
     /// Decides UIDs, generated names and the order of the controllers, outside a simulation.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
@@ -69,7 +82,7 @@ impl TestClusterBuilder {
 
     /// Makes the cluster of one run of a simulation.
     pub fn build_within(self, sim: &Sim) -> TestCluster {
-        let Self { nodes, controllers, .. } = self;
+        let Self { nodes, controllers, tests_stock, .. } = self;
         let cx = sim.context();
         let store = Store::new(Options::new(cx.clock().clone(), cx.random().fork()));
         let transport = Marked::new(sim, &store);
@@ -78,9 +91,15 @@ impl TestClusterBuilder {
         transport.process("nodes", move |client| fleet.add_to(Manager::new(), client)).reliable();
         let control_plane =
             transport.process("stock", move |client| controllers.add_to(Manager::new(), client));
-        sim.advance(std::time::Duration::ZERO);
-        let (sim, client, control_plane) =
-            (sim.clone(), transport.client(), control_plane.reliable());
-        TestCluster { sim, store, client, nodes, control_plane, _owner: None }
+        let control_plane = if tests_stock { control_plane } else { control_plane.reliable() };
+        sim.advance(Duration::ZERO);
+        let (sim, client) = (sim.clone(), transport.client());
+        let cluster = TestCluster { sim, store, client, nodes, control_plane, _owner: None };
+        cluster.let_nodes_go_silent();
+        if tests_stock {
+            cluster.let_pods_come_to_harm();
+            rules::add_to(&cluster.sim, &cluster.store);
+        }
+        cluster
     }
 }

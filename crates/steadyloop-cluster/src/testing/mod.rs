@@ -1,7 +1,10 @@
 //! The embedded cluster on virtual time: alone for ordinary tests, or inside a simulation.
 
 mod builder;
+mod difference;
+mod harm;
 mod objects;
+mod rules;
 mod transport;
 
 use std::fmt;

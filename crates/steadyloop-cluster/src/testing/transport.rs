@@ -11,6 +11,7 @@ use steadyloop_kube::transport::{Lines, Transport};
 use steadyloop_sim::{Call, Fault, Injected, Process, Sim};
 use steadyloop_store::Store;
 
+use super::difference::Difference;
 use crate::in_process::InProcess;
 use crate::rest;
 
@@ -51,9 +52,14 @@ impl Marked {
         let InProcess(store) = &self.store;
         let before = store.version();
         let response = rest::send(store, request);
-        if request.method() != Method::GET && store.version() == before {
+        if request.method() == Method::GET {
+            return response;
+        }
+        if store.version() == before {
             call.changed_nothing();
             call.remark(outcome(&response));
+        } else if let Some(difference) = Difference::since(store, before) {
+            call.remark(difference);
         }
         response
     }

@@ -1,0 +1,82 @@
+//! The faults that only a cluster has.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use steadyloop::Random;
+use steadyloop_kube::ObjectKey;
+use steadyloop_kube::k8s_openapi::api::core::v1::Pod;
+
+use super::TestCluster;
+use crate::rest;
+
+/// The longest silences, in seconds: too short to be noticed, noticed, and past the eviction.
+const SILENCES: [usize; 8] = [10, 10, 10, 10, 30, 30, 90, 480];
+
+#[derive(Deserialize)]
+struct Victim {
+    metadata: Names,
+    status: Phase,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Names {
+    namespace: String,
+    name: String,
+    #[serde(default)]
+    owner_references: Vec<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Phase {
+    #[serde(default)]
+    phase: String,
+}
+
+impl TestCluster {
+    pub(super) fn let_nodes_go_silent(&self) {
+        let (sim, nodes) = (self.sim.clone(), self.nodes.clone());
+        self.sim.fault("silent node", move |random| {
+            let name = one_of(nodes.names(), random)?;
+            let longest = SILENCES[random.below(SILENCES.len())];
+            let silence = Duration::from_secs(1 + random.below(longest) as u64);
+            nodes.silence(&name);
+            let harm = format!("{name} is cut off for {silence:?}");
+            let (timeline, nodes) = (sim.clone(), nodes.clone());
+            sim.after(silence, move || {
+                timeline.note(format_args!("{name} is back"));
+                nodes.resume(&name);
+            });
+            Some(harm)
+        });
+    }
+
+    pub(super) fn let_pods_come_to_harm(&self) {
+        let cluster = self.unowned();
+        self.sim.fault("failed pod", move |random| {
+            let pod = cluster.victim(random, |phase| phase == "Running")?;
+            cluster.nodes.end_pod(&pod, 1);
+            Some(format!("{pod} exits with 1"))
+        });
+        let cluster = self.unowned();
+        self.sim.fault("deleted pod", move |random| {
+            let pod = cluster.victim(random, |_| true)?;
+            cluster.delete::<Pod>(&pod.to_string());
+            Some(format!("somebody deletes {pod}"))
+        });
+    }
+
+    /// Only a pod with an owner, since nothing would replace another.
+    fn victim(&self, random: &Random, fits: impl Fn(&str) -> bool) -> Option<ObjectKey> {
+        let mut pods: Vec<Victim> = rest::list(&self.store, "v1", "pods");
+        pods.retain(|pod| !pod.metadata.owner_references.is_empty() && fits(&pod.status.phase));
+        one_of(pods, random).map(|pod| ObjectKey::new(&pod.metadata.namespace, &pod.metadata.name))
+    }
+}
+
+fn one_of<T>(choices: Vec<T>, random: &Random) -> Option<T> {
+    let chosen = random.below(choices.len());
+    choices.into_iter().nth(chosen)
+}

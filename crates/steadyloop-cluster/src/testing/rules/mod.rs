@@ -1,0 +1,77 @@
+//! What must hold of the stock controllers' work: one file for each controller.
+//!
+//! Rules read the store's own JSON and share no code with the controllers, so that one mistake
+//! cannot be in both. A controller may act on anything that was once true, since its cache may lag.
+
+mod endpoints;
+mod job;
+mod replication;
+mod world;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use steadyloop_sim::{Sim, Verdict, ensure};
+use steadyloop_store::Store;
+
+use crate::progress::Progress;
+use world::{World, Write};
+
+trait Rules: Send {
+    /// Judges one write, which `world` already shows.
+    fn after_write(&mut self, _write: &Write, _world: &World) -> Verdict {
+        Ok(())
+    }
+
+    /// Judges the cluster when it has gone quiet. The run goes on for a while if this fails.
+    fn at_rest(&self, _world: &World) -> Verdict {
+        Ok(())
+    }
+}
+
+fn all_rules() -> Vec<Box<dyn Rules>> {
+    vec![
+        Box::new(endpoints::Addresses::default()),
+        Box::new(job::Counts::default()),
+        Box::new(replication::Replicas::default()),
+    ]
+}
+
+struct Judge {
+    store: Store,
+    world: World,
+    rules: Vec<Box<dyn Rules>>,
+}
+
+pub(super) fn add_to(sim: &Sim, store: &Store) {
+    let judge = Judge { store: store.clone(), world: World::default(), rules: all_rules() };
+    let judge = Arc::new(Mutex::new(judge));
+    let invariants = Arc::clone(&judge);
+    sim.always("the stock controllers do no harm", move || invariants.lock().catch_up());
+    sim.eventually("the stock controllers converge", move || judge.lock().at_rest());
+}
+
+impl Judge {
+    fn catch_up(&mut self) -> Verdict {
+        let changes = self.store.changes_since(self.world.version());
+        for change in changes.ok_or("the store's history is too short for the checks")? {
+            if let Some(write) = self.world.apply(&change) {
+                self.rules
+                    .iter_mut()
+                    .try_for_each(|rules| rules.after_write(&write, &self.world))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn at_rest(&mut self) -> Verdict {
+        self.catch_up()?;
+        self.rules.iter().try_for_each(|rules| rules.at_rest(&self.world))?;
+        // Faults may rightly make a Job fail, so Jobs are left to their own rules.
+        let objects = Progress::of(&self.store, &|_| true).objects;
+        for standing in objects.iter().filter(|standing| standing.kind != "Job") {
+            ensure!(standing.shortfall.is_none(), "{standing}");
+        }
+        Ok(())
+    }
+}
