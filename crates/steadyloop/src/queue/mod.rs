@@ -7,6 +7,7 @@
 //! - No key waits while a worker is free, and an idle queue wakes no thread.
 //! - A key with nothing ahead of it takes no memory.
 
+mod deadlines;
 mod shared;
 mod slots;
 mod state;
@@ -168,8 +169,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueueBuilder<K> {
 
     /// Makes the queue.
     pub fn build(self) -> WorkQueue<K> {
-        let Context { clock, random, .. } = self.cx;
-        WorkQueue(SharedQueue::new(clock, random.fork(), self.backoff, self.retry_rate))
+        WorkQueue(SharedQueue::new(&self.cx, self.backoff, self.retry_rate, false))
     }
 }
 
@@ -215,7 +215,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Drop for Claim<'_, K> {
             let delay = self.queue.retry_delay(self.attempt());
             self.release = Some(Release::retry(self.attempt(), delay, Timer::Replaceable));
         }
-        self.queue.release(&self.checkout, self.release.unwrap_or_default(), self.queue.now());
+        self.queue.release(&self.checkout, self.release.unwrap_or_default());
     }
 }
 

@@ -10,6 +10,7 @@ use super::sync::{Condvar, Mutex, MutexGuard};
 use super::wake::Wake;
 use crate::backoff::Backoff;
 use crate::clock::{Alarm, Clock};
+use crate::context::Context;
 use crate::random::Random;
 use crate::rate::{Rate, TokenBucket};
 
@@ -22,6 +23,9 @@ pub(crate) struct SharedQueue<K> {
     ended: Condvar,
     hasher: RandomState,
     clock: Clock,
+    origin: Instant,
+    /// Whether anyone asks how long keys wait. If not, only delays need the clock.
+    is_timed: bool,
     backoff: Backoff,
     retry_budget: Mutex<TokenBucket>,
     random: Random,
@@ -37,7 +41,7 @@ struct Inner<K> {
     /// a burst of adds costs one wake-up, and still no key waits while a worker is free.
     waking: bool,
     alarm: Option<Alarm>,
-    alarm_at: Option<Instant>,
+    alarm_at: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,10 +52,10 @@ enum Phase {
 }
 
 impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
-    pub(crate) fn new(clock: Clock, random: Random, backoff: Backoff, rate: Rate) -> Arc<Self> {
+    pub(crate) fn new(cx: &Context, backoff: Backoff, rate: Rate, is_timed: bool) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             inner: Mutex::new(Inner {
-                state: QueueState::new(clock.now()),
+                state: QueueState::new(),
                 phase: Phase::Open,
                 paused: false,
                 sleepers: 0,
@@ -62,20 +66,22 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             work_arrived: Condvar::new(),
             ended: Condvar::new(),
             hasher: RandomState::new(),
-            clock,
+            clock: cx.clock.clone(),
+            origin: cx.now(),
+            is_timed,
             backoff,
             retry_budget: Mutex::new(TokenBucket::new(rate)),
-            random,
+            random: cx.random.fork(),
             this: this.clone(),
         })
     }
 
-    pub(crate) fn now(&self) -> Instant {
-        self.clock.now()
+    pub(crate) fn started(&self, checkout: &Checkout<K>) -> Instant {
+        self.instant(checkout.started)
     }
 
     pub(crate) fn add(&self, key: K, wake: Wake) {
-        let (hash, now) = (self.hash(&key), self.now());
+        let (hash, now) = (self.hash(&key), self.stamp());
         self.change_if_open(|state| state.add(key, hash, wake, now));
     }
 
@@ -87,7 +93,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             if batch.is_empty() {
                 return;
             }
-            let (batch, now) = (batch.drain(..), self.now());
+            let (batch, now) = (batch.drain(..), self.stamp());
             self.change_if_open(|state| {
                 batch.for_each(|(hash, key, wake)| state.add(key, hash, wake, now));
             });
@@ -101,17 +107,18 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
 
     /// Blocks for a key. `None` means that the queue has ended.
     pub(crate) fn take(&self) -> Option<Checkout<K>> {
-        let now = self.now();
+        let now = self.stamp();
         self.take_locked(self.inner.lock(), now)
     }
 
     pub(crate) fn try_take(&self) -> Option<Checkout<K>> {
-        let now = self.now();
+        let now = self.stamp();
         let mut inner = self.inner.lock();
         if inner.has_work() { inner.state.take(now) } else { None }
     }
 
-    pub(crate) fn release(&self, checkout: &Checkout<K>, release: Release, now: Instant) {
+    pub(crate) fn release(&self, checkout: &Checkout<K>, release: Release) {
+        let now = if release.again.is_some() { self.now() } else { self.stamp() };
         let mut inner = self.inner.lock();
         inner.release(checkout, release, now);
         self.settle(inner);
@@ -124,6 +131,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         release: Release,
         now: Instant,
     ) -> Option<Checkout<K>> {
+        let now = self.nanos(now);
         let mut inner = self.inner.lock();
         inner.release(checkout, release, now);
         self.take_locked(inner, now)
@@ -139,7 +147,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     /// The larger of the key's own backoff and its wait for the bucket that all retries share.
     pub(crate) fn retry_delay(&self, failures: u32) -> Duration {
         let own = self.backoff.delay(failures, &self.random);
-        own.max(self.retry_budget.lock().reserve(self.now()))
+        own.max(self.retry_budget.lock().reserve(self.clock.now()))
     }
 
     /// A paused queue takes keys in and hands none out.
@@ -183,16 +191,37 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     }
 
     pub(crate) fn in_hand(&self) -> Vec<(K, Instant)> {
-        self.inner.lock().state.keys_in(Line::InHand).collect()
+        self.with_instants(self.inner.lock().state.keys_in(Line::InHand))
     }
 
     pub(crate) fn parked(&self, limit: usize) -> Vec<(K, Instant)> {
-        self.inner.lock().state.keys_in(Line::Parked).take(limit).collect()
+        self.with_instants(self.inner.lock().state.keys_in(Line::Parked).take(limit))
     }
 
     pub(crate) fn timer_of(&self, key: &K) -> Option<Instant> {
         let hash = self.hash(key);
-        self.inner.lock().state.timer_of(key, hash)
+        self.inner.lock().state.timer_of(key, hash).map(|at| self.instant(at))
+    }
+
+    fn now(&self) -> u64 {
+        self.nanos(self.clock.now())
+    }
+
+    /// The time, where it serves only to say how long keys wait.
+    fn stamp(&self) -> u64 {
+        if self.is_timed { self.now() } else { 0 }
+    }
+
+    fn nanos(&self, moment: Instant) -> u64 {
+        moment.saturating_duration_since(self.origin).as_nanos() as u64
+    }
+
+    fn instant(&self, nanos: u64) -> Instant {
+        self.origin + Duration::from_nanos(nanos)
+    }
+
+    fn with_instants(&self, keys: impl Iterator<Item = (K, u64)>) -> Vec<(K, Instant)> {
+        keys.map(|(key, since)| (key, self.instant(since))).collect()
     }
 
     fn hash(&self, key: &K) -> u32 {
@@ -210,7 +239,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     fn take_locked(
         &self,
         mut inner: MutexGuard<'_, Inner<K>>,
-        mut now: Instant,
+        mut now: u64,
     ) -> Option<Checkout<K>> {
         while !inner.has_work() {
             if inner.phase == Phase::Ended || inner.is_drained() {
@@ -222,7 +251,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             self.work_arrived.wait(&mut inner);
             inner.sleepers -= 1;
             inner.waking = false;
-            now = self.now();
+            now = self.stamp();
         }
         let checkout = inner.state.take(now);
         self.settle(inner);
@@ -256,7 +285,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         };
         if inner.phase == Phase::Open && inner.alarm_at.is_none_or(|at| due < at) {
             inner.alarm_at = Some(due);
-            inner.alarm.get_or_insert_with(|| self.new_alarm()).ring_by(due);
+            inner.alarm.get_or_insert_with(|| self.new_alarm()).ring_by(self.instant(due));
         }
     }
 
@@ -267,7 +296,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             let mut inner = queue.inner.lock();
             inner.alarm_at = None;
             if inner.phase == Phase::Open {
-                inner.state.fire_timers(now, BATCH);
+                inner.state.fire_timers(queue.nanos(now), BATCH);
                 queue.settle(inner);
             }
             None
@@ -284,7 +313,7 @@ impl<K: Clone + Eq> Inner<K> {
         self.phase == Phase::Draining && (self.paused || self.state.is_idle())
     }
 
-    fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: Instant) {
+    fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: u64) {
         // A key that always asks to run again at once must not keep a drain from ending.
         release.again = release.again.filter(|_| self.phase == Phase::Open);
         self.state.release(&checkout.key, checkout.hash, release, now);

@@ -38,7 +38,8 @@ struct Ends {
 pub(super) struct Slots<K, V> {
     slab: Vec<Option<Slot<K, V>>>,
     vacant: Vec<SlotId>,
-    by_hash: HashTable<SlotId>,
+    /// Each id is kept with its hash, so that growing the table does not visit every slot.
+    by_hash: HashTable<(u32, SlotId)>,
     lines: [Ends; 4],
 }
 
@@ -64,7 +65,12 @@ impl<K: Eq, V: Default> Slots<K, V> {
     }
 
     pub(super) fn find(&self, key: &K, hash: u32) -> Option<SlotId> {
-        self.by_hash.find(widen(hash), |&id| self[id].hash == hash && self[id].key == *key).copied()
+        let is_it = |&(other, id): &(u32, SlotId)| other == hash && self[id].key == *key;
+        self.by_hash.find(widen(hash), is_it).map(|&(_, id)| id)
+    }
+
+    pub(super) fn get(&self, id: SlotId) -> Option<&Slot<K, V>> {
+        self.slab.get(id as usize)?.as_ref()
     }
 
     pub(super) fn find_or_insert(&mut self, key: K, hash: u32) -> SlotId {
@@ -78,16 +84,14 @@ impl<K: Eq, V: Default> Slots<K, V> {
         });
         self.slab[id as usize] =
             Some(Slot { key, value, hash, line: None, previous: NONE, next: NONE });
-        let slab = &self.slab;
-        self.by_hash.insert_unique(widen(hash), id, |&id| {
-            slab[id as usize].as_ref().map_or(0, |slot| widen(slot.hash))
-        });
+        self.by_hash.insert_unique(widen(hash), (hash, id), |&(hash, _)| widen(hash));
         id
     }
 
     pub(super) fn remove(&mut self, id: SlotId) {
         self.leave_line(id);
-        if let Ok(entry) = self.by_hash.find_entry(widen(self[id].hash), |&other| other == id) {
+        if let Ok(entry) = self.by_hash.find_entry(widen(self[id].hash), |&(_, other)| other == id)
+        {
             entry.remove();
         }
         self.slab[id as usize] = None;

@@ -1,9 +1,11 @@
 //! The queue as a plain state machine: it is handed the time, and never blocks.
+//!
+//! Times are nanoseconds since the queue was made: half the size of an `Instant`, and cheaper.
 
-use std::collections::BTreeSet;
 use std::num::NonZeroU64;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::deadlines::Deadlines;
 use super::slots::{Line, SlotId, Slots};
 use super::wake::{Priority, Wake};
 use crate::clock::FOREVER;
@@ -13,9 +15,8 @@ const RESYNC_TURN: u8 = 8;
 
 pub(super) struct QueueState<K> {
     slots: Slots<K, Entry>,
-    timers: BTreeSet<(NonZeroU64, SlotId)>,
-    /// Times are kept as nanoseconds since this, at half the size of an `Instant`.
-    origin: Instant,
+    timers: Deadlines,
+
     fresh_in_a_row: u8,
     adds: u64,
 }
@@ -52,7 +53,7 @@ pub(crate) struct Checkout<K> {
     pub(crate) failures: u32,
     pub(crate) wake: Wake,
     pub(crate) waited: Duration,
-    pub(crate) started: Instant,
+    pub(super) started: u64,
     /// How many other keys were waiting.
     pub(crate) depth: usize,
     pub(super) hash: u32,
@@ -78,13 +79,13 @@ pub(crate) struct Counts {
 }
 
 impl<K: Clone + Eq> QueueState<K> {
-    pub(super) fn new(origin: Instant) -> Self {
-        Self { slots: Slots::new(), timers: BTreeSet::new(), origin, fresh_in_a_row: 0, adds: 0 }
+    pub(super) fn new() -> Self {
+        Self { slots: Slots::new(), timers: Deadlines::default(), fresh_in_a_row: 0, adds: 0 }
     }
 
-    pub(super) fn add(&mut self, key: K, hash: u32, wake: Wake, now: Instant) {
+    pub(super) fn add(&mut self, key: K, hash: u32, wake: Wake, now: u64) {
         let id = self.slots.find_or_insert(key, hash);
-        self.want(id, wake, self.nanos(now));
+        self.want(id, wake, now);
     }
 
     pub(super) fn add_after(
@@ -92,13 +93,13 @@ impl<K: Clone + Eq> QueueState<K> {
         key: K,
         hash: u32,
         (delay, timer, wake): (Duration, Timer, Wake),
-        now: Instant,
+        now: u64,
     ) {
         let id = self.slots.find_or_insert(key, hash);
-        self.delay(id, (delay, timer, wake), self.nanos(now));
+        self.delay(id, (delay, timer, wake), now);
     }
 
-    pub(super) fn take(&mut self, now: Instant) -> Option<Checkout<K>> {
+    pub(super) fn take(&mut self, now: u64) -> Option<Checkout<K>> {
         let first = |line: Line| self.slots.line(line).next();
         let id = match (first(Line::Fresh), first(Line::Resync)) {
             (Some(fresh), Some(_)) if self.fresh_in_a_row + 1 < RESYNC_TURN => {
@@ -115,20 +116,18 @@ impl<K: Clone + Eq> QueueState<K> {
         if self.slots[id].value.timer == Timer::Replaceable {
             self.clear_timer(id);
         }
-        let nanos = self.nanos(now);
         let depth = self.waiting();
         let slot = &mut self.slots[id];
-        let waited = Duration::from_nanos(nanos.saturating_sub(slot.value.since));
-        slot.value.since = nanos;
+        let waited = Duration::from_nanos(now.saturating_sub(slot.value.since));
+        slot.value.since = now;
         let Entry { failures, wake, .. } = slot.value;
         Some(Checkout { key, failures, wake, waited, started: now, depth, hash: slot.hash() })
     }
 
-    pub(super) fn release(&mut self, key: &K, hash: u32, release: Release, now: Instant) {
+    pub(super) fn release(&mut self, key: &K, hash: u32, release: Release, now: u64) {
         let Some(id) = self.slots.find(key, hash) else {
             return;
         };
-        let now = self.nanos(now);
         self.slots[id].value.failures = release.failures;
         if let Some(again) = release.again {
             self.delay(id, again, now);
@@ -141,19 +140,18 @@ impl<K: Clone + Eq> QueueState<K> {
         }
     }
 
-    pub(super) fn unpark(&mut self, key: &K, hash: u32, now: Instant) {
+    pub(super) fn unpark(&mut self, key: &K, hash: u32, now: u64) {
         if let Some(id) = self.slots.find(key, hash)
             && self.slots[id].line() == Some(Line::Parked)
         {
-            self.set_free(id, self.nanos(now));
+            self.set_free(id, now);
         }
     }
 
     /// Queues up to `limit` keys whose timers are due.
-    pub(super) fn fire_timers(&mut self, now: Instant, limit: usize) {
-        let now = self.nanos(now);
+    pub(super) fn fire_timers(&mut self, now: u64, limit: usize) {
         for _ in 0..limit {
-            let Some(&(_, id)) = self.timers.first().filter(|(at, _)| at.get() <= now) else {
+            let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now) else {
                 break;
             };
             let entry = &self.slots[id].value;
@@ -165,13 +163,12 @@ impl<K: Clone + Eq> QueueState<K> {
         }
     }
 
-    pub(super) fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|&(at, _)| self.instant(at.get()))
+    pub(super) fn next_timer(&self) -> Option<u64> {
+        self.timers.first().map(|(at, _)| at)
     }
 
-    pub(super) fn timer_of(&self, key: &K, hash: u32) -> Option<Instant> {
-        let deadline = self.slots[self.slots.find(key, hash)?].value.deadline?;
-        Some(self.instant(deadline.get()))
+    pub(super) fn timer_of(&self, key: &K, hash: u32) -> Option<u64> {
+        self.slots[self.slots.find(key, hash)?].value.deadline.map(NonZeroU64::get)
     }
 
     pub(super) fn waiting(&self) -> usize {
@@ -194,14 +191,14 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     /// The keys in a line, oldest first, each with the moment it joined.
-    pub(super) fn keys_in(&self, line: Line) -> impl Iterator<Item = (K, Instant)> {
+    pub(super) fn keys_in(&self, line: Line) -> impl Iterator<Item = (K, u64)> {
         let slots = self.slots.line(line).map(|id| &self.slots[id]);
-        slots.map(|slot| (slot.key.clone(), self.instant(slot.value.since)))
+        slots.map(|slot| (slot.key.clone(), slot.value.since))
     }
 
     #[cfg(test)]
     pub(super) fn capacity(&self) -> usize {
-        self.slots.capacity()
+        self.slots.capacity().max(self.timers.capacity())
     }
 
     fn want(&mut self, id: SlotId, wake: Wake, now: u64) {
@@ -246,18 +243,20 @@ impl<K: Clone + Eq> QueueState<K> {
             if !is_waiting && entry.wanted.is_none() {
                 entry.wake = wake;
             }
-            if let Some(replaced) = entry.deadline.replace(deadline) {
-                self.timers.remove(&(replaced, id));
-            }
-            self.timers.insert((deadline, id));
+            let kind = entry.timer;
+            self.clear_timer(id);
+            let entry = &mut self.slots[id].value;
+            (entry.deadline, entry.timer) = (Some(deadline), kind);
+            self.timers.insert(deadline.get(), id);
         }
     }
 
     fn clear_timer(&mut self, id: SlotId) {
         let entry = &mut self.slots[id].value;
         entry.timer = Timer::Replaceable;
-        if let Some(deadline) = entry.deadline.take() {
-            self.timers.remove(&(deadline, id));
+        if entry.deadline.take().is_some() {
+            let deadline_of = |id: SlotId| self.slots.get(id)?.value.deadline.map(NonZeroU64::get);
+            self.timers.one_cancelled(|(at, id)| deadline_of(id) == Some(at));
         }
     }
 
@@ -270,17 +269,11 @@ impl<K: Clone + Eq> QueueState<K> {
         } else if entry.deadline.is_none() {
             self.slots.remove(id);
             if self.slots.compact() {
-                let timers = self.slots.iter().map(|(id, slot)| Some((slot.value.deadline?, id)));
-                self.timers = timers.flatten().collect();
+                self.timers = Deadlines::default();
+                for (id, slot) in self.slots.iter() {
+                    slot.value.deadline.inspect(|at| self.timers.insert(at.get(), id));
+                }
             }
         }
-    }
-
-    fn nanos(&self, moment: Instant) -> u64 {
-        moment.saturating_duration_since(self.origin).as_nanos() as u64
-    }
-
-    fn instant(&self, nanos: u64) -> Instant {
-        self.origin + Duration::from_nanos(nanos)
     }
 }

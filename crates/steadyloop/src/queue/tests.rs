@@ -83,13 +83,17 @@ fn a_key_is_in_one_hand_and_its_last_change_is_seen_before_a_drain_returns() {
 
 #[test]
 fn a_million_keys_give_back_their_failure_counts_timers_and_capacity() {
-    let start = ManualClock::new().now();
-    let (later, much_later) = (start + Duration::from_secs(1), start + Duration::from_secs(9));
-    let (mut state, wake) = (QueueState::new(start), Wake::new(Reason::Source));
-    state.add_after(u32::MAX, u32::MAX, (much_later - start, Timer::Kept, wake), start);
+    let (start, later, much_later) = (0, 1000, 9000);
+    let (mut state, wake) = (QueueState::new(), Wake::new(Reason::Source));
+    state.add_after(
+        u32::MAX,
+        u32::MAX,
+        (Duration::from_nanos(much_later), Timer::Kept, wake),
+        start,
+    );
     (0..1_000_000).for_each(|key| state.add(key, key, wake, start));
     while let Some(taken) = state.take(start) {
-        let retry = Release::retry(1, later - start, Timer::Replaceable);
+        let retry = Release::retry(1, Duration::from_nanos(later), Timer::Replaceable);
         let release = if taken.key % 8 == 0 { retry } else { Release::default() };
         state.release(&taken.key, taken.hash, release, start);
     }

@@ -21,7 +21,7 @@ use crate::observe::{
     Cause, ControllerStatus, FailingKey, HeldKey, Notice, NoticeKind, Outcome, Record,
     SourceStatus, Totals,
 };
-use crate::queue::{Reason, SharedQueue, Wake};
+use crate::queue::{Checkout, Reason, SharedQueue, Wake};
 
 const RECENT_PER_CONTROLLER: usize = 512;
 const PARKED_SHOWN: usize = 100;
@@ -73,12 +73,18 @@ pub(crate) trait Monitor: Send + Sync {
     fn end_queue(&self);
 }
 
-impl<K> Journal<K> {
-    pub(super) fn push(&mut self, entry: Entry<K>) {
-        if self.recent.len() >= self.limit {
-            self.recent.pop_front();
-        }
-        self.recent.push_back(entry);
+impl<K: Clone> Journal<K> {
+    pub(super) fn push(&mut self, key: &K, entry: impl FnOnce(K) -> Entry<K>) {
+        let is_full = self.recent.len() >= self.limit;
+        // Cloning into the oldest entry's key spares an allocation.
+        let key = match self.recent.pop_front_if(|_| is_full) {
+            Some(Entry { key: mut reused, .. }) => {
+                reused.clone_from(key);
+                reused
+            }
+            None => key.clone(),
+        };
+        self.recent.push_back(entry(key));
     }
 }
 
@@ -90,8 +96,7 @@ impl<K: Key> Work<K> {
         observers: Observers,
         cx: &Context,
     ) -> Self {
-        let queue =
-            SharedQueue::new(cx.clock.clone(), cx.random.fork(), config.backoff, config.retry_rate);
+        let queue = SharedQueue::new(cx, config.backoff, config.retry_rate, true);
         queue.set_paused(true);
         let limit = RECENT_PER_CONTROLLER.div_ceil(workers);
         let journal = || Journal { totals: Totals::default(), recent: VecDeque::new(), limit };
@@ -141,10 +146,10 @@ impl<K: Key> Work<K> {
         self.clock.alarm(move |now| work.upgrade()?.report_stuck(now))
     }
 
-    pub(super) fn set_stuck_watch(&self, alarm: &Alarm, started: Instant) {
+    pub(super) fn set_stuck_watch(&self, alarm: &Alarm, checkout: &Checkout<K>) {
         let is_set = &self.stuck_watch_is_set;
         if !is_set.load(Ordering::SeqCst) && !is_set.swap(true, Ordering::SeqCst) {
-            alarm.ring_by(after(started, self.config.stuck_after));
+            alarm.ring_by(after(self.queue.started(checkout), self.config.stuck_after));
         }
     }
 

@@ -75,9 +75,9 @@ impl<C: Controller> Worker<'_, C> {
     }
 
     pub(super) fn release(&self, checkout: Checkout<C::Key>, finished: Finished) {
-        let Finished { release, written, at, .. } = finished;
+        let Finished { release, written, .. } = finished;
         let park = !written.is_empty();
-        self.work.queue.release(&checkout, Release { park, ..release }, at);
+        self.work.queue.release(&checkout, Release { park, ..release });
         if park {
             let queue = Arc::clone(&self.work.queue);
             written.hold(&Latch::new(move || queue.unpark(&checkout.key)));
@@ -106,7 +106,7 @@ impl<C: Controller> Worker<'_, C> {
 
     fn reconcile(&self, checkout: &Checkout<C::Key>, cx: &Context) -> Finished {
         let key = &checkout.key;
-        self.work.set_stuck_watch(self.stuck_watch, checkout.started);
+        self.work.set_stuck_watch(self.stuck_watch, checkout);
         let result = Panic::catch(|| {
             self.controller.reconcile(key, cx).map_err(|error| {
                 let retry = self.controller.retry(key, &error);
@@ -155,7 +155,8 @@ impl<C: Controller> Worker<'_, C> {
         versions_written: Vec<u32>,
         at: Instant,
     ) {
-        let Checkout { ref key, wake, waited, started, depth, .. } = *checkout;
+        let Checkout { ref key, wake, waited, depth, .. } = *checkout;
+        let started = self.work.queue.started(checkout);
         let heat = self.work.hot.record(key, wake.version, versions_written, at);
         if heat.just_turned_hot {
             self.work.notice(NoticeKind::HotLoop, vec![format!("{key:?}")]);
@@ -168,8 +169,8 @@ impl<C: Controller> Worker<'_, C> {
         totals.errors += u64::from(matches!(outcome, Outcome::Failed(_)));
         totals.panics += u64::from(matches!(outcome, Outcome::Panicked(_)));
         totals.retries += u64::from(runs_again && outcome.error().is_some());
-        journal.push(Entry {
-            key: key.clone(),
+        journal.push(key, |key| Entry {
+            key,
             wake,
             woken_by_own_write: heat.woken_by_own_write,
             attempt: checkout.failures.saturating_add(1),

@@ -97,8 +97,7 @@ where
         cx: &Context,
         work: impl Fn(&K, Order<&U>, &Context) -> Result<Action, E> + Sync,
     ) {
-        let (clock, random) = (cx.clock.clone(), cx.random.fork());
-        let queue = SharedQueue::new(clock, random, Backoff::default(), Rate::UNLIMITED);
+        let queue = SharedQueue::new(cx, Backoff::default(), Rate::UNLIMITED, false);
         let ending = Arc::clone(&queue);
         let _end_on_stop = cx.stop().on_stop(move || ending.end());
         let mut state = self.state.lock();
@@ -108,7 +107,7 @@ where
 
         let carry_out = |taken: &Checkout<K>| {
             let result = self.carry_out(taken, cx, &work);
-            queue.release(taken, self.what_next(taken, result, &queue), cx.now());
+            queue.release(taken, self.what_next(taken, result, &queue));
         };
         thread::scope(|scope| {
             while let Some(taken) = queue.take().map(Arc::new) {
@@ -116,7 +115,7 @@ where
                 let named = builder.name(thread_name(&self.name, ""));
                 if let Err(error) = named.spawn_scoped(scope, move || carry_out(&given)) {
                     let next = self.what_next(&taken, Err(error.into()), &queue);
-                    queue.release(&taken, next, cx.now());
+                    queue.release(&taken, next);
                 }
             }
         });
