@@ -8,6 +8,9 @@ type Add = for<'a> fn(&Wiring<'_>, Manager<'a>) -> Manager<'a>;
 
 #[rustfmt::skip]
 pub(crate) const CATALOGUE: &[CatalogueEntry] = &[
+    entry("scheduler", "scheduler", |w, m| w.add(m, crate::Scheduler::new(w.client, w.recorder))).workers(4, "").only_when_named(),
+    entry("endpoint", "endpoints-controller", |w, m| w.add(m, crate::EndpointsController::new(w.client, w.recorder))).workers(5, "concurrent-endpoint-syncs"),
+    entry("endpointslice", "endpointslice-controller", |w, m| w.add(m, crate::EndpointSliceController::new(w.client, w.recorder))).workers(5, "concurrent-service-endpoint-syncs"),
     entry("replicationcontroller", "replicationcontroller-controller", |w, m| w.add(m, crate::ReplicationController::new(w.client, w.recorder))).workers(5, "concurrent-rc-syncs"),
     entry("replicaset", "replicaset-controller", |w, m| w.add(m, crate::ReplicationController::for_replica_sets(w.client, w.recorder))).workers(5, "concurrent-replicaset-syncs"),
     entry("job", "job-controller", |w, m| w.add(m, crate::JobController::new(w.client, w.recorder))).workers(5, "concurrent-job-syncs"),

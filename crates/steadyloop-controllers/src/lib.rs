@@ -22,17 +22,28 @@
 mod catalogue;
 mod digest;
 mod matching;
+mod node;
+mod placement;
 mod pod;
+mod requests;
+mod service;
 mod stock;
+mod storage;
 mod time;
 mod view;
 mod workload;
 
 // One module for each controller.
+mod endpoints;
+mod endpointslice;
 mod job;
 mod replication;
+mod scheduler;
 
 pub use catalogue::CatalogueEntry;
+pub use endpoints::EndpointsController;
+pub use endpointslice::EndpointSliceController;
 pub use job::{JobController, JobKey};
 pub use replication::ReplicationController;
+pub use scheduler::Scheduler;
 pub use stock::{ChoiceError, StockControllers};

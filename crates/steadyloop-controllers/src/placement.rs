@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration,
+    Affinity, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration,
 };
 use steadyloop_kube::Selector;
 
@@ -37,8 +37,19 @@ impl NodeChoice {
         });
         Self {
             selector: node_selector.map(Selector::from).unwrap_or_default(),
-            terms: required.map(Term::all_of),
+            terms: required.map(|required| Term::all_of(&required.node_selector_terms)),
         }
+    }
+
+    pub(crate) fn any_of(terms: &[NodeSelectorTerm]) -> Self {
+        Self { terms: Some(Term::all_of(terms)), ..Self::default() }
+    }
+
+    /// The nodes that have one of `values` for the label `key`.
+    pub(crate) fn labelled<'a>(key: &str, values: impl Iterator<Item = &'a str>) -> Self {
+        let labels = Selector::default().require(key, "In", &Vec::from_iter(values));
+        let term = labels.map(|labels| Term { labels, fields: Vec::new() });
+        Self { terms: Some(term.into_iter().collect()), ..Self::default() }
     }
 
     pub(crate) fn allows(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
@@ -49,8 +60,8 @@ impl NodeChoice {
 
 impl Term {
     /// A term that is empty or malformed matches no node, and so is left out.
-    fn all_of(selector: &NodeSelector) -> Vec<Self> {
-        selector.node_selector_terms.iter().filter_map(Self::parse).collect()
+    fn all_of(terms: &[NodeSelectorTerm]) -> Vec<Self> {
+        terms.iter().filter_map(Self::parse).collect()
     }
 
     fn parse(term: &NodeSelectorTerm) -> Option<Self> {

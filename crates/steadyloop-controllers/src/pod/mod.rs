@@ -8,9 +8,9 @@ mod spec;
 mod status;
 
 use jiff::Timestamp;
-use steadyloop_kube::{Index, Informer};
+use steadyloop_kube::{Index, Informer, ObjectKey};
 
-pub(crate) use spec::PodSpec;
+pub(crate) use spec::{PodSpec, Protocol, Resources};
 pub(crate) use status::{Phase, PodCondition, PodStatus};
 
 use crate::time::after;
@@ -34,7 +34,17 @@ pub(crate) fn by_node(pods: &Informer<Pod>) -> Index<Box<str>, Pod> {
     pods.index(|pod: &Pod| pod.node().map(Box::from))
 }
 
+/// Finds pods by the claims that they mount.
+pub(crate) fn by_claim(pods: &Informer<Pod>) -> Index<ObjectKey, Pod> {
+    pods.index(|pod: &Pod| pod.claims().collect::<Vec<_>>())
+}
+
 impl Pod {
+    /// The PersistentVolumeClaims that it mounts.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = ObjectKey> {
+        self.spec.volumes.iter().filter_map(|volume| volume.claim(&self.meta.key))
+    }
+
     /// The node that it is bound to.
     pub(crate) fn node(&self) -> Option<&str> {
         Some(&*self.spec.node_name).filter(|name| !name.is_empty())

@@ -9,9 +9,19 @@ use crate::view::Word;
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodStatus {
     pub(crate) phase: Phase,
+    pub(crate) reason: Word,
+    #[serde(rename = "podIP")]
+    pub(crate) pod_ip: Box<str>,
+    #[serde(rename = "podIPs")]
+    pub(crate) pod_ips: Box<[PodIp]>,
     pub(crate) conditions: Box<[PodCondition]>,
     pub(crate) container_statuses: Box<[ContainerStatus]>,
     pub(crate) init_container_statuses: Box<[ContainerStatus]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct PodIp {
+    pub(crate) ip: Box<str>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -31,6 +41,7 @@ pub(crate) struct PodCondition {
     #[serde(rename = "type")]
     pub(crate) type_: Word,
     pub(crate) status: Word,
+    pub(crate) message: Box<str>,
     pub(crate) last_transition_time: Option<Timestamp>,
 }
 

@@ -77,8 +77,48 @@ impl<S, T> AsRef<Meta> for View<S, T> {
     }
 }
 
+/// Makes a view of a kind that has no spec, from a struct with a field `meta`.
+macro_rules! view_without_spec {
+    ($view:ty $(, $kind:expr)? $(; metadata_only = $only:literal)?) => {
+        impl steadyloop_kube::Object for $view {
+            $(fn is_metadata_only() -> bool {
+                $only
+            })?
+
+            fn key(&self) -> steadyloop_kube::ObjectKey {
+                self.meta.key.clone()
+            }
+
+            fn uid(&self) -> &str {
+                &self.meta.uid
+            }
+
+            fn controller(&self) -> Option<steadyloop_kube::Owner<'_>> {
+                self.meta.controller()
+            }
+        }
+
+        $(impl steadyloop_kube::Typed for $view {
+            fn served_as() -> steadyloop_kube::Kind {
+                $kind
+            }
+        })?
+    };
+}
+pub(crate) use view_without_spec;
+
 /// Decodes a view for a test.
 #[cfg(test)]
 pub(crate) fn decoded<K: DeserializeOwned>(object: serde_json::Value) -> K {
     serde_json::from_str(&object.to_string()).expect("the test's object fits the view")
+}
+
+/// Decodes a view for a test, from a usual object and a merge patch.
+#[cfg(test)]
+pub(crate) fn patched<K: DeserializeOwned>(
+    mut usual: serde_json::Value,
+    changes: serde_json::Value,
+) -> K {
+    json_patch::merge(&mut usual, &changes);
+    decoded(usual)
 }
