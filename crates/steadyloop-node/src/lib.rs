@@ -2,9 +2,15 @@
 //!
 //! This crate is internal to steadyloop. Use it through `steadyloop-cluster` or the command.
 
+#[cfg(unix)]
+mod alarm;
 mod pod_view;
+#[cfg(unix)]
+mod proxy;
 mod registration;
 mod simulated;
 mod status;
 
+#[cfg(unix)]
+pub use proxy::Proxy;
 pub use simulated::SimulatedNodes;

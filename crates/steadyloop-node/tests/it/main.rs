@@ -1,0 +1,6 @@
+//! The node side against the embedded store.
+
+mod fixture;
+#[cfg(unix)]
+mod proxy;
+mod simulated;
