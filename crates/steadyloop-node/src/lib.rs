@@ -3,6 +3,8 @@
 //! This crate is internal to steadyloop. Use it through `steadyloop-cluster` or the command.
 
 #[cfg(unix)]
+mod agent;
+#[cfg(unix)]
 mod alarm;
 mod pod_view;
 #[cfg(unix)]
@@ -11,6 +13,8 @@ mod registration;
 mod simulated;
 mod status;
 
+#[cfg(unix)]
+pub use agent::{Agent, LogQuery, LogStream};
 #[cfg(unix)]
 pub use proxy::Proxy;
 pub use simulated::SimulatedNodes;

@@ -42,6 +42,7 @@ pub(crate) trait Machines: Send + Sync {
 }
 
 pub(crate) struct Registration {
+    name: String,
     machines: Arc<dyn Machines>,
     heartbeat: Duration,
     wake: source::Handle<ObjectKey>,
@@ -67,6 +68,7 @@ impl Registration {
         heartbeat: Duration,
     ) -> Self {
         Self {
+            name: "node-registration".to_owned(),
             machines,
             heartbeat,
             wake,
@@ -81,6 +83,10 @@ impl Registration {
             volumes: client.informer(),
             renewals: Mutex::default(),
         }
+    }
+
+    pub(crate) fn named(self, name: String) -> Self {
+        Self { name, ..self }
     }
 
     fn register(&self, cx: &Context, key: &ObjectKey, machine: &Machine) -> Result<()> {
@@ -171,7 +177,7 @@ impl Controller for Registration {
 
     fn config(&self) -> Config {
         let backoff = Backoff::new(Duration::from_millis(5), self.heartbeat / 2);
-        Config::new().name("node-registration").backoff(backoff.jitter(0.1))
+        Config::new().name(&self.name).backoff(backoff.jitter(0.1)).sync_timeout(Duration::MAX)
     }
 
     fn sources(&self) -> Sources<'_, ObjectKey> {
