@@ -63,6 +63,16 @@ impl ServiceFlags {
 }
 
 impl Service {
+    /// For work before the manager runs. It stops on a signal.
+    pub(crate) fn context(&self) -> Context {
+        Context::new(&self.stop)
+    }
+
+    /// Adds Prometheus text to `/metrics`, if that is served.
+    pub(crate) fn with_metrics(self, text: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        Self { observe: self.observe.map(|observe| observe.metrics(text)), ..self }
+    }
+
     /// Runs `manager` until a signal, or until it fails.
     pub(crate) fn run(self, manager: Manager<'_>) -> Result<(), Failure> {
         self.run_beside(manager, |cx| cx.stop().wait())

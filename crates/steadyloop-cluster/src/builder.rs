@@ -10,6 +10,7 @@ use steadyloop_store::{Options, Store};
 
 use crate::cluster::Cluster;
 use crate::error::Error;
+use crate::processes::{Processes, SERVICE_RANGE};
 use crate::server::ApiServer;
 
 /// Sets up a [`Cluster`]. Made by [`Cluster::builder`].
@@ -20,6 +21,8 @@ pub struct ClusterBuilder {
     controllers: StockControllers,
     address: Option<SocketAddr>,
     data_dir: Option<PathBuf>,
+    runs_processes: bool,
+    has_proxy: bool,
 }
 
 impl ClusterBuilder {
@@ -29,12 +32,33 @@ impl ClusterBuilder {
             let list = format!("*,{}", entry.name());
             controllers = controllers.select(&list).expect("the name is from the catalogue");
         }
-        Self { nodes: 3, controllers, address: None, data_dir: None }
+        Self {
+            nodes: 3,
+            controllers,
+            address: None,
+            data_dir: None,
+            runs_processes: false,
+            has_proxy: true,
+        }
     }
 
-    /// How many simulated nodes there are, called `node-0` and so on. By default 3.
+    /// How many nodes there are, called `node-0` and so on. By default 3.
     pub fn nodes(self, count: usize) -> Self {
         Self { nodes: count, ..self }
+    }
+
+    /// Makes the nodes run each container's command as a local process, and gives Services loopback
+    /// addresses. By default the nodes are simulated.
+    ///
+    /// No image is pulled and nothing is isolated: whoever can create a pod can run a program as you.
+    pub fn run_processes(self, runs_processes: bool) -> Self {
+        Self { runs_processes, ..self }
+    }
+
+    /// Whether a cluster that [runs processes](Self::run_processes) also forwards each Service's
+    /// address to its pods. By default it does.
+    pub fn service_proxy(self, has_proxy: bool) -> Self {
+        Self { has_proxy, ..self }
     }
 
     /// Which stock controllers run. By default all of them, the scheduler included.
@@ -56,7 +80,10 @@ impl ClusterBuilder {
 
     /// Makes the cluster. Nothing runs until its [manager](Cluster::manager) does.
     pub fn build(self) -> Result<Cluster, Error> {
-        let options = Options::default();
+        let mut options = Options::default();
+        if self.runs_processes {
+            options = options.service_range(SERVICE_RANGE.0, SERVICE_RANGE.1);
+        }
         let store = match &self.data_dir {
             Some(folder) => Store::open(folder, options).map_err(|it| Error::setup(report(&it)))?,
             None => Store::new(options),
@@ -64,6 +91,8 @@ impl ClusterBuilder {
         let server = self.address.map(|address| ApiServer::bind(&store, address)).transpose()?;
         let schedules = StockControllers::catalogue().iter().any(|it| it.name() == "scheduler");
         let nodes = SimulatedNodes::new(self.nodes).bind_pods(!schedules);
-        Ok(Cluster::assemble(store, server, self.controllers, nodes))
+        let open = || Processes::open(&nodes.names(), self.data_dir.as_deref(), self.has_proxy);
+        let processes = self.runs_processes.then(open).transpose()?;
+        Ok(Cluster::assemble(store, server, self.controllers, nodes, processes))
     }
 }

@@ -11,13 +11,14 @@ use serde_json::Value;
 use steadyloop::{Context, Manager, ManagerHandle};
 use steadyloop_controllers::StockControllers;
 use steadyloop_kube::Client;
-use steadyloop_node::SimulatedNodes;
+use steadyloop_node::{Agent, SimulatedNodes};
 use steadyloop_store::Store;
 
 use crate::builder::ClusterBuilder;
 use crate::error::{Error, ErrorKind};
 use crate::in_process::InProcess;
 use crate::manifests::Manifests;
+use crate::processes::Processes;
 use crate::progress::{Progress, controller_of};
 use crate::server::ApiServer;
 
@@ -57,6 +58,8 @@ struct Parts {
     client: Client,
     controllers: StockControllers,
     nodes: SimulatedNodes,
+    /// If present, these take the place of the simulated nodes.
+    processes: Option<Processes>,
     manager: Mutex<Option<ManagerHandle>>,
     /// What the objects said at a version, so that looking at a cluster at rest costs nothing.
     judged: Mutex<Option<(u64, Progress)>>,
@@ -73,11 +76,21 @@ impl Cluster {
         server: Option<ApiServer>,
         controllers: StockControllers,
         nodes: SimulatedNodes,
+        processes: Option<Processes>,
     ) -> Self {
         let client = Client::new(InProcess(store.clone()));
         let server = server.map(Arc::new);
         let (manager, judged) = Default::default();
-        Self(Arc::new(Parts { store, server, client, controllers, nodes, manager, judged }))
+        Self(Arc::new(Parts {
+            store,
+            server,
+            client,
+            controllers,
+            nodes,
+            processes,
+            manager,
+            judged,
+        }))
     }
 
     /// A client that shares its caches with the stock controllers. It works before the manager
@@ -102,10 +115,15 @@ impl Cluster {
     /// A manager with the cluster's controllers, nodes and server, for you to add to and to run.
     /// Run one at a time: [`progress`](Self::progress) asks the latest whether work is due.
     pub fn manager<'a>(&self) -> Manager<'a> {
-        let Parts { client, controllers, nodes, .. } = &*self.0;
-        let mut manager = nodes.add_to(controllers.add_to(Manager::new(), client), client);
+        let Parts { client, controllers, nodes, processes, .. } = &*self.0;
+        let manager = controllers.add_to(Manager::new(), client);
+        let mut manager = match processes {
+            Some(processes) => processes.add_to(manager, client),
+            None => nodes.add_to(manager, client),
+        };
         if let Some(server) = self.0.server.clone() {
-            manager = manager.task("api-server", move |cx| server.serve(cx));
+            let agents = self.agents();
+            manager = manager.task("api-server", move |cx| server.serve(cx, &agents));
         }
         *self.0.manager.lock() = Some(manager.handle());
         manager
@@ -127,6 +145,12 @@ impl Cluster {
     pub fn objects(&self) -> Vec<Value> {
         let objects = self.0.store.objects().into_iter();
         objects.map(|it| serde_json::from_slice(it.json()).expect("the store keeps JSON")).collect()
+    }
+
+    /// The CPU time and the memory of each pod that runs [as processes](ClusterBuilder::run_processes),
+    /// in Prometheus's text format.
+    pub fn pod_metrics(&self) -> String {
+        self.0.processes.as_ref().map(|it| Agent::metrics(&it.agents)).unwrap_or_default()
     }
 
     /// How the cluster stands now.
@@ -167,6 +191,10 @@ impl Cluster {
     fn is_at_rest(&self) -> bool {
         self.0.store.watches_are_drained()
             && self.0.manager.lock().as_ref().is_some_and(ManagerHandle::is_idle)
+    }
+
+    fn agents(&self) -> Arc<[Agent]> {
+        self.0.processes.as_ref().map(|it| Arc::clone(&it.agents)).unwrap_or_default()
     }
 
     fn judge(&self, version: u64) -> Progress {

@@ -10,6 +10,7 @@ mod cluster;
 mod error;
 mod in_process;
 mod manifests;
+mod processes;
 mod progress;
 mod rest;
 mod server;

@@ -16,6 +16,7 @@ use steadyloop_cluster::{Cluster, Progress};
 use crate::failure::Failure;
 use crate::input::ManifestFlags;
 use crate::output;
+use crate::runtime::{Runtime, raise_file_limit};
 use crate::service::ServiceFlags;
 use crate::stock_flags::StockFlags;
 use crate::values::{Switch, duration};
@@ -39,6 +40,12 @@ pub(crate) struct Up {
     #[arg(long, value_name = "N", default_value_t = 3)]
     #[arg(value_parser = clap::value_parser!(u16).range(..=10_000))]
     nodes: u16,
+    /// What the nodes do with their pods
+    #[arg(long, default_value = "simulated")]
+    runtime: Runtime,
+    /// With --runtime process: forward each Service's address to its pods
+    #[arg(long, switch = true)]
+    proxy: bool,
     /// Stop once every workload has what it asked for and no work is due
     #[arg(long, switch = false)]
     until_converged: bool,
@@ -82,8 +89,17 @@ impl Up {
         let manifests = self.manifests.read()?;
         let service = self.service.start()?;
         let display = Display::new(&Context::background());
-        let builder = Cluster::builder().nodes(self.nodes.into()).controllers(controllers);
+        let mut builder = Cluster::builder().nodes(self.nodes.into()).controllers(controllers);
+        if self.runtime == Runtime::Process {
+            output::note(
+                "warning: pods run as local processes, as you, with no images and no isolation",
+            );
+            raise_file_limit();
+            builder = builder.run_processes(true).service_proxy(self.proxy);
+        }
         let cluster = self.serving.build(builder)?;
+        let measured = cluster.clone();
+        let service = service.with_metrics(move || measured.pod_metrics());
         for warning in cluster.apply(&manifests)? {
             output::note(format_args!("warning: {warning}"));
         }

@@ -20,6 +20,7 @@ use steadyloop::Context;
 use steadyloop_http::http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use steadyloop_http::http::{HeaderValue, Method, Request, Response, StatusCode};
 use steadyloop_http::{Reply, Server};
+use steadyloop_node::Agent;
 use steadyloop_store::{Body, MAX_BODY_BYTES, Store, Watch};
 
 use crate::error::Error;
@@ -71,16 +72,17 @@ impl ApiServer {
         })
     }
 
-    pub(crate) fn serve(&self, cx: &Context) -> io::Result<()> {
+    /// `agents` have the pods' logs.
+    pub(crate) fn serve(&self, cx: &Context, agents: &[Agent]) -> io::Result<()> {
         self.http.serve(cx.stop(), |request, _| {
-            let mut response = self.answer(request);
+            let mut response = self.answer(request, agents);
             let nosniff = HeaderValue::from_static("nosniff");
             response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, nosniff);
             response
         })
     }
 
-    fn answer(&self, request: Request<Vec<u8>>) -> Response<Reply> {
+    fn answer(&self, request: Request<Vec<u8>>, agents: &[Agent]) -> Response<Reply> {
         let segments: Vec<_> =
             request.uri().path().split('/').filter(|it| !it.is_empty()).collect();
         let is_read = request.method() == Method::GET;
@@ -94,7 +96,7 @@ impl ApiServer {
             ["openapi", ref rest @ ..] if is_read => openapi::answer(&self.store, rest),
             ["api", "v1", "namespaces", namespace, "pods", name, "log"] if is_read => {
                 let query = request.uri().query().unwrap_or_default();
-                logs::answer(&self.store, namespace, name, query)
+                logs::answer(&self.store, agents, namespace, name, query)
             }
             _ => self.pass_on(request),
         }

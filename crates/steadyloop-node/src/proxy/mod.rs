@@ -69,7 +69,7 @@ impl Proxy {
         let mut routes = routes::of_service(service, &slices, endpoints.as_deref());
         if !self.allows_remote {
             for address in routes::keep_to_loopback(&mut routes) {
-                log::debug!("service {key}: leaving out {address}, which is not loopback");
+                log::info!("service {key}: leaving out {address}, which is not loopback");
             }
         }
         Ok(routes)

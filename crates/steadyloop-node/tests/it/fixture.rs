@@ -61,7 +61,12 @@ impl Fixture {
     }
 
     pub(crate) fn delete<K: Typed>(&self, name: &str) {
-        assert!(self.api::<K>().delete_with(&self.cx, &key_of::<K>(name), &Delete::new()).unwrap());
+        assert!(self.api::<K>().delete(&self.cx, &key_of::<K>(name)).unwrap());
+    }
+
+    pub(crate) fn delete_within<K: Typed>(&self, name: &str, seconds: u32) {
+        let options = Delete::new().grace(seconds * SECOND);
+        assert!(self.api::<K>().delete_with(&self.cx, &key_of::<K>(name), &options).unwrap());
     }
 
     pub(crate) fn run(&self, manager: Manager<'static>) -> Running {

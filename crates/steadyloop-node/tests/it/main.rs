@@ -1,6 +1,7 @@
 //! The node side against the embedded store.
 
+#[cfg(target_os = "linux")]
+mod agent;
 mod fixture;
-#[cfg(unix)]
 mod proxy;
 mod simulated;
