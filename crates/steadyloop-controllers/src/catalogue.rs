@@ -14,6 +14,11 @@ pub(crate) const CATALOGUE: &[CatalogueEntry] = &[
     entry("replicationcontroller", "replicationcontroller-controller", |w, m| w.add(m, crate::ReplicationController::new(w.client, w.recorder))).workers(5, "concurrent-rc-syncs"),
     entry("replicaset", "replicaset-controller", |w, m| w.add(m, crate::ReplicationController::for_replica_sets(w.client, w.recorder))).workers(5, "concurrent-replicaset-syncs"),
     entry("job", "job-controller", |w, m| w.add(m, crate::JobController::new(w.client, w.recorder))).workers(5, "concurrent-job-syncs"),
+    entry("deployment", "deployment-controller", |w, m| w.add(m, crate::DeploymentController::new(w.client, w.recorder))).workers(5, "concurrent-deployment-syncs"),
+    entry("statefulset", "statefulset-controller", |w, m| w.add(m, crate::StatefulSetController::new(w.client, w.recorder))).workers(5, "concurrent-statefulset-syncs"),
+    entry("daemonset", "daemonset-controller", |w, m| w.add(m, crate::DaemonSetController::new(w.client, w.recorder))).workers(2, "concurrent-daemonset-syncs"),
+    entry("cronjob", "cronjob-controller", |w, m| w.add(m, crate::CronJobController::new(w.client, w.recorder))).workers(5, "concurrent-cron-job-syncs"),
+    entry("ttl-after-finished", "ttl-after-finished-controller", |w, m| w.add(m, crate::TtlAfterFinishedController::new(w.client))).workers(5, "concurrent-ttl-after-finished-syncs"),
 ];
 
 /// What [`StockControllers::catalogue`](crate::StockControllers::catalogue) says of one controller.

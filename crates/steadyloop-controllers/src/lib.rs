@@ -34,16 +34,26 @@ mod view;
 mod workload;
 
 // One module for each controller.
+mod cronjob;
+mod daemonset;
+mod deployment;
 mod endpoints;
 mod endpointslice;
 mod job;
 mod replication;
 mod scheduler;
+mod statefulset;
+mod ttl_after_finished;
 
 pub use catalogue::CatalogueEntry;
+pub use cronjob::CronJobController;
+pub use daemonset::DaemonSetController;
+pub use deployment::DeploymentController;
 pub use endpoints::EndpointsController;
 pub use endpointslice::EndpointSliceController;
 pub use job::{JobController, JobKey};
 pub use replication::ReplicationController;
 pub use scheduler::Scheduler;
+pub use statefulset::StatefulSetController;
 pub use stock::{ChoiceError, StockControllers};
+pub use ttl_after_finished::TtlAfterFinishedController;

@@ -10,7 +10,7 @@ use super::tally::Tally;
 use super::view::JobSpec;
 use crate::pod::{Phase, Pod};
 use crate::time::after;
-use crate::workload::{MOST_AT_ONCE, backoff_seconds, count, least_valuable, length};
+use crate::workload::{MOST_AT_ONCE, Standing, backoff_seconds, count, least_valuable, length};
 
 #[derive(Debug, Default)]
 pub(super) struct Staffing {
@@ -67,7 +67,7 @@ fn surplus(spec: &JobSpec, active: &[Arc<Pod>], wanted: usize) -> Vec<Arc<Pod>> 
     if !spec.is_indexed() && active.len() <= wanted {
         return Vec::new();
     }
-    let mut ranked = least_valuable(active.to_vec(), active.len(), |_| 0);
+    let mut ranked = least_valuable(active.to_vec(), active.len(), |_| Standing::default());
     // A pod without the finalizer was being dismissed already.
     ranked.sort_by_key(|pod| is_tracked(pod));
     let (mut kept, mut indexes) = (0, BTreeSet::new());

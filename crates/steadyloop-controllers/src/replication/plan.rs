@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::view::{ReplicaSet, ReplicaSetStatus};
 use crate::pod::{Phase, Pod};
 use crate::time::after;
-use crate::workload::{MOST_AT_ONCE, backoff_seconds, count, least_valuable, length};
+use crate::workload::{MOST_AT_ONCE, Standing, backoff_seconds, count, least_valuable, length};
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -42,7 +42,11 @@ pub(super) fn plan(
     let surplus = active.len().saturating_sub(wanted).min(MOST_AT_ONCE);
     Plan {
         create: missing.min(MOST_AT_ONCE),
-        delete: if surplus == 0 { Vec::new() } else { victims(active, relatives, surplus) },
+        delete: if surplus == 0 {
+            Vec::new()
+        } else {
+            victims(set, active, relatives, surplus, now)
+        },
         pods_keep_failing: resume_at.is_some(),
         status,
         look_again,
@@ -64,12 +68,21 @@ fn status(set: &ReplicaSet, active: &[Arc<Pod>], now: Timestamp) -> ReplicaSetSt
     }
 }
 
-fn victims(active: Vec<Arc<Pod>>, relatives: &[Arc<Pod>], surplus: usize) -> Vec<Arc<Pod>> {
+fn victims(
+    set: &ReplicaSet,
+    active: Vec<Arc<Pod>>,
+    relatives: &[Arc<Pod>],
+    surplus: usize,
+    now: Timestamp,
+) -> Vec<Arc<Pod>> {
     let mut on_node: BTreeMap<&str, usize> = BTreeMap::new();
     for pod in active.iter().chain(relatives).filter(|pod| pod.is_active()) {
         *on_node.entry(&pod.spec.node_name).or_default() += 1;
     }
-    least_valuable(active.clone(), surplus, |pod| on_node[&*pod.spec.node_name])
+    least_valuable(active.clone(), surplus, |pod| Standing {
+        is_available: pod.is_available(set.spec.min_ready_seconds, now),
+        neighbours: on_node[&*pod.spec.node_name],
+    })
 }
 
 /// When pods may be made again, if more than a whole set has failed since one last became ready.

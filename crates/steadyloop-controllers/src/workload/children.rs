@@ -93,7 +93,7 @@ impl<K: Typed + AsRef<Meta>> Children<K> {
             metadata.uid.as_deref() == Some(&parent.meta.uid)
                 && metadata.deletion_timestamp.is_none()
         });
-        if is_live { Ok(()) } else { Err(super::gone(parent.meta)) }
+        if is_live { Ok(()) } else { Err(super::outdated(&parent.meta.key)) }
     }
 
     /// Returns the child as it then is, if it still exists.

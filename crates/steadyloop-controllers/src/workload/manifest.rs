@@ -48,6 +48,11 @@ impl Manifest {
         self.with(&["metadata", "annotations", key], value.to_string())
     }
 
+    pub(crate) fn without_owner(mut self) -> Self {
+        self.0["metadata"].as_object_mut().map(|metadata| metadata.remove("ownerReferences"));
+        self
+    }
+
     /// The list at `path`, which is made if it is missing.
     pub(crate) fn list(&mut self, path: &[&str]) -> &mut Vec<Value> {
         let field = self.field(path);

@@ -1,7 +1,9 @@
 //! What the controllers that run pods from a template have in common.
 
+mod budget;
 mod children;
 mod choice;
+mod history;
 mod manifest;
 mod names;
 mod pods;
@@ -12,16 +14,18 @@ mod template;
 use std::time::Duration;
 
 use steadyloop::Action;
-use steadyloop_kube::{Error, Kind, Result, Subject};
+use steadyloop_kube::{Error, Kind, ObjectKey, Result, Subject};
 
+pub(crate) use budget::{Strategy, saturated};
 pub(crate) use children::{Children, controller_key};
 pub(crate) use choice::Choice;
+pub(crate) use history::{History, Present, REVISION_HASH, Revision, Revisions};
 pub(crate) use manifest::Manifest;
 pub(crate) use names::{LONGEST_PREFIX, Lane, PodNames};
 pub(crate) use pods::{MOST_AT_ONCE, PodWriter, is_refusal, threads_for};
-pub(crate) use rank::least_valuable;
-pub(crate) use status::{Condition, Conditions, Status, write_status};
-pub(crate) use template::Template;
+pub(crate) use rank::{Standing, least_valuable};
+pub(crate) use status::{Condition, Conditions, Status, write_annotated_status, write_status};
+pub(crate) use template::{TEMPLATE_HASH, Template, hashed_name};
 
 use crate::view::{Meta, OwnerReference};
 
@@ -60,9 +64,9 @@ pub(crate) fn excuse_conflict(outcome: Result<Action>) -> Result<Action> {
     }
 }
 
-/// The conflict of having acted for an object that the cache still shows.
-fn gone(meta: &Meta) -> Error {
-    let message = format!("{} has been deleted", meta.key);
+/// The conflict of having acted on a cache that is behind on the object with `key`.
+pub(crate) fn outdated(key: &ObjectKey) -> Error {
+    let message = format!("{key} is not as the cache shows it");
     steadyloop_kube::Status::failure(&message, "Conflict").with_code(409).into()
 }
 

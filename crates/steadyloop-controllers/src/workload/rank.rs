@@ -5,22 +5,30 @@ use std::sync::Arc;
 
 use crate::pod::{DELETION_COST, Phase, Pod};
 
-/// The `count` pods whose loss costs least. `neighbours` says how many pods of the same workload
-/// share a pod's node.
+/// What only a pod's workload knows of it.
+#[derive(Default)]
+pub(crate) struct Standing {
+    /// A rollout counts on pods that are not available going first.
+    pub(crate) is_available: bool,
+    /// How many pods of the workload are on its node.
+    pub(crate) neighbours: usize,
+}
+
+/// The `count` pods whose loss costs least.
 pub(crate) fn least_valuable(
     mut pods: Vec<Arc<Pod>>,
     count: usize,
-    neighbours: impl Fn(&Pod) -> usize,
+    standing: impl Fn(&Pod) -> Standing,
 ) -> Vec<Arc<Pod>> {
     if count == 0 {
         return Vec::new();
     }
-    pods.sort_by_cached_key(|pod| value(pod, neighbours(pod)));
+    pods.sort_by_cached_key(|pod| value(pod, standing(pod)));
     pods.truncate(count);
     pods
 }
 
-fn value(pod: &Pod, neighbours: usize) -> impl Ord + use<> {
+fn value(pod: &Pod, standing: Standing) -> impl Ord + use<> {
     let progress = match pod.status.phase {
         Phase::Running => 2,
         Phase::Unknown => 1,
@@ -32,8 +40,9 @@ fn value(pod: &Pod, neighbours: usize) -> impl Ord + use<> {
         pod.node().is_some(),
         progress,
         pod.is_ready(),
+        standing.is_available,
         cost.unwrap_or(0),
-        Reverse(neighbours),
+        Reverse(standing.neighbours),
         pod.ready_since().map(Reverse),
         Reverse(restarts.unwrap_or(0)),
         Reverse(pod.meta.created),
@@ -56,6 +65,7 @@ mod tests {
             pod("pending").on("a"),
             pod("unknown").on("a").phase("Unknown"),
             running("unready"),
+            running("warming").ready(10),
             running("cheap").ready(10).annotation(DELETION_COST, "-1"),
             running("crowded").ready(10),
             running("lately-ready").ready(20),
@@ -66,7 +76,10 @@ mod tests {
         ]
         .map(|pod| pod.build());
         let reversed = pods.iter().rev().cloned().collect();
-        let ranked = least_valuable(reversed, 11, |pod| usize::from(pod.meta.name() == "crowded"));
+        let ranked = least_valuable(reversed, pods.len(), |pod| Standing {
+            is_available: pod.meta.name() != "warming",
+            neighbours: usize::from(pod.meta.name() == "crowded"),
+        });
         let names = |pods: &[Arc<Pod>]| Vec::from_iter(pods.iter().map(|pod| pod.meta.key.clone()));
         assert_eq!(names(&ranked), names(&pods));
     }

@@ -25,9 +25,20 @@ pub(crate) fn write_status<S: Status>(
     cx: &Context,
     api: &Api<Manifest>,
     meta: &Meta,
-    (old, new): (&S, &S),
+    statuses: (&S, &S),
 ) -> Result<()> {
-    if old == new {
+    write_annotated_status(cx, api, meta, statuses, None)
+}
+
+/// Also sets an annotation, which by this way does not count as a new generation.
+pub(crate) fn write_annotated_status<S: Status>(
+    cx: &Context,
+    api: &Api<Manifest>,
+    meta: &Meta,
+    (old, new): (&S, &S),
+    annotation: Option<(&str, String)>,
+) -> Result<()> {
+    if old == new && annotation.is_none() {
         return Ok(());
     }
     let mut status = serde_json::to_value(new)?;
@@ -37,13 +48,16 @@ pub(crate) fn write_status<S: Status>(
             *value = Value::Null;
         }
     }
-    let precondition = match S::IS_CUMULATIVE {
+    let mut metadata = match S::IS_CUMULATIVE {
         true => json!({ "resourceVersion": meta.version }),
         false => json!({ "uid": meta.uid }),
     };
-    let patch = Patch::Merge(json!({ "metadata": precondition, "status": status }));
+    if let Some((name, value)) = annotation {
+        metadata["annotations"] = json!({ name: value });
+    }
+    let patch = Patch::Merge(json!({ "metadata": metadata, "status": status }));
     match api.patch_status(cx, &meta.key, patch) {
-        Err(error) if error.is_not_found() => Err(super::gone(meta)),
+        Err(error) if error.is_not_found() => Err(super::outdated(&meta.key)),
         other => other.map(drop),
     }
 }

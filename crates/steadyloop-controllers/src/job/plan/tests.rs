@@ -110,7 +110,9 @@ fn a_failing_job_stops_and_counts_its_pods_before_it_ends() {
     let spec = json!({"activeDeadlineSeconds": 1});
     let first = planned(spec.clone(), json!({}), &[tracked("a")]);
     assert_eq!((names(&first.stop), names(&first.let_go)), (vec!["a"], vec!["a"]));
-    let status = json!(first.status);
+    let uncounted = json!({"failed": first.status.uncounted_terminated_pods.failed});
+    let status =
+        json!({"conditions": first.status.conditions, "uncountedTerminatedPods": uncounted});
     assert_eq!(
         reason(&planned(spec.clone(), status.clone(), &[pod("a").terminating()]), FAILED),
         ""
