@@ -1,0 +1,186 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, from_value, json};
+use steadyloop::{Manager, ManualClock};
+use steadyloop_kube::{ErrorKind, Informer, Object, ObjectKey};
+
+use crate::script::{Closures, Script, idle, key, object, reconciled, status};
+
+const PODS: &str = "/api/v1/pods";
+
+fn pod(name: &str, version: u64) -> Value {
+    object(name, version, json!({}))
+}
+
+fn names(pods: Vec<Arc<Pod>>) -> Vec<String> {
+    pods.iter().map(|pod| pod.key().name().to_owned()).collect()
+}
+
+fn manager_of(pods: &Informer<Pod>) -> Manager<'_> {
+    Manager::new().controller(Closures(|| pods.keys(), idle))
+}
+
+#[test]
+fn an_empty_page_goes_on_and_an_empty_token_finishes() {
+    let (script, client) = Script::with_client();
+    let page = |token, items| json!({ "metadata": { "resourceVersion": "5", "continue": token }, "items": items });
+    script.answer(200, page("a/b=", Value::Null));
+    script.answer(200, page("", json!([pod("web", 1)])));
+    let pods = client.informer();
+    assert_eq!(pods.list().unwrap_err().kind(), ErrorKind::NotSynced);
+    let manager = manager_of(&pods);
+    assert_eq!(
+        reconciled(&manager.stepper(1, &ManualClock::new(), 1).unwrap(), 0),
+        ["default/web"]
+    );
+    assert_eq!(script.take_calls()[1..], ["GET /api/v1/pods?limit=500&continue=a%2Fb%3D"]);
+}
+
+#[test]
+fn every_form_of_an_expired_version_lists_again_after_a_backoff() {
+    let mut too_large = status(504, "Timeout");
+    too_large["details"] = json!({ "causes": [{ "reason": "ResourceVersionTooLarge" }] });
+    let forms: [&dyn Fn(&Script); 4] = [
+        &|script| script.answer_stream(410, &status(410, "Gone").to_string()),
+        &|script| script.answer_stream(504, &too_large.to_string()),
+        &|script| script.show(PODS, "ERROR", status(410, "Expired")),
+        &|script| script.show(PODS, "ERROR", too_large.clone()),
+    ];
+    for expire in forms {
+        let (script, client) = Script::with_client();
+        script.list(1, &[pod("old", 1)]);
+        expire(&script);
+        script.answer(200, json!({ "metadata": { "resourceVersion": "2", "continue": "more" } }));
+        script.answer(410, status(410, "Expired"));
+        script.list(3, &[pod("new", 3)]);
+        let pods = client.informer();
+        let manager = manager_of(&pods);
+        let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+        assert_eq!(reconciled(&stepper, 0), ["default/old"]);
+        assert_eq!(reconciled(&stepper, 1), ["default/new", "default/old"]);
+        assert_eq!(names(pods.list().unwrap()), ["new"]);
+    }
+}
+
+#[test]
+fn a_watch_resumes_from_its_last_bookmark() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[]);
+    let bookmark =
+        json!({ "type": "BOOKMARK", "object": { "metadata": { "resourceVersion": "9" } } });
+    script.answer_stream(200, &format!("{bookmark}\n"));
+    let pods = client.informer();
+    reconciled(&manager_of(&pods).stepper(1, &ManualClock::new(), 1).unwrap(), 1);
+    let requests = script.take_requests();
+    assert!(requests[2].uri().query().unwrap().contains("resourceVersion=9&"), "{requests:?}");
+}
+
+#[test]
+fn one_object_that_does_not_decode_spoils_neither_its_page_nor_the_watch() {
+    let (script, client) = Script::with_client();
+    let bad = |version| json!({ "metadata": pod("bad", version)["metadata"], "spec": 7 });
+    script.list(2, &[bad(1), pod("listed", 2)]);
+    script.show(PODS, "MODIFIED", bad(3));
+    script.show(PODS, "ADDED", pod("watched", 4));
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&stepper, 0);
+    assert_eq!(names(pods.list().unwrap()), ["listed", "watched"]);
+}
+
+#[test]
+fn a_forbidden_list_is_an_error_that_names_the_verb_and_the_resource() {
+    let (script, client) = Script::with_client();
+    (0..100).for_each(|_| script.answer(403, status(403, "Forbidden")));
+    let pods = client.api().within("shop").informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    let error = stepper.run_for(Duration::from_secs(30)).unwrap_err();
+    let report = steadyloop::report(&error).to_string();
+    assert!(report.contains("cannot list pods in shop: Forbidden"), "{report}");
+}
+
+#[test]
+fn informers_are_shared_by_namespace_and_drop_managed_fields_unless_asked() {
+    let (script, client) = Script::with_client();
+    let managed = |namespace| {
+        object(
+            namespace,
+            1,
+            json!({ "namespace": namespace, "managedFields": [{ "manager": "x" }] }),
+        )
+    };
+    let both = client.api::<Pod>().within_each(["b", "a"]).informer();
+    script.list(1, &[managed("a")]);
+    let only_a = client.clone().api::<Pod>().within("a").informer();
+    let first = manager_of(&only_a);
+    let first = first.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&first, 0);
+    script.list(1, &[managed("b")]);
+    let second = manager_of(&both);
+    let second = second.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(reconciled(&second, 0), ["a/a", "b/b"]);
+    assert_eq!(script.take_calls().len(), 2);
+    assert_eq!(names(both.list_in("b").unwrap()), ["b"]);
+    assert_eq!(both.get(&key("a")).unwrap(), None);
+    assert_eq!(both.list().unwrap()[0].metadata.managed_fields, None);
+
+    script.list(1, &[managed("a")]);
+    let whole = client.api::<Pod>().within("a").with_managed_fields().informer();
+    let third = manager_of(&whole);
+    let third = third.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&third, 0);
+    assert!(
+        whole.get(&ObjectKey::new("a", "a")).unwrap().unwrap().metadata.managed_fields.is_some()
+    );
+}
+
+#[test]
+fn only_a_new_generation_passes_the_generation_filter() {
+    let (script, client) = Script::with_client();
+    let at = |version, generation| object("web", version, json!({ "generation": generation }));
+    script.list(1, &[at(1, 1)]);
+    let pods = client.informer::<Pod>();
+    let manager = Manager::new().controller(Closures(|| pods.generations(), idle));
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(reconciled(&stepper, 0).len(), 1);
+    for (change, object, runs) in
+        [("MODIFIED", at(2, 1), 0), ("MODIFIED", at(3, 2), 1), ("DELETED", at(4, 2), 1)]
+    {
+        script.show(PODS, change, object);
+        assert_eq!(reconciled(&stepper, 0).len(), runs);
+    }
+}
+
+#[test]
+fn a_change_wakes_the_old_and_the_new_controller_and_no_other_owner() {
+    let (script, client) = Script::with_client();
+    let owned = |name, version, api_version, owner, controller| {
+        let reference = json!({
+            "apiVersion": api_version, "kind": "ReplicaSet", "name": owner, "uid": owner, "controller": controller,
+        });
+        object(name, version, json!({ "ownerReferences": [reference] }))
+    };
+    let mut foreign = owned("foreign", 4, "apps/v1", "new", true);
+    foreign["metadata"]["namespace"] = "other".into();
+    let lookalike = owned("lookalike", 2, "example.com/v1", "theirs", true);
+    let items = [
+        owned("web", 1, "apps/v1", "old", true),
+        lookalike,
+        owned("loose", 3, "apps/v1", "new", false),
+        foreign,
+    ];
+    script.list(4, &items);
+    let pods = client.informer::<Pod>();
+    let manager = Manager::new().controller(Closures(|| pods.owners::<ReplicaSet>(), idle));
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(reconciled(&stepper, 0), ["default/old", "other/new"]);
+    script.show(PODS, "MODIFIED", owned("web", 5, "apps/v1beta2", "new", true));
+    assert_eq!(reconciled(&stepper, 0), ["default/new", "default/old"]);
+    let set: ReplicaSet = from_value(pod("new", 1)).unwrap();
+    assert_eq!(names(pods.owned_by(&set).unwrap()), ["web"]);
+}
