@@ -20,6 +20,8 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result {
+    // Some tests run the examples as programs.
+    run_to_end(options.cargo("build").arg("--examples"))?;
     let listed = options.cargo_test().arg("--list").stderr(Stdio::inherit()).output()?;
     if !listed.status.success() {
         return Err("the tests do not build".into());
@@ -33,13 +35,17 @@ pub(crate) fn run(options: &Options) -> Result {
 }
 
 impl Options {
-    fn cargo_test(&self) -> Command {
+    fn cargo(&self, subcommand: &str) -> Command {
         let mut cargo = cargo();
-        // Not doc tests, where `ignore` means that the code does not compile.
-        cargo.args(["test", "--no-fail-fast", "--tests"]);
-        cargo.args(self.package.is_empty().then_some("--workspace"));
+        cargo.arg(subcommand).args(self.package.is_empty().then_some("--workspace"));
         cargo.args(self.package.iter().map(|package| format!("--package={package}")));
-        cargo.args(["--", "--ignored"]).args(&self.filter);
+        cargo
+    }
+
+    fn cargo_test(&self) -> Command {
+        let mut cargo = self.cargo("test");
+        // Not doc tests, where `ignore` means that the code does not compile.
+        cargo.args(["--no-fail-fast", "--tests", "--", "--ignored"]).args(&self.filter);
         cargo
     }
 }
