@@ -4,9 +4,9 @@ use k8s_openapi::api::{apps::v1::Deployment, policy::v1::PodDisruptionBudget};
 use steadyloop::{Action, BoxError, Context, Controller, Manager, Sources, crossbeam_channel};
 use steadyloop_kube::{Client, Error, Informer, ObjectKey, Patch, child_of, json};
 
-struct Budgets {
-    client: Client,
-    deployments: Informer<Deployment>,
+pub(crate) struct Budgets {
+    pub(crate) client: Client,
+    pub(crate) deployments: Informer<Deployment>,
 }
 
 impl Controller for Budgets {

@@ -31,3 +31,11 @@ struct ReplicasGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/observing.md")]
 struct ObservingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/kubernetes.md")]
+struct KubernetesGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/migrating.md")]
+struct MigrationGuide;

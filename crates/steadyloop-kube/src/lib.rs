@@ -1,4 +1,31 @@
 //! Kubernetes for steadyloop: a blocking client, shared informers, leases and events.
+//!
+//! ```no_run
+//! use steadyloop::Context;
+//! use steadyloop_kube::k8s_openapi::api::apps::v1::Deployment;
+//! use steadyloop_kube::{Client, ObjectKey, Patch, json};
+//!
+//! let (client, cx) = (Client::infer()?, Context::background());
+//! let deployments = client.api::<Deployment>();
+//! for deployment in deployments.clone().within("staging").list(&cx)? {
+//!     let none = Patch::Merge(json!({ "spec": { "replicas": 0 } }));
+//!     deployments.patch(&cx, &ObjectKey::of(&deployment), none)?;
+//! }
+//! # Ok::<(), steadyloop_kube::Error>(())
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | reach a cluster | [`Client`], [`ClientConfig`], [`Kubeconfig`] |
+//! | read and write on the server | [`Api`], [`Patch`], [`ErrorKind`] |
+//! | read from a cache, and wake a controller | [`Informer`] |
+//! | cache only the fields that are read | [`Object`], [`Metadata`] |
+//! | define a custom resource | [`CustomResource`], [`Client::install_crd`] |
+//! | own children, and report on them | [`child_of`], [`set_condition`], [`Recorder`] |
+//! | run one replica at a time | [`Client::election`] |
+//!
+//! The final program chooses the Kubernetes version of the built-in types, by depending on
+//! `k8s-openapi` with a feature such as `v1_34`.
 
 mod api;
 mod call;

@@ -9,11 +9,14 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{from_value, json};
-use steadyloop::{Context, Manager, ManualClock};
+use steadyloop::election::check_lock;
+use steadyloop::{Clock, Context, Manager, ManualClock, Random};
+use steadyloop_cluster::InProcess;
 use steadyloop_kube::{
-    Client, CustomResource, Delete, DynamicObject, ErrorKind, Kind, Metadata, Object, ObjectKey,
-    Patch, Recorder, WatchEvent, retry_on_conflict,
+    Client, CustomResource, Delete, DynamicObject, ErrorKind, Kind, LeaseLock, Metadata, Object,
+    ObjectKey, Patch, Recorder, WatchEvent, retry_on_conflict,
 };
+use steadyloop_store::{Options, Store};
 use steadyloop_tests::ControlPlane;
 
 use super::{config_map, create_namespace, key, pod};
@@ -26,7 +29,14 @@ const CASES: &[fn(&Client, &Context)] = &[
     finalizers_hold_an_object_and_spare_those_of_others,
     custom_resources_are_installed_discovered_and_read_dynamically,
     events_about_cluster_wide_objects_and_names_with_colons_are_accepted,
+    leases_pass_the_lock_suite,
 ];
+
+#[test]
+fn calls_work_on_the_embedded_store() {
+    let client = Client::new(InProcess(Store::new(Options::new(Clock::system(), Random::new()))));
+    CASES.iter().for_each(|case| case(&client, &Context::background()));
+}
 
 #[test]
 #[ignore = "needs a real control plane"]
@@ -180,4 +190,8 @@ fn events_about_cluster_wide_objects_and_names_with_colons_are_accepted(
     let events = client.api::<Event>().fields("involvedObject.kind=ClusterRole").list(cx).unwrap();
     let [event] = &events[..] else { panic!("{events:?}") };
     assert_eq!((event.count, event.involved_object.uid.as_deref()), (Some(2), Some(role.uid())));
+}
+
+fn leases_pass_the_lock_suite(client: &Client, cx: &Context) {
+    check_lock(|| LeaseLock::new(client), true, cx).unwrap();
 }
