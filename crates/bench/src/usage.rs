@@ -12,6 +12,19 @@ pub(crate) fn cpu_seconds() -> f64 {
     used.tv_sec as f64 + used.tv_nsec as f64 / 1e9
 }
 
+/// Seconds of CPU that another process has used, to the nearest clock tick.
+pub(crate) fn cpu_seconds_of(process: u32) -> Result<f64, BoxError> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    // User and system time are the 12th and 13th fields after the name, which may hold spaces.
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    let ticks: f64 = fields.map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+}
+
+pub(crate) fn peak_mebibytes(process: u32) -> Result<f64, BoxError> {
+    Ok(status_field(Path::new(&format!("/proc/{process}")), "VmHWM")? / 1024.0)
+}
+
 pub(crate) fn resident_bytes() -> Result<f64, BoxError> {
     Ok(status_field(Path::new("/proc/self"), "VmRSS")? * 1024.0)
 }
@@ -30,7 +43,7 @@ pub(crate) fn sleeps_of_other_threads() -> Result<f64, BoxError> {
 }
 
 /// A number from the `status` file in a process's or a thread's folder under `/proc`.
-pub(crate) fn status_field(folder: &Path, name: &str) -> Result<f64, BoxError> {
+fn status_field(folder: &Path, name: &str) -> Result<f64, BoxError> {
     let status = fs::read_to_string(folder.join("status"))?;
     let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
     let number = value.and_then(|value| value.split_whitespace().next());

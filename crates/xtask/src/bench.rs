@@ -1,7 +1,9 @@
 //! `cargo xtask bench`: steadyloop and its peers on the same work.
 
-use crate::Result;
-use crate::process::{cargo, run_to_end};
+use std::process::Command;
+
+use crate::process::{cargo, run_to_end, target_folder};
+use crate::{Result, control_plane};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -12,7 +14,13 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result {
-    let mut bench = cargo();
-    bench.args(["run", "--release", "--package=bench", "--", "compare"]).args(&options.arguments);
-    run_to_end(&mut bench)
+    run_to_end(cargo().args([
+        "build",
+        "--release",
+        "--package=bench",
+        "--package=steadyloop-cli",
+    ]))?;
+    let mut bench = Command::new(target_folder().join("release/bench"));
+    control_plane::provide_to(&mut bench)?;
+    run_to_end(bench.arg("compare").args(&options.arguments))
 }

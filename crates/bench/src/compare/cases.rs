@@ -1,6 +1,7 @@
 //! What is compared with what.
 
 use super::contestants::{Program, Turn};
+use super::real_server::Controllers;
 
 pub(super) struct Case {
     pub(super) name: String,
@@ -92,5 +93,44 @@ pub(super) fn all() -> Vec<Case> {
             &[],
         )),
     ]);
+    cases.extend(kubernetes());
+    let builds = [("steadyloop", "README"), ("kube-rs", "kube-rs")];
+    cases.push(Case {
+        name: "clean release build".to_owned(),
+        turns: builds
+            .map(|(who, work)| Turn { who, program: Program::Build, work: work.to_owned() })
+            .into(),
+        figures: const { &[cost("time", "s")] },
+        most_rounds: 1,
+    });
     cases
+}
+
+fn kubernetes() -> [Case; 4] {
+    const TIME: Figure = cost("time", "s");
+    const CPU: Figure = cost("cpu", "s");
+    const MEMORY: Figure = cost("memory", "peak MiB");
+    let embedded = |pods: &str, work: &str| {
+        let figures = const { &[TIME, MEMORY, cost("change", "ms of CPU to replace a pod")] };
+        slow(case(&format!("embedded cluster, {pods} pods"), figures, work, &[]))
+    };
+    let on_server = |name: &str,
+                     figures: &'static [Figure],
+                     program: fn(Controllers) -> Program| {
+        let sides =
+            [("steadyloop", Controllers::Ours), ("kube-controller-manager", Controllers::Theirs)];
+        let turns =
+            sides.map(|(who, whose)| Turn { who, program: program(whose), work: String::new() });
+        Case { name: format!("real server, {name}"), turns: turns.into(), figures, most_rounds: 3 }
+    };
+    [
+        embedded("10,000", "embedded 1000"),
+        embedded("100,000", "embedded 10000"),
+        on_server("start on 10,000 pods", &[MEMORY, CPU], Program::StartUp),
+        on_server(
+            "100 ReplicaSets of 20",
+            const { &[TIME, CPU, MEMORY, cost("writes", "requests")] },
+            Program::ScaleUp,
+        ),
+    ]
 }

@@ -1,16 +1,27 @@
 //! The programs that take turns, and how they are built.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use steadyloop::BoxError;
+use steadyloop_tests::ControlPlane;
+
+use super::real_server::{self, Controllers};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Program {
     Ours,
     Go,
     KubeRs,
+    StartUp(Controllers),
+    ScaleUp(Controllers),
+    /// A clean build of the README's controller, or of the kube-rs peer.
+    Build,
 }
+
+pub(super) type Figures = Vec<(String, f64)>;
 
 pub(super) struct Turn {
     pub(super) who: &'static str,
@@ -22,6 +33,8 @@ pub(super) struct Turn {
 pub(super) struct Programs {
     ours: PathBuf,
     built: PathBuf,
+    /// Slow to fill, so it is kept from turn to turn.
+    populated: Option<ControlPlane>,
 }
 
 impl Programs {
@@ -40,14 +53,24 @@ impl Programs {
             cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(&built);
             output(cargo.current_dir(sources.join("kube-rs")))?;
         }
-        Ok(Self { ours, built })
+        Ok(Self { ours, built, populated: None })
     }
 
-    pub(super) fn run(&self, turn: &Turn) -> Result<Vec<(String, f64)>, BoxError> {
+    pub(super) fn stop_servers(&mut self) {
+        self.populated = None;
+    }
+
+    pub(super) fn run(&mut self, turn: &Turn) -> Result<Figures, BoxError> {
         let mut command = Command::new(match turn.program {
             Program::Ours => self.ours.clone(),
             Program::Go => self.built.join("go"),
             Program::KubeRs => self.built.join("release/kube-rs-peer"),
+            Program::StartUp(whose) => {
+                let plane = self.populated.take().map_or_else(real_server::populated, Ok)?;
+                return real_server::start_up(self.populated.insert(plane), whose);
+            }
+            Program::ScaleUp(whose) => return real_server::many_replica_sets(whose),
+            Program::Build => return clean_build(&turn.work),
         });
         command.args((turn.program == Program::Ours).then_some("turn")).args(turn.work.split(' '));
         let figure = |line: &str| {
@@ -57,6 +80,31 @@ impl Programs {
         };
         output(&mut command)?.lines().map(figure).collect()
     }
+}
+
+fn clean_build(what: &str) -> Result<Figures, BoxError> {
+    let (here, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir()?);
+    let mut project = here.join("peers").join(what);
+    if what == "README" {
+        let readme = include_str!("../../../../README.md");
+        let code = readme.split("```").nth(1).and_then(|block| block.strip_prefix("rust"));
+        project = scratch.path().to_owned();
+        fs::write(project.join("main.rs"), code.ok_or("the README does not start with Rust")?)?;
+        let package = r#"package = { name = "first", edition = "2024" }"#;
+        let (binary, core) =
+            (r#"bin = [{ name = "first", path = "main.rs" }]"#, here.join("../steadyloop"));
+        fs::write(
+            project.join("Cargo.toml"),
+            format!("{package}\n{binary}\ndependencies.steadyloop.path = {core:?}"),
+        )?;
+    }
+    output(Command::new(env!("CARGO")).args(["fetch", "--quiet"]).current_dir(&project))?;
+    let (mut build, start) = (Command::new(env!("CARGO")), Instant::now());
+    build
+        .args(["build", "--release", "--quiet", "--target-dir"])
+        .arg(scratch.path().join("target"));
+    output(build.current_dir(&project))?;
+    Ok(vec![("time".to_owned(), start.elapsed().as_secs_f64())])
 }
 
 fn output(command: &mut Command) -> Result<String, BoxError> {

@@ -3,6 +3,7 @@
 mod cases;
 mod contestants;
 mod plot;
+mod real_server;
 mod report;
 
 use std::collections::BTreeMap;
@@ -36,7 +37,7 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
     if cases.is_empty() {
         return Err("no case has such a name".into());
     }
-    let programs = Programs::build(cases.iter().flat_map(|case| &case.turns))?;
+    let mut programs = Programs::build(cases.iter().flat_map(|case| &case.turns))?;
     let mut rows: Vec<report::Row> = Vec::new();
     println!("{}", report::HEADER);
     for case in &cases {
@@ -48,6 +49,7 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
                 }
             }
         }
+        programs.stop_servers();
         for row in report::rows(case, &samples)? {
             println!("{row}");
             rows.push(row);

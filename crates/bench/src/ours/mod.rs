@@ -1,5 +1,6 @@
 //! Our side of each piece of work.
 
+mod embedded;
 mod manager;
 mod queue;
 
@@ -26,6 +27,8 @@ pub(crate) enum Work {
     },
     /// How an observed manager's memory grows over ten million distinct keys
     ManyKeys,
+    /// ReplicaSets of ten pods, each with a Service, on the embedded cluster
+    Embedded { replica_sets: usize },
 }
 
 impl Work {
@@ -39,6 +42,7 @@ impl Work {
             Self::Idle => manager::idle(),
             Self::Paced { observed } => manager::paced(observed),
             Self::ManyKeys => manager::many_keys(),
+            Self::Embedded { replica_sets } => embedded::converge(replica_sets),
         }
     }
 }
