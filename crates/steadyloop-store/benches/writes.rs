@@ -1,6 +1,9 @@
-//! The cost of a new store, and of a pod's writes at two sizes: `cargo bench -p steadyloop-store`.
+//! The cost of a new store, of durable writes, and of a pod's writes at two sizes.
+//!
+//! Run it with `cargo bench -p steadyloop-store`.
 #![allow(clippy::disallowed_methods, reason = "a benchmark reads the real time")]
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -13,6 +16,8 @@ fn main() {
     drop(Store::new(Options::default()));
     let new = time(1000, |_| assert_eq!(Store::new(Options::default()).version(), 4));
     println!("a new store: {new:.1?}");
+    durable_writes(1);
+    durable_writes(16);
     for pods in [10_000, 100_000] {
         let store = Store::new(Options::default());
         let _unread =
@@ -41,6 +46,27 @@ fn main() {
             "{pods} pods, each: create {create:.1?}, bind {bind:.1?}, patch status {report:.1?}"
         );
     }
+}
+
+/// More writers should not make each write slower in proportion, since they share commits.
+fn durable_writes(writers: u32) {
+    const EACH: u32 = 300;
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path(), Options::default()).unwrap();
+    let body = pod().to_string().replace(r#""name":"NAME""#, r#""generateName":"web-""#);
+    let create = |_| drop(store.handle(&Request::post(PODS).body(body.clone().into()).unwrap()));
+    let all = time(1, |_| {
+        thread::scope(|scope| {
+            for _ in 0..writers {
+                scope.spawn(|| (0..EACH).for_each(create));
+            }
+        })
+    });
+    assert_eq!(store.version(), u64::from(4 + writers * EACH));
+    println!(
+        "on disk, {writers} writers: {:.0} creates a second",
+        f64::from(writers * EACH) / all.as_secs_f64()
+    );
 }
 
 fn time(count: u32, work: impl FnMut(u32)) -> Duration {

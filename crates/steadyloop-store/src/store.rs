@@ -109,7 +109,10 @@ impl Store {
         let mut state = State::new(options.history);
         let disk = Disk::open(folder.as_ref(), &mut state)?;
         let store = Self::of(state, Some(disk), options);
-        store.create_first_namespaces();
+        if !store.create_first_namespaces() {
+            let why = "the first namespaces could not be written; is the disk full?";
+            return Err(DiskError::Io(folder.as_ref().to_owned(), why.into()));
+        }
         Ok(store)
     }
 
@@ -137,12 +140,13 @@ impl Store {
             .map_or(Ok(()), |disk| disk.database.lock().set_credentials(credentials))
     }
 
-    fn create_first_namespaces(&self) {
-        for name in ["default", "kube-node-lease", "kube-public", "kube-system"] {
+    /// Whether they all exist now.
+    fn create_first_namespaces(&self) -> bool {
+        ["default", "kube-node-lease", "kube-public", "kube-system"].iter().all(|name| {
             let body = json!({ "metadata": { "name": name } }).to_bytes();
             let request = Request::post("/api/v1/namespaces").body(body);
-            self.handle(&request.expect("the path is valid"));
-        }
+            !self.handle(&request.expect("the path is valid")).status().is_server_error()
+        })
     }
 
     /// Answers a request. A failure is a response too, with a `Status` in its body.

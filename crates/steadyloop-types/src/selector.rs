@@ -8,6 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::{Name, SyntaxError};
 
+/// Each added requirement is sorted in, which would be slow for a selector of absurd size.
+const MOST_REQUIREMENTS: usize = 1000;
+
 /// Chooses objects by their labels. The default chooses every object.
 ///
 /// Parse one from text such as `app=web,tier in (a,b),!canary`, or convert a [`LabelSelector`]
@@ -38,13 +41,17 @@ impl Selector {
     /// Adds a requirement, written as in `matchExpressions`.
     ///
     /// The operator is `In`, `NotIn`, `Exists` or `DoesNotExist`, or, as in node affinity,
-    /// `Gt` or `Lt`.
+    /// `Gt` or `Lt`. It is an error to go past 1,000 requirements.
     pub fn require(
         mut self,
         key: &str,
         operator: &str,
         values: &[impl AsRef<str>],
     ) -> Result<Self, SyntaxError> {
+        if self.requirements.len() >= MOST_REQUIREMENTS {
+            let reason = format!("a selector may have {MOST_REQUIREMENTS} requirements");
+            return Err(SyntaxError::new("selector on", key, reason));
+        }
         let values = values.iter().map(AsRef::as_ref).collect();
         self.requirements.push(Requirement::new(key, operator, values)?);
         Ok(Self::of(self.requirements))

@@ -1,6 +1,6 @@
 //! Cluster addresses and node ports.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
@@ -153,9 +153,11 @@ fn carry_over(old: &Value, new: &mut Value) {
     }
     inherit("externalTrafficPolicy", exposed || old["externalIPs"].is_array());
     inherit("allocateLoadBalancerNodePorts", kind == "LoadBalancer");
+    let held: BTreeMap<_, _> = (old["ports"].items().iter())
+        .filter_map(|port| Some((port["name"].text(), port.get("nodePort")?)))
+        .collect();
     for port in new.items_in("ports") {
-        let before = old["ports"].items().iter().find(|before| before["name"] == *port.at("name"));
-        let Some(before) = before.and_then(|before| before.get("nodePort")) else { continue };
+        let Some(&before) = held.get(port.at("name").text()) else { continue };
         if exposed {
             port.set_default("nodePort", before.clone());
         } else if port.at("nodePort") == before {

@@ -14,6 +14,9 @@ use crate::refusal::Cause;
 /// Leaves room under the 128 levels of JSON parsers for the lists and events that wrap an object.
 pub(crate) const MAX_DEPTH: usize = 100;
 
+/// Defaults can make a list of empty items a thousand times larger, so values are counted.
+pub(crate) const MAX_VALUES: usize = 300_000;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pass {
     /// A whole object: defaults are filled in, and zeroes that Go would omit are dropped.
@@ -27,6 +30,8 @@ pub(crate) struct Findings {
     /// The paths of the fields that were dropped because the schema does not know them.
     pub(crate) unknown: Vec<String>,
     pub(crate) mistyped: Vec<Cause>,
+    /// The walk gave up after [`MAX_VALUES`].
+    pub(crate) too_large: bool,
 }
 
 /// How many levels of objects and lists a value has.
@@ -38,11 +43,23 @@ pub(crate) fn depth(value: &Value) -> usize {
     }
 }
 
+/// About how many small values a default is worth, besides itself.
+fn weight(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(|item| 1 + weight(item)).sum(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| 1 + name.len() / 64 + weight(field)).sum()
+        }
+        scalar => scalar.text().len() / 64,
+    }
+}
+
 impl Schema {
     /// Drops nulls and unknown fields, and writes quantities and times in their one form.
     pub(crate) fn conform(&self, value: &mut Value, pass: Pass) -> Findings {
-        let mut walk = Walk { pass, findings: Findings::default() };
+        let mut walk = Walk { pass, findings: Findings::default(), values: 0 };
         walk.value(self, value, &Path::Root);
+        walk.findings.too_large = walk.values > MAX_VALUES;
         walk.findings
     }
 }
@@ -50,11 +67,15 @@ impl Schema {
 struct Walk {
     pass: Pass,
     findings: Findings,
+    /// How many have been visited or added.
+    values: usize,
 }
 
 impl Walk {
     fn value(&mut self, schema: &Schema, value: &mut Value, path: &Path) {
+        self.values += 1;
         match (schema.shape, value) {
+            _ if self.values > MAX_VALUES => {}
             (_, Value::Null) if schema.nullable => {}
             (Shape::Object, Value::Object(fields)) => self.object(schema, fields, path),
             (Shape::List, Value::Array(items)) => {
@@ -76,7 +97,8 @@ impl Walk {
             return;
         }
         for (name, default) in schema.defaults.iter() {
-            if !fields.contains_key(name) {
+            if !fields.contains_key(name) && self.values <= MAX_VALUES {
+                self.values += weight(default);
                 let mut value = default.clone();
                 self.value(schema.field(name), &mut value, &Path::Field(path, name));
                 fields.insert(name.clone(), value);

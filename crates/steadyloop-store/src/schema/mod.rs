@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::json::Json;
 pub(crate) use builtin::{metadata, of_builtin, openapi_of_builtin};
-pub(crate) use conform::{MAX_DEPTH, Pass, depth};
+pub(crate) use conform::{MAX_DEPTH, MAX_VALUES, Pass, depth};
 use constraints::Constraints;
 
 /// What a value may hold, and how it is merged. The default allows anything. Cheap to clone.

@@ -248,7 +248,16 @@ pub(super) fn quota(row: Row, limits: bool) -> String {
     each.collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn role(row: Row) -> String {
-    let role = &row.object["roleRef"];
-    format!("{}/{}", role["kind"].text(), role["name"].text())
+pub(super) fn reference(target: &Value) -> String {
+    format!("{}/{}", target["kind"].text(), target["name"].text())
+}
+
+/// Nothing in the embedded cluster measures, so the present values are unknown.
+pub(super) fn autoscaler_targets(row: Row) -> String {
+    let metrics = row.object["spec"]["metrics"].items().iter().map(|metric| &metric["resource"]);
+    or_none(commas(metrics.filter(|metric| metric.is_object()).map(|metric| {
+        let percent = metric["target"].get("averageUtilization").map(|it| format!("{it}%"));
+        let target = percent.unwrap_or_else(|| plain(&metric["target"]["averageValue"]));
+        format!("{}: <unknown>/{target}", metric["name"].text())
+    })))
 }

@@ -94,6 +94,17 @@ fn workloads(kind: &str) -> Option<Vec<Column<'static>>> {
             wide("Images", Text(".spec.jobTemplate.spec.template.spec.containers[*].image", "")),
             wide("Selector", Selector(".spec.jobTemplate.spec.selector")),
         ],
+        "HorizontalPodAutoscaler" => vec![
+            column(
+                "Reference",
+                Computed(|row| cells::reference(&row.object["spec"]["scaleTargetRef"])),
+            ),
+            column("Targets", Computed(cells::autoscaler_targets)),
+            text("MinPods", ".spec.minReplicas", "<unset>"),
+            column("MaxPods", Number(".spec.maxReplicas")),
+            column("Replicas", Number(".status.currentReplicas")),
+            AGE,
+        ],
         "ControllerRevision" => vec![
             column("Controller", Computed(cells::controller)),
             column("Revision", Number(".revision")),
@@ -218,7 +229,9 @@ fn cluster(kind: &str) -> Option<Vec<Column<'static>>> {
             column("Limit", Computed(|row| cells::quota(row, true))),
             AGE,
         ],
-        "RoleBinding" | "ClusterRoleBinding" => vec![column("Role", Computed(cells::role)), AGE],
+        "RoleBinding" | "ClusterRoleBinding" => {
+            vec![column("Role", Computed(|row| cells::reference(&row.object["roleRef"]))), AGE]
+        }
         "PriorityClass" => vec![
             column("Value", Number(".value")),
             text("Global-Default", ".globalDefault", "false"),

@@ -91,6 +91,16 @@ fn container(container: Field, volumes: &BTreeSet<&str>) {
         }
     }
     container.field("env").each().for_each(variable);
+    for source in container.field("envFrom").each() {
+        let references = ["configMapRef", "secretRef"].map(|name| source.field(name));
+        let mut given = references.into_iter().filter(Field::is_set);
+        match (given.next(), given.next()) {
+            (Some(only), None) => drop(only.field("name").required()),
+            _ => container
+                .field("envFrom")
+                .invalid("each item needs one of configMapRef and secretRef"),
+        }
+    }
     mounts(container.field("volumeMounts"), volumes);
     resources(container.field("resources"));
     for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
@@ -111,6 +121,14 @@ fn variable(variable: Field) {
             "may not be specified when `value` is not empty",
         );
         source.must(source.entries().count() == 1, "must have exactly one source");
+        for reference in ["configMapKeyRef", "secretKeyRef"]
+            .map(|name| source.field(name))
+            .into_iter()
+            .filter(Field::is_set)
+        {
+            reference.field("name").required();
+            reference.field("key").required();
+        }
     }
 }
 
@@ -177,14 +195,14 @@ pub(super) fn change(spec: Field, old: &Value) {
              activeDeadlineSeconds, tolerations (only additions) and schedulingGates (only removals)",
         );
     }
-    let same =
-        |a: &Value, b: &Value| ["key", "operator", "value", "effect"].iter().all(|f| a[f] == b[f]);
     let (tolerations, gates) = (spec.field("tolerations"), spec.field("schedulingGates"));
-    let kept = |before: &Value| tolerations.items().iter().any(|now| same(before, now));
-    if !old["tolerations"].items().iter().all(kept) {
+    let tolerated = |list| identities(list, &["key", "operator", "value", "effect"]);
+    if !tolerated(&old["tolerations"]).is_subset(&tolerated(tolerations.value)) {
         tolerations.forbidden("an existing toleration may change only its tolerationSeconds");
     }
-    if !gates.items().iter().all(|gate| old["schedulingGates"].items().contains(gate)) {
+    if !identities(gates.value, &["name"])
+        .is_subset(&identities(&old["schedulingGates"], &["name"]))
+    {
         gates.forbidden("only deletion is allowed");
     }
     if let Some(before) = old["activeDeadlineSeconds"].as_i64() {
@@ -205,4 +223,12 @@ fn fixed_part(spec: &Value, old: &Value) -> Value {
         fixed.remove("affinity");
     }
     fixed
+}
+
+/// A list's items, each cut down to `fields`.
+fn identities<'a>(list: &'a Value, fields: &[&str]) -> BTreeSet<Vec<&'a str>> {
+    list.items()
+        .iter()
+        .map(|item| fields.iter().map(|field| item[field].text()).collect())
+        .collect()
 }

@@ -1,6 +1,8 @@
 //! The kinds that keep pods running.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
 
 use super::{count_or_percent, metadata, pod};
 use crate::field::Field;
@@ -39,10 +41,13 @@ pub(super) fn spec(kind: &str, spec: Field) {
 /// A StatefulSet's containers may also mount the volumes that its claim templates will make.
 fn template_with_claims(spec: Field) {
     let mut template = spec.at("template").clone();
-    for name in spec.at("volumeClaimTemplates").items().iter().map(|it| &it["metadata"]["name"]) {
-        if !template.at("spec.volumes").items().iter().any(|volume| volume["name"] == *name) {
-            template["spec"].append("volumes", serde_json::json!({ "name": name }));
-        }
+    let volumes = spec.at("template.spec.volumes").items().iter();
+    let mut names: BTreeSet<_> = volumes.map(|volume| volume["name"].text()).collect();
+    let claims = spec.at("volumeClaimTemplates").items().iter();
+    for name in
+        claims.map(|claim| claim["metadata"]["name"].text()).filter(|name| names.insert(name))
+    {
+        template["spec"].append("volumes", json!({ "name": name }));
     }
     pod::template(spec.field("template").holding(&template));
 }

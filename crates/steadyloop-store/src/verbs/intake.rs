@@ -6,7 +6,7 @@ use crate::defaults;
 use crate::json::Json;
 use crate::refusal::{Cause, Refusal};
 use crate::request::Call;
-use crate::schema::{MAX_DEPTH, Pass, depth};
+use crate::schema::{MAX_DEPTH, MAX_VALUES, Pass, depth};
 
 pub(super) struct Intake<'a> {
     call: &'a Call<'a>,
@@ -46,12 +46,17 @@ impl<'a> Intake<'a> {
         if !value.is_object() {
             return Err(Refusal::bad_request(format!("expected a {} object", resource.kind)));
         }
-        if depth(value) > MAX_DEPTH {
+        // managedFields mirror the object a few levels down.
+        let room = |field: &str| if field == "metadata" { MAX_DEPTH + 5 } else { MAX_DEPTH };
+        if value.entries().any(|(field, inner)| depth(inner) >= room(field)) {
             return Err(Refusal::bad_request(format!("an object may be nested {MAX_DEPTH} deep")));
         }
         agree(value, "apiVersion", &resource.api_version)?;
         agree(value, "kind", &resource.kind)?;
         let findings = resource.schema().conform(value, pass);
+        if findings.too_large {
+            return Err(Refusal::too_large(format!("an object may hold {MAX_VALUES} values")));
+        }
         if !findings.mistyped.is_empty() {
             return Err(self.unreadable(value, &findings.mistyped));
         }

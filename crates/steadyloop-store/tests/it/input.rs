@@ -28,6 +28,9 @@ fn size_and_nesting_have_limits() {
     assert_eq!(code("POST", revisions, "", holding(nested(100))), 400);
     assert_eq!(code("POST", revisions, "", holding(nested(99))), 201);
     store.get(revisions);
+    let containers = vec!["{}"; 200_000].join(",");
+    let pod = format!(r#"{{"metadata":{{"name":"a"}},"spec":{{"containers":[{containers}]}}}}"#);
+    assert_eq!(code("POST", "/api/v1/namespaces/default/pods", "", pod), 413);
 
     store.ok("POST", MAPS, &config_map("a"));
     let repeated = |operation: Value| Value::from(vec![operation; 5000]).to_string();

@@ -5,6 +5,7 @@ use super::session::{POD_SPEC, Session, job, workload};
 super::cases! {
     a_pod_gets_its_defaults,
     zeroes_are_dropped_unless_they_mean_something,
+    quantities_are_kept_in_one_form,
     times_are_kept_in_utc,
     workloads_get_their_defaults,
     a_job_selects_its_pods_by_its_uid,
@@ -50,6 +51,17 @@ fn zeroes_are_dropped_unless_they_mean_something(s: &Session) {
         "{metadata: {name: a, labels: {}}, spec: {holderIdentity: '', leaseTransitions: 0}}",
     )
     .has("{metadata: {labels: null}, spec: {holderIdentity: '', leaseTransitions: 0}}");
+}
+
+fn quantities_are_kept_in_one_form(s: &Session) {
+    let texts = "0.5 1000m 1.5Gi 1024Mi 0.5Ki 1000 1024 1e3 12e-1 1.50M 0.001 100000m 1025Ki 1.1Ki 7Ei .5 0Gi";
+    let each = texts.split(' ').enumerate().map(|(index, text)| format!("r{index}: '{text}'"));
+    let capacity = each.collect::<Vec<_>>().join(", ");
+    s.create(
+        "nodes",
+        &format!("{{metadata: {{name: $NS}}, status: {{capacity: {{{capacity}}}}}}}"),
+    )
+    .has("{status: {capacity: {r0: 500m, r1: '1', r2: 1536Mi}}}");
 }
 
 fn times_are_kept_in_utc(s: &Session) {

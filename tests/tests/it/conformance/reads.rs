@@ -15,8 +15,11 @@ super::cases! {
     entering_and_leaving_a_selector_are_an_addition_and_a_deletion,
     metadata_can_be_read_alone,
     tables_have_the_columns_of_kubectl,
+    an_empty_table_has_its_headings,
     discovery_lists_every_kind_that_is_stored,
 }
+
+const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
 /// Creates ConfigMaps, each labelled with its name, and gives the last one's version.
 fn config_maps(s: &Session, names: &str) -> u64 {
@@ -133,7 +136,7 @@ fn metadata_can_be_read_alone(s: &Session) {
 
 /// A table's only row, as the names and texts of the columns that `kubectl get` shows.
 pub(super) fn row(s: &Session, path: &str) -> String {
-    let table = s.unrecorded("GET", path, "application/json;as=Table;v=v1;g=meta.k8s.io", "").body;
+    let table = s.unrecorded("GET", path, TABLE, "").body;
     let columns = table["columnDefinitions"].as_array().unwrap_or_else(|| panic!("{table}"));
     let shown = columns.iter().zip(table["rows"][0]["cells"].as_array().unwrap());
     let cells = shown.filter(|(column, _)| column["priority"] == 0).map(|(column, cell)| {
@@ -174,6 +177,25 @@ fn tables_have_the_columns_of_kubectl(s: &Session) {
     let waiting = "{name: web, restartCount: 2, state: {waiting: {reason: CrashLoopBackOff}}}";
     s.merge("pods/web/status", &format!("{{status: {{containerStatuses: [{waiting}]}}}}")).is(200);
     assert_eq!(row(s, "pods/web"), "Name=web Ready=0/1 Status=CrashLoopBackOff Restarts=2 Age");
+}
+
+fn an_empty_table_has_its_headings(s: &Session) {
+    let plurals = "configmaps controllerrevisions cronjobs customresourcedefinitions endpointslices events \
+        horizontalpodautoscalers ingresses leases limitranges namespaces networkpolicies nodes \
+        persistentvolumeclaims persistentvolumes poddisruptionbudgets priorityclasses \
+        replicationcontrollers resourcequotas rolebindings roles serviceaccounts storageclasses \
+        volumeattachments";
+    for plural in plurals.split(' ') {
+        let table = s
+            .unrecorded("GET", &format!("{plural}?labelSelector=absent"), TABLE, "")
+            .has("{kind: Table}")
+            .body;
+        let columns = table["columnDefinitions"].as_array().unwrap().iter();
+        s.note(
+            plural,
+            columns.filter(|it| it["priority"] == 0).map(|it| it["name"].clone()).collect(),
+        );
+    }
 }
 
 fn discovery_lists_every_kind_that_is_stored(s: &Session) {

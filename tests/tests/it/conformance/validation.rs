@@ -76,6 +76,9 @@ fn a_pod_is_checked(s: &Session) {
         spec.containers[0].ports[0].protocol | image: | ports: [{containerPort: 1, protocol: tcp}], &&
         spec.containers[0].env[0].name | image: | env: [{value: a}], &&
         spec.containers[0].env[0].valueFrom | image: | env: [{name: A, valueFrom: {}}], &&
+        spec.containers[0].env[0].valueFrom.secretKeyRef.key | image: | env: [{name: A, valueFrom: {secretKeyRef: {name: a}}}], &&
+        spec.containers[0].envFrom | image: | envFrom: [{prefix: A}], &&
+        spec.containers[0].envFrom[0].configMapRef.name | image: | envFrom: [{configMapRef: {}}], &&
         spec.containers[0].volumeMounts[0].name | image: | volumeMounts: [{name: a, mountPath: /a}], &&
         spec.containers[0].resources.requests | image: | resources: {requests: {cpu: 2}, limits: {cpu: 1}}, &&
         spec.containers[0].resources.limits[ram] | image: | resources: {limits: {ram: 1}}, &&
