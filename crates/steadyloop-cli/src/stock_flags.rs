@@ -1,10 +1,13 @@
 //! The flags that choose and tune the stock controllers, under kube-controller-manager's names.
 
+use std::time::Duration;
+
 use clap::builder::RangedU64ValueParser;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
-use steadyloop_controllers::StockControllers;
+use steadyloop_controllers::{NodeMonitoring, StockControllers};
 
 use crate::failure::Failure;
+use crate::values::duration;
 
 const HEADING: &str = "Controllers";
 /// Each worker is a thread.
@@ -15,6 +18,18 @@ const MOST_WORKERS: u64 = 1000;
 pub(crate) struct StockFlags {
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, help = controllers_help())]
     controllers: Vec<String>,
+    /// How often the heartbeats of nodes are reviewed
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
+    node_monitor_period: Duration,
+    /// How long a node may be silent before it counts as unreachable
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = duration)]
+    node_monitor_grace_period: Duration,
+    /// How many unreachable nodes a second may begin to be emptied, in each zone
+    #[arg(long, value_name = "RATE", default_value = "0.1", value_parser = rate)]
+    node_eviction_rate: f64,
+    /// How many finished pods are kept; 0 keeps them all
+    #[arg(long, value_name = "N", default_value = "12500", hide_short_help = true)]
+    terminated_pod_gc_threshold: usize,
     #[command(flatten)]
     workers: WorkerFlags,
 }
@@ -33,7 +48,14 @@ impl StockFlags {
                 StockControllers::catalogue().iter().filter(|it| extra.contains(&it.name()));
             list.extend(known.flat_map(|entry| [",", entry.name()]));
         }
-        let chosen = StockControllers::new().select(&list).and_then(|stock| {
+        let monitoring = NodeMonitoring::new()
+            .period(self.node_monitor_period)
+            .grace_period(self.node_monitor_grace_period)
+            .eviction_rate(self.node_eviction_rate);
+        let stock = StockControllers::new()
+            .node_monitoring(monitoring)
+            .terminated_pod_gc_threshold(self.terminated_pod_gc_threshold);
+        let chosen = stock.select(&list).and_then(|stock| {
             self.workers
                 .0
                 .iter()
@@ -41,6 +63,10 @@ impl StockFlags {
         });
         chosen.map_err(|error| Failure::bad_input(format_args!("--controllers: {error}")))
     }
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| *rate >= 0.0).ok_or("expected a number that is not negative")
 }
 
 fn controllers_help() -> String {

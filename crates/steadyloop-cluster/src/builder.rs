@@ -27,11 +27,10 @@ pub struct ClusterBuilder {
 
 impl ClusterBuilder {
     pub(crate) fn new() -> Self {
-        let mut controllers = StockControllers::new();
-        for entry in StockControllers::catalogue().iter().filter(|it| it.name() == "scheduler") {
-            let list = format!("*,{}", entry.name());
-            controllers = controllers.select(&list).expect("the name is from the catalogue");
-        }
+        let names: Vec<_> = StockControllers::catalogue().iter().map(|it| it.name()).collect();
+        let controllers = StockControllers::new()
+            .select(&names.join(","))
+            .expect("the names are the catalogue's");
         Self {
             nodes: 3,
             controllers,
@@ -89,8 +88,7 @@ impl ClusterBuilder {
             None => Store::new(options),
         };
         let server = self.address.map(|address| ApiServer::bind(&store, address)).transpose()?;
-        let schedules = StockControllers::catalogue().iter().any(|it| it.name() == "scheduler");
-        let nodes = SimulatedNodes::new(self.nodes).bind_pods(!schedules);
+        let nodes = SimulatedNodes::new(self.nodes);
         let open = || Processes::open(&nodes.names(), self.data_dir.as_deref(), self.has_proxy);
         let processes = self.runs_processes.then(open).transpose()?;
         Ok(Cluster::assemble(store, server, self.controllers, nodes, processes))

@@ -78,6 +78,7 @@ impl Cluster {
         nodes: SimulatedNodes,
         processes: Option<Processes>,
     ) -> Self {
+        let controllers = crate::in_process::fitted_to(&store, controllers);
         let client = Client::new(InProcess(store.clone()));
         let server = server.map(Arc::new);
         let (manager, judged) = Default::default();

@@ -3,6 +3,8 @@
 use std::io;
 
 use steadyloop::Context;
+use steadyloop_controllers::StockControllers;
+use steadyloop_kube::Kind;
 use steadyloop_kube::transport::http::{Request, Response};
 use steadyloop_kube::transport::{Lines, Transport, lines_of};
 use steadyloop_store::{Body, Store, Watch};
@@ -47,4 +49,15 @@ impl Lines for Events {
     fn is_ready(&mut self, _: &Context) -> bool {
         self.watch.is_ready()
     }
+}
+
+/// Spares the garbage collector a watch on each of the many kinds of which `store` holds nothing.
+pub(crate) fn fitted_to(store: &Store, controllers: StockControllers) -> StockControllers {
+    let store = store.clone();
+    controllers.kinds_in_use(move |listener| {
+        store.on_kind_in_use(move |it| {
+            let kind = if it.is_namespaced() { Kind::namespaced } else { Kind::cluster };
+            listener(kind(it.api_version(), it.kind(), it.plural()))
+        });
+    })
 }

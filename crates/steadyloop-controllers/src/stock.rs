@@ -1,11 +1,14 @@
 //! Choosing stock controllers, and adding them to a manager.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use steadyloop::{Action, Config, Context, Controller, Manager, Retry, Sources};
 use steadyloop_kube::{Client, Recorder};
 
 use crate::catalogue::{CATALOGUE, CatalogueEntry};
+use crate::garbagecollector::KindsInUse;
+use crate::{KindListener, NodeMonitoring, podgc};
 
 /// A choice of stock controllers, with their options.
 #[derive(Clone, Debug)]
@@ -16,6 +19,9 @@ pub struct StockControllers {
     named: BTreeMap<&'static str, bool>,
     workers: BTreeMap<&'static str, usize>,
     has_events: bool,
+    pub(crate) node_monitoring: NodeMonitoring,
+    pub(crate) finished_pods: usize,
+    pub(crate) kinds_in_use: Option<KindsInUse>,
 }
 
 /// A choice that names no controller, or gives one no workers.
@@ -31,6 +37,9 @@ impl StockControllers {
             named: BTreeMap::new(),
             workers: BTreeMap::new(),
             has_events: true,
+            node_monitoring: NodeMonitoring::new(),
+            finished_pods: podgc::DEFAULT_THRESHOLD,
+            kinds_in_use: None,
         }
     }
 
@@ -69,6 +78,22 @@ impl StockControllers {
     /// Sends events only to the log, and not to the server.
     pub fn without_events(self) -> Self {
         Self { has_events: false, ..self }
+    }
+
+    /// Sets how `nodelifecycle` watches over nodes.
+    pub fn node_monitoring(self, node_monitoring: NodeMonitoring) -> Self {
+        Self { node_monitoring, ..self }
+    }
+
+    /// Sets how many finished pods `podgc` keeps: by default 12,500. Zero keeps them all.
+    pub fn terminated_pod_gc_threshold(self, finished_pods: usize) -> Self {
+        Self { finished_pods, ..self }
+    }
+
+    /// For a server that can say which kinds have objects, so that `garbagecollector` watches only
+    /// those. `subscribe` must tell its listener of each such kind, at once and from then on.
+    pub fn kinds_in_use(self, subscribe: impl Fn(KindListener) + Send + Sync + 'static) -> Self {
+        Self { kinds_in_use: Some(KindsInUse(Arc::new(subscribe))), ..self }
     }
 
     /// The chosen controllers, in the catalogue's order.

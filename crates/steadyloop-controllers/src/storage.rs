@@ -128,6 +128,12 @@ impl Volume {
     }
 }
 
+impl Attachment {
+    pub(crate) fn volume(&self) -> Option<ObjectKey> {
+        self.spec.source.persistent_volume_name.as_deref().map(ObjectKey::cluster)
+    }
+}
+
 fn old_class(meta: &Meta) -> Option<&str> {
     meta.annotations.get(OLD_CLASS_ANNOTATION)
 }

@@ -21,6 +21,9 @@ const HISTORY: usize = 10_000;
 const HISTORY_BYTES: usize = 256 << 20;
 const WRITES_BETWEEN_BOOKMARKS: usize = 500;
 
+/// Returns whether it wants to hear more.
+type KindListener = Box<dyn Fn(&Resource) -> bool + Send>;
+
 pub(crate) struct State {
     pub(crate) version: u64,
     pub(crate) catalog: Catalog,
@@ -28,6 +31,7 @@ pub(crate) struct State {
     /// Only a store with a data folder has one.
     pub(crate) journal: Option<Journal>,
     collections: BTreeMap<Arc<str>, Collection>,
+    kind_listeners: Vec<KindListener>,
     history_limit: Option<usize>,
     /// Writes up to this version are forgotten for every kind.
     compacted: u64,
@@ -52,6 +56,7 @@ impl State {
             allocations: Allocations::default(),
             journal: None,
             collections: BTreeMap::new(),
+            kind_listeners: Vec::new(),
             history_limit,
             compacted: 0,
         }
@@ -223,6 +228,12 @@ impl State {
             }
             _ => {}
         }
+        if object.is_some()
+            && self.collection(resource).objects.is_empty()
+            && let Some(kind) = self.catalog.all().find(|kind| kind.id == *resource)
+        {
+            self.kind_listeners.retain(|listener| listener(kind));
+        }
         let objects = &mut self.collection(resource).objects;
         match object {
             Some(object) => objects.insert(Arc::clone(key), object),
@@ -265,6 +276,14 @@ impl State {
                 .values()
                 .flat_map(|kind| &kind.subscribers)
                 .all(Subscriber::is_drained)
+    }
+
+    pub(crate) fn on_kind_in_use(&mut self, listener: KindListener) {
+        let in_use = self.collections.iter().filter(|(_, kind)| !kind.objects.is_empty());
+        let mut kinds = in_use.filter_map(|(id, _)| self.catalog.all().find(|kind| kind.id == *id));
+        if kinds.all(|kind| listener(kind)) {
+            self.kind_listeners.push(listener);
+        }
     }
 
     pub(crate) fn end_watches(&mut self) {

@@ -222,6 +222,12 @@ impl Store {
         self.0.state.lock().catalog.all().cloned().collect()
     }
 
+    /// Tells `listener` of each kind that has objects, and later of each that gets its first, until
+    /// it returns false. It runs with the store locked, so it must not use the store.
+    pub fn on_kind_in_use(&self, listener: impl Fn(&Resource) -> bool + Send + 'static) {
+        self.0.state.lock().on_kind_in_use(Box::new(listener));
+    }
+
     /// Forgets the history, so that a watch or a page from an earlier version gets a 410.
     pub fn compact(&self) {
         self.0.state.lock().compact();

@@ -85,7 +85,8 @@ impl Up {
                 "there is nothing to run; give -f PATH or --listen ADDR",
             ));
         }
-        let controllers = self.stock.choose(&["scheduler"])?;
+        let controllers =
+            self.stock.choose(&["scheduler", "simulated-binder", "simulated-attacher"])?;
         let manifests = self.manifests.read()?;
         let service = self.service.start()?;
         let display = Display::new(&Context::background());

@@ -88,6 +88,7 @@ impl TestClusterBuilder {
         let transport = Marked::new(sim, &store);
         let nodes = nodes.bind_pods(!controllers.chosen().any(|it| it.name() == "scheduler"));
         let fleet = nodes.clone();
+        let controllers = crate::in_process::fitted_to(&store, controllers);
         transport.process("nodes", move |client| fleet.add_to(Manager::new(), client)).reliable();
         let control_plane =
             transport.process("stock", move |client| controllers.add_to(Manager::new(), client));

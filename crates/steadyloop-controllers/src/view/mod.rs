@@ -2,6 +2,7 @@
 //!
 //! A view is never sent back whole: writes are patches, so fields that it lacks are not lost.
 
+mod any;
 mod labels;
 mod meta;
 mod word;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use steadyloop_kube::{Kind, Object, ObjectKey, Owner, Typed};
 
+pub(crate) use any::AnyObject;
 pub(crate) use labels::Labels;
 pub(crate) use meta::{Meta, OwnerReference};
 pub(crate) use word::Word;
