@@ -19,6 +19,7 @@ pub(crate) struct Campaign {
     published: Arc<Seats>,
     membership: Option<Membership>,
     failed_rounds: u32,
+    is_standing: bool,
 }
 
 impl Campaign {
@@ -35,11 +36,17 @@ impl Campaign {
             published,
             election,
             failed_rounds: 0,
+            is_standing: true,
         }
     }
 
     pub(crate) fn seats(&self) -> Arc<Seats> {
         Arc::clone(&self.published)
+    }
+
+    /// From now on it keeps what it holds, and takes nothing more.
+    pub(crate) fn withdraw(&mut self) {
+        self.is_standing = false;
     }
 
     /// Plays one round, and returns how long to wait before the next.
@@ -81,15 +88,22 @@ impl Campaign {
     fn play(&mut self, cx: &Context) -> Result<(), BoxError> {
         let election = &self.election;
         if let Some(membership) = &mut self.membership {
-            return membership.round(&mut self.seats, election, cx);
+            membership.keep(&mut self.seats, election, cx)?;
+            return if self.is_standing {
+                membership.share(&mut self.seats, election, cx)
+            } else {
+                Ok(())
+            };
         }
         let seat = &mut self.seats[0];
         let has_led = seat.term().is_some();
         seat.check_term(election, cx);
-        if has_led {
+        if has_led || !self.is_standing {
             return seat.renew(election, cx);
         }
         seat.read(election, cx)?;
-        seat.try_claim(election, cx)
+        let claimed = seat.try_claim(election, cx);
+        self.is_standing = election.stands_again || seat.term().is_none();
+        claimed
     }
 }

@@ -28,8 +28,8 @@ impl Membership {
         Self { own: Seat::new(&name, post), others: BTreeMap::new() }
     }
 
-    /// One round: look, renew what is held, then give up or take shards to hold a fair share.
-    pub(super) fn round(
+    /// Looks at every lock, and renews those that are held.
+    pub(super) fn keep(
         &mut self,
         shards: &mut [Seat],
         election: &Election,
@@ -45,7 +45,16 @@ impl Membership {
                 seat.renew(election, cx)
             });
         }
-        looked.and(kept)?;
+        looked.and(kept)
+    }
+
+    /// Gives up or takes shards, to hold a fair share.
+    pub(super) fn share(
+        &mut self,
+        shards: &mut [Seat],
+        election: &Election,
+        cx: &Context,
+    ) -> Result<(), BoxError> {
         if self.own.term().is_none() {
             return self.own.try_claim(election, cx);
         }

@@ -78,7 +78,11 @@ pub(super) fn run(
             }
             if let Some(campaign) = &mut campaign {
                 campaigning.spawn("election", "", move || {
-                    while campaign_cx.sleep(campaign.round(&campaign_cx)).is_ok() {}
+                    while campaign_cx.sleep(campaign.round(&campaign_cx)).is_ok() {
+                        if run.closing.is_stopped() {
+                            campaign.withdraw();
+                        }
+                    }
                 })?;
             }
             loop {

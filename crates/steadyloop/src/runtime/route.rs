@@ -31,6 +31,8 @@ enum State<'a, K> {
     Feed(Arc<dyn Feed<K> + 'a>, Option<Trigger>),
     Handle(Handle<K>),
     Dynamic(Dynamic<K>),
+    /// A handle or a dynamic set that has been let go, and may serve another controller by now.
+    Detached,
 }
 
 /// Where a source's status is read.
@@ -97,7 +99,7 @@ impl<'a, K: Key> Route<'a, K> {
             State::Informer { running, .. } => Health::Informer(Arc::clone(running.informer())),
             State::Feed(feed, _) => Health::Feed(feed.status()),
             State::Handle(_) => Health::Feed(Arc::default()),
-            State::Dynamic(_) => return None,
+            State::Dynamic(_) | State::Detached => return None,
         };
         Some((Arc::clone(self.sink.name()), health))
     }
@@ -106,7 +108,7 @@ impl<'a, K: Key> Route<'a, K> {
         match &self.state {
             State::Informer { mapper, .. } => mapper.is_some(),
             State::Feed(feed, _) => feed.can_list(),
-            State::Handle(_) => false,
+            State::Handle(_) | State::Detached => false,
             State::Dynamic(_) => true,
         }
     }
@@ -158,6 +160,10 @@ impl<'a, K: Key> Route<'a, K> {
             State::Feed(_, end) => end.iter().for_each(Trigger::stop),
             State::Handle(handle) => handle.detach(),
             State::Dynamic(dynamic) => dynamic.detach(),
+            State::Detached => {}
+        }
+        if matches!(self.state, State::Handle(_) | State::Dynamic(_)) {
+            self.state = State::Detached;
         }
     }
 

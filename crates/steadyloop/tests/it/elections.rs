@@ -270,3 +270,15 @@ fn replicas_share_the_shards_and_rebalance_as_they_come_and_go() {
     assert_eq!(shards(2), 7);
     assert_eq!(lock.list("work-member", &Context::background()).unwrap().len(), 1);
 }
+
+#[test]
+fn a_deposed_leader_that_is_to_end_does_not_take_the_lock_back_meanwhile() {
+    let (lock, time) = (MemoryLock::new(), ManualClock::new());
+    let manager = Manager::new().election(Election::new(lock.clone(), "work"));
+    let stepper = manager.stepper(1, &time, 1).unwrap();
+    ran_now(&stepper);
+    time.advance(secs(11));
+    assert_eq!(stepper.run_for(secs(1)).unwrap_err().kind(), RunErrorKind::LeadershipLost);
+    stepper.run_for(secs(60)).unwrap();
+    assert_eq!(lock.read("work", &Context::background()).unwrap().unwrap().term, 1);
+}

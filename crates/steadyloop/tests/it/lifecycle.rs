@@ -296,3 +296,26 @@ fn many_starts_and_stops_under_load_never_hang_or_run_a_key_twice_at_once() {
         assert!(!rows.is_synced());
     }
 }
+
+#[test]
+fn a_handle_passes_to_a_new_controller_while_the_old_one_winds_down() {
+    let (probe, handle) = Probe::on_handle();
+    let (probe, began, finish) = gated(probe);
+    let manager = Threaded::start(Manager::new(), 1);
+    let old = manager.handle.start(probe);
+    handle.add("slow");
+    next(&began);
+    drop(old);
+    while handle.add_and_wait("probe", ms(0)) != Err(WaitError::Stopped) {
+        std::thread::yield_now();
+    }
+    let taken = handle.clone();
+    let new = manager.handle.start(Probe::on(move || taken.source()));
+    new.wait_ready(PATIENT).unwrap();
+    drop(finish);
+    while manager.handle.snapshot().controllers.len() > 1 {
+        std::thread::yield_now();
+    }
+    assert_eq!(handle.add_and_wait("a", PATIENT), Ok(()));
+    manager.stop().unwrap();
+}
