@@ -8,7 +8,7 @@ use crossbeam_channel::{Receiver, select_biased};
 
 use crate::context::Context;
 use crate::failure::{BoxError, Panic};
-use crate::stop::{Stopped, Trigger};
+use crate::stop::{Stop, Stopped, Trigger};
 use crate::thread_name;
 
 /// Work that runs in the background. Dropping it cancels the work, and waits for its thread.
@@ -28,7 +28,9 @@ pub struct Operation<T> {
     name: String,
     result: Receiver<Result<T, OperationError>>,
     cancel: Trigger,
-    cx: Context,
+    cancelled: Stop,
+    /// The context that it was started in, which its own cancel does not stop.
+    parent: Context,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -55,8 +57,7 @@ impl<T: Send + 'static> Operation<T> {
         cx: &Context,
         work: impl FnOnce(&Context) -> Result<T, E> + Send + 'static,
     ) -> Self {
-        let (cancel, cx) = cx.child();
-        Self::spawn(name, cancel, cx, |cx| work(cx).map_err(OperationError::failed))
+        Self::spawn(name, cx.clone(), |cx| work(cx).map_err(OperationError::failed))
     }
 
     /// Runs `next` on the result, once there is one. An error or a panic skips it, and is passed on.
@@ -64,12 +65,12 @@ impl<T: Send + 'static> Operation<T> {
         self,
         next: impl FnOnce(T, &Context) -> Result<U, E> + Send + 'static,
     ) -> Operation<U> {
-        // A trigger of its own, because dropping the first step cancels that step's.
-        let (cancel, cx) = self.cx.child();
         let first_trigger = self.cancel.clone();
-        Operation::spawn(&self.name.clone(), cancel, cx, move |cx| {
+        Operation::spawn(&self.name.clone(), self.parent.clone(), move |cx| {
             let _cancel_both = cx.stop().on_stop(move || first_trigger.stop());
             let first = self.result.recv().unwrap_or(Err(OperationError::Taken))?;
+            // It may have been cancelled before this step was added.
+            self.cancelled.check().map_err(OperationError::failed)?;
             cx.stop().check().map_err(OperationError::failed)?;
             next(first, cx).map_err(OperationError::failed)
         })
@@ -77,21 +78,21 @@ impl<T: Send + 'static> Operation<T> {
 
     fn spawn(
         name: &str,
-        cancel: Trigger,
-        cx: Context,
+        parent: Context,
         work: impl FnOnce(&Context) -> Result<T, OperationError> + Send + 'static,
     ) -> Self {
         let (sender, result) = crossbeam_channel::bounded(1);
         // Its writes belong to no reconcile, whichever one started it.
-        let cx = Context { writes: None, ..cx };
-        let (answer, inside) = (sender.clone(), cx.clone());
+        let parent = Context { writes: None, ..parent };
+        let (answer, (cancel, inside)) = (sender.clone(), parent.child());
+        let cancelled = inside.stop.clone();
         let started = thread::Builder::new().name(thread_name(name, "")).spawn(move || {
             let result = Panic::catch(|| work(&inside));
             let _ =
                 answer.send(result.unwrap_or_else(|panic| Err(OperationError::Panicked(panic))));
         });
         let thread = started.map_err(|error| sender.send(Err(OperationError::NotStarted(error))));
-        Self { name: name.to_owned(), result, cancel, cx, thread: thread.ok() }
+        Self { name: name.to_owned(), result, cancel, cancelled, parent, thread: thread.ok() }
     }
 }
 

@@ -194,3 +194,28 @@ fn the_latest_update_wins_and_a_kill_is_never_overwritten() {
     thread.join().unwrap();
     assert_eq!((workers.keys(), began.len()), (vec!["b"], 0));
 }
+
+#[test]
+fn a_step_that_ends_does_not_cancel_the_steps_after_it() {
+    let cx = Context::background();
+    let add_one = |sum: u32, cx: &Context| cx.stop().check().map(|()| sum + 1);
+    let first = Operation::start("sum", &cx, move |cx| add_one(0, cx));
+    assert_eq!(first.then(add_one).then(add_one).then(add_one).wait(&cx).unwrap(), 4);
+}
+
+#[test]
+fn a_cancel_reaches_every_step_of_a_chain() {
+    let cx = Context::background();
+    let until_stopped = |cx: &Context| {
+        cx.stop().wait();
+        Ok::<_, Stopped>(())
+    };
+    let skipped = |(), _: &Context| -> Result<(), Stopped> { panic!("it was cancelled") };
+    let chain = Operation::start("chain", &cx, until_stopped).then(skipped).then(skipped);
+    chain.cancel();
+    assert!(matches!(chain.wait(&cx), Err(OperationError::Failed(_))));
+
+    let early = Operation::start("early", &cx, until_stopped);
+    early.cancel();
+    assert!(matches!(early.then(skipped).wait(&cx), Err(OperationError::Failed(_))));
+}
