@@ -31,7 +31,9 @@ pub(crate) fn run(options: &Options) -> Result {
     }
     let mut tests = options.cargo_test();
     control_plane::provide_to(&mut tests)?;
-    run_to_end(tests.args(&options.test_args))
+    // Tests that are killed cannot delete their servers' data themselves.
+    let scratch = tempfile::tempdir()?;
+    run_to_end(tests.env("TMPDIR", scratch.path()).args(&options.test_args))
 }
 
 impl Options {
