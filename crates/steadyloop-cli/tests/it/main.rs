@@ -3,4 +3,5 @@
 mod command;
 mod data_dir;
 mod input;
+mod nodes;
 mod server;

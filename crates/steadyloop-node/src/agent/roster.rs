@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use k8s_openapi::api::core::v1::Pod;
 use parking_lot::Mutex;
@@ -32,6 +33,7 @@ pub(super) struct Roster {
     /// Takes the UIDs of the pods that came, changed or left.
     pub(super) wake_volumes: Handle<String>,
     places: Mutex<BTreeMap<ObjectKey, Place>>,
+    admissions: AtomicU64,
 }
 
 /// One name, which one pod at a time may hold.
@@ -50,6 +52,7 @@ impl Roster {
             wake_status: Handle::new(),
             wake_volumes: Handle::new(),
             places: Mutex::default(),
+            admissions: AtomicU64::new(0),
         }
     }
 
@@ -71,6 +74,11 @@ impl Roster {
     pub(super) fn vacate(&self, cx: &Context, key: &ObjectKey) {
         self.change(cx, key, |_| {});
         self.wake_status.add(key.clone());
+    }
+
+    /// A number that no other tenant has had.
+    pub(super) fn admit(&self) -> u64 {
+        self.admissions.fetch_add(1, Ordering::Relaxed)
     }
 
     pub(super) fn tenant(&self, key: &ObjectKey) -> Option<Arc<Tenant>> {

@@ -31,6 +31,8 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(2);
 pub(super) struct PodId {
     pub(super) key: ObjectKey,
     pub(super) uid: String,
+    /// A static pod can return under its UID before the workers have forgotten its kill.
+    admission: u64,
 }
 
 pub(super) struct Tenant {
@@ -80,7 +82,7 @@ impl Tenant {
             containers: BTreeMap::new(),
         };
         Self {
-            id: PodId { key: pod.key(), uid: pod.uid().to_owned() },
+            id: PodId { key: pod.key(), uid: pod.uid().to_owned(), admission: roster.admit() },
             origin,
             address,
             run: Mutex::default(),

@@ -291,6 +291,31 @@ fn a_static_pod_follows_its_file_and_not_its_mirror() {
 }
 
 #[test]
+fn a_static_pod_that_is_put_back_while_it_ends_starts_again() {
+    let node = Node::new();
+    let [manifest, ending, release] =
+        ["static/web.json", "ending", "release"].map(|it| node.file(it));
+    let script = format!(
+        "trap 'touch {ending}; until rm {release}; do sleep 0.1; done; exit' TERM; echo up; sleep 600"
+    );
+    let pod = |name: &str, script: &str| {
+        let spec = json!({ "containers": [shell("app", script, json!({}))] });
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec })
+    };
+    fs::write(&manifest, pod("web", &script).to_string()).unwrap();
+    node.log("web-box");
+    fs::remove_file(&manifest).unwrap();
+    eventually("TERM", || fs::metadata(&ending).ok());
+
+    // The second pod shows when the agent has read the file.
+    fs::write(&manifest, format!("{}{}", pod("web", &script), pod("witness", SERVE))).unwrap();
+    node.log("witness-box");
+    fs::write(&release, "").unwrap();
+    node.sees("web-box", &format!("{FIRST}/restartCount"), 1);
+    fs::write(&release, "").unwrap();
+}
+
+#[test]
 fn an_active_deadline_fails_the_pod() {
     let node = Node::new();
     node.add("slow", SERVE, json!({}), json!({ "activeDeadlineSeconds": 1 }));
