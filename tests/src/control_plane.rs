@@ -101,6 +101,18 @@ impl ControlPlane {
         Program::spawn(&mut command, &self.folder().join("kube-controller-manager.log"))
     }
 
+    /// Waits for so many nodes, and takes off the taint that a new one gets, as a node lifecycle
+    /// controller would.
+    pub fn remove_not_ready_taints(&self, nodes: usize) {
+        let names = eventually("the nodes have registered", || {
+            let names = self.kubectl(&["get", "nodes", "-o", "name"]);
+            (names.lines().count() == nodes).then_some(names)
+        });
+        for name in names.lines() {
+            self.kubectl(&["patch", name, "-p", r#"{"spec": {"taints": null}}"#]);
+        }
+    }
+
     /// The running kube-apiserver, to freeze or to measure.
     pub fn api_server(&mut self) -> &mut Program {
         self.api_server.as_mut().expect("the API server is running")

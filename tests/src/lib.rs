@@ -5,12 +5,16 @@ mod control_plane;
 mod etcd_cluster;
 mod fleet;
 mod program;
+mod running;
+mod stage;
 
 pub use authority::{Authority, Certificate};
 pub use control_plane::ControlPlane;
 pub use etcd_cluster::EtcdCluster;
 pub use fleet::Fleet;
 pub use program::{Program, eventually, free_port};
+pub use running::Running;
+pub use stage::{Stage, includes, job, release, workload};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/etcd.md")]

@@ -1,6 +1,8 @@
 //! Tests that cross crates. The ignored ones need outside programs: run `cargo xtask e2e`.
 
 mod client;
+mod comparison;
 mod conformance;
 mod etcd;
 mod sharding;
+mod workloads;

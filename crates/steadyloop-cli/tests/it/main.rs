@@ -4,4 +4,5 @@ mod command;
 mod data_dir;
 mod input;
 mod nodes;
+mod real_cluster;
 mod server;

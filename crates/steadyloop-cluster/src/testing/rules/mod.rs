@@ -3,9 +3,13 @@
 //! Rules read the store's own JSON and share no code with the controllers, so that one mistake
 //! cannot be in both. A controller may act on anything that was once true, since its cache may lag.
 
+mod cronjob;
+mod daemonset;
+mod deployment;
 mod endpoints;
 mod job;
 mod replication;
+mod statefulset;
 mod world;
 
 use std::sync::Arc;
@@ -31,6 +35,11 @@ trait Rules: Send {
 
 fn all_rules() -> Vec<Box<dyn Rules>> {
     vec![
+        Box::new(cronjob::Expiry),
+        Box::new(cronjob::Starts::default()),
+        Box::new(daemonset::OnePerNode),
+        Box::new(deployment::Bounds::default()),
+        Box::new(statefulset::Order::default()),
         Box::new(endpoints::Addresses::default()),
         Box::new(job::Counts::default()),
         Box::new(replication::Replicas::default()),
