@@ -16,8 +16,6 @@
 //! Each can also be made alone, by its constructor. Controllers that are given the same client
 //! share their caches.
 
-#![allow(dead_code, reason = "shared code lands ahead of the controllers that use it")]
-
 // What the controllers share.
 mod catalogue;
 mod digest;

@@ -185,3 +185,30 @@ impl<C: Controller> Controller for Configured<C> {
         self.controller.shard_bytes(key)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_chooses_as_in_kube_controller_manager() {
+        let cases = [
+            ("", [false, false, false]),
+            ("*", [true, true, false]),
+            ("*,-job,scheduler", [false, true, true]),
+            ("job-controller, -job", [true, false, false]),
+        ];
+        for (list, expected) in cases {
+            let stock = StockControllers::new().select(list).unwrap();
+            let is_on = |name| stock.chosen().any(|entry| entry.name() == name);
+            assert_eq!(["job", "replicaset", "scheduler"].map(is_on), expected, "{list}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_name_or_no_workers_is_refused() {
+        let error = StockControllers::new().select("*,-jbo").unwrap_err();
+        assert!(error.to_string().contains(r#"no controller "jbo""#), "{error}");
+        assert!(StockControllers::new().workers("job", 0).is_err());
+    }
+}

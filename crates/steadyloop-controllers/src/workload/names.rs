@@ -24,6 +24,9 @@ const UNSTRIDE: u64 = 7_925_777;
 /// So that a name fits in a host name.
 pub(crate) const LONGEST_PREFIX: usize = 63 - SUFFIX_LENGTH;
 
+/// Nodes come and go, so a workload remembers only so many lanes that have no pod.
+const IDLE_LANES: usize = 1000;
+
 /// Where each workload stands in its sequences.
 ///
 /// This only keeps a deleted pod's name from being used again. Losing it does no other harm.
@@ -70,6 +73,9 @@ impl PodNames {
         }
         let mut all = self.0.lock();
         let positions = all.entry(parent.key.clone()).or_default();
+        if positions.len() > used.len() + IDLE_LANES {
+            positions.retain(|origin, _| used.contains_key(&Lane { origin: *origin }));
+        }
         for (lane, used) in used {
             // Later on a gap is not passed, since it may be a create that is still on its way.
             let next = positions.entry(lane.origin).or_insert(used.last().copied().unwrap_or(0));
