@@ -54,8 +54,6 @@ pub(crate) fn printable(text: &str) -> String {
 pub(crate) fn start_logging(level: LevelFilter) {
     let mut logger = env_logger::Builder::new();
     logger.filter_level(level).parse_default_env();
-    // Below this level the HTTP library prints whole requests, with their credentials.
-    logger.filter_module("ureq_proto", LevelFilter::Info);
     logger.target(env_logger::Target::Pipe(Box::new(LogLines))).init();
 }
 

@@ -2,8 +2,6 @@
 //! [`Stop`](steadyloop::Stop).
 //!
 //! This crate is internal to steadyloop, and its API may change in any release.
-//!
-//! At the `trace` level, the log target `ureq_proto` prints requests whole, credentials included.
 
 mod client;
 mod server;

@@ -2,11 +2,17 @@
 
 use std::fmt;
 use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
 use std::time::Duration;
 
+use flate2::read::MultiGzDecoder;
+use http::Response;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use steadyloop::Stop;
+
 use super::error::{Error, ErrorKind};
-use super::pool::Loan;
-use crate::socket::Patience;
+use super::framing::Framed;
+use crate::socket::{Leash, Patience};
 
 const BUFFER: usize = 16 * 1024;
 
@@ -15,20 +21,39 @@ const BUFFER: usize = 16 * 1024;
 /// Read to its end and dropped, it leaves its connection for the next request. The errors of its
 /// [`Read`] hold an [`Error`], which [`io::Error::downcast`] gives back.
 pub struct Body {
-    reader: BufReader<ureq::BodyReader<'static>>,
-    // After the reader, which has to let go of the connection first.
-    loan: Loan,
+    reader: BufReader<Box<dyn Read + Send + Sync>>,
+    leash: Arc<Leash>,
+    stop: Stop,
+    origin: String,
 }
 
 impl Body {
-    pub(super) fn new(body: ureq::Body, loan: Loan) -> Self {
-        Self { reader: BufReader::with_capacity(BUFFER, body.into_reader()), loan }
+    pub(super) fn decode(
+        response: Response<Framed>,
+        leash: Arc<Leash>,
+        stop: Stop,
+        origin: String,
+    ) -> Response<Self> {
+        let (mut head, framed) = response.into_parts();
+        let is_gzip = head
+            .headers
+            .get(CONTENT_ENCODING)
+            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
+        let reader: Box<dyn Read + Send + Sync> = if is_gzip && !framed.has_ended() {
+            head.headers.remove(CONTENT_ENCODING);
+            head.headers.remove(CONTENT_LENGTH);
+            Box::new(MultiGzDecoder::new(framed))
+        } else {
+            Box::new(framed)
+        };
+        let reader = BufReader::with_capacity(BUFFER, reader);
+        Response::from_parts(head, Self { reader, leash, stop, origin })
     }
 
     /// Lifts the request's time-out, for a stream with no set end. From here on, only a silence
     /// of `timeout` fails it. `Duration::MAX` allows any silence.
     pub fn set_idle_timeout(&mut self, timeout: Duration) {
-        self.loan.lane().route.leash.set(Patience::Idle(timeout));
+        self.leash.set(Patience::Idle(timeout));
     }
 
     /// The rest of the body, if that is at most `limit` bytes.
@@ -38,7 +63,7 @@ impl Body {
         (&mut self.reader)
             .take(most)
             .read_to_end(&mut bytes)
-            .map_err(|e| failure(&self.loan, e))?;
+            .map_err(|e| failure(&self.origin, e))?;
         if bytes.len() > limit { Err(self.too_large("the body", limit)) } else { Ok(bytes) }
     }
 
@@ -46,10 +71,10 @@ impl Body {
     /// `false` at the end of the body. A line that a broken connection cut short is an error.
     pub fn next_line(&mut self, line: &mut Vec<u8>, limit: usize) -> Result<bool, Error> {
         line.clear();
-        self.loan.stop().check().map_err(|stopped| failure(&self.loan, stopped.into()))?;
+        self.stop.check().map_err(|stopped| failure(&self.origin, stopped.into()))?;
         let most = (limit as u64).saturating_add(1);
         let read = (&mut self.reader).take(most).read_until(b'\n', line);
-        let read = read.map_err(|error| failure(&self.loan, error))?;
+        let read = read.map_err(|error| failure(&self.origin, error))?;
         line.pop_if(|last| *last == b'\n');
         if line.len() > limit { Err(self.too_large("a line", limit)) } else { Ok(read > 0) }
     }
@@ -60,29 +85,24 @@ impl Body {
     }
 
     fn too_large(&self, what: &str, limit: usize) -> Error {
-        let origin = self.loan.lane().route.origin.to_string();
         let cause = format!("{what} is over the limit of {limit} bytes");
-        Error::new(ErrorKind::TooLarge, true, &origin, Some(cause.into()))
+        Error::new(ErrorKind::TooLarge, true, &self.origin, Some(cause.into()))
     }
 }
 
-fn failure(loan: &Loan, error: io::Error) -> Error {
-    let origin = loan.lane().route.origin.to_string();
-    match ureq::Error::from(error) {
-        ureq::Error::Decompress(_, inner) => Error::from_ureq(inner.into(), true, &origin),
-        other => Error::from_ureq(other, true, &origin),
-    }
+fn failure(origin: &str, error: io::Error) -> Error {
+    Error::from_io(error, true, origin)
 }
 
 impl Read for Body {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.reader.read(buffer).map_err(|error| failure(&self.loan, error).into())
+        self.reader.read(buffer).map_err(|error| failure(&self.origin, error).into())
     }
 }
 
 impl BufRead for Body {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        self.reader.fill_buf().map_err(|error| failure(&self.loan, error).into())
+        self.reader.fill_buf().map_err(|error| failure(&self.origin, error).into())
     }
 
     fn consume(&mut self, amount: usize) {

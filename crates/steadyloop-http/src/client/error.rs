@@ -51,14 +51,6 @@ impl Error {
         Self::new(kind, sent, origin, (!adds_nothing).then(|| cause.into()))
     }
 
-    pub(super) fn from_ureq(cause: ureq::Error, sent: bool, origin: &str) -> Self {
-        match cause {
-            ureq::Error::Io(cause) => Self::from_io(cause, sent, origin),
-            cause if sent => Self::new(ErrorKind::Broken, sent, origin, Some(cause.into())),
-            cause => Self::new(ErrorKind::Invalid, sent, origin, Some(cause.into())),
-        }
-    }
-
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.kind

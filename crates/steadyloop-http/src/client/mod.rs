@@ -3,10 +3,14 @@
 //! - A lookup, connect, handshake, request or stream ends as soon as its stop signal fires.
 //! - Only `GET` and `HEAD` are ever sent twice, and redirects are never followed.
 //! - An error says whether the request may have reached the server.
+//! - Nothing of a request or a response is logged, at any level. That is why the framing is not left
+//!   to an HTTP library: at `trace`, ureq prints every byte, credentials included.
 
 mod body;
 mod dial;
 mod error;
+mod framing;
+mod head;
 mod lane;
 mod origin;
 mod pool;
@@ -15,6 +19,7 @@ mod trust;
 mod tunnel;
 
 use std::fmt;
+use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +33,7 @@ use crate::tls::{ConfigError, Identity};
 pub use body::Body;
 use dial::Dialer;
 pub use error::{Error, ErrorKind};
+use framing::Framed;
 use origin::Origin;
 use pool::{Loan, Pool};
 pub use proxy::Proxy;
@@ -105,44 +111,57 @@ impl Client {
             let host = request.uri().host().unwrap_or("an unnamed server");
             Error::new(ErrorKind::Invalid, false, host, Some(cause.into()))
         })?;
-        let mut spare = is_read(&request).then(|| request.clone());
-        let mut request = request;
-        let mut sent = false;
+        let (name, mut sent, mut may_repeat) = (origin.to_string(), false, is_read(&request));
         loop {
-            let loan = (self.pool.lend(&origin, patience, stop))
-                .map_err(|error| Error::from_io(error, sent, &origin.to_string()))?;
-            let failure = match run(&loan, request) {
-                Ok(response) => return Ok(response.map(|body| Body::new(body, loan))),
+            let mut loan = (self.pool.lend(&origin, patience, stop))
+                .map_err(|error| Error::from_io(error, sent, &name))?;
+            let (leash, mut progress) = (Arc::clone(&loan.lane().leash), Progress::default());
+            let failure = match exchange(loan, &request, stop, &mut progress) {
+                Ok(response) => return Ok(Body::decode(response, leash, stop.clone(), name)),
                 Err(failure) => failure,
             };
-            let exchange = loan.lane().route.exchange.lock();
-            sent |= exchange.sent;
-            let error = Error::from_ureq(failure, sent, &origin.to_string());
-            let went_stale = !exchange.dialed && !exchange.answered;
+            sent |= progress.sent;
+            let error = Error::from_io(failure, sent, &name);
+            let went_stale = progress.reused && !progress.answered;
             if went_stale && matches!(error.kind(), ErrorKind::Broken | ErrorKind::TimedOut) {
                 // Whatever ended this connection while it waited has likely ended its siblings.
                 self.pool.forget(&origin);
             }
-            match spare.take() {
-                Some(again) if went_stale && error.kind() == ErrorKind::Broken => request = again,
-                _ => return Err(error),
+            if !(may_repeat && went_stale && error.kind() == ErrorKind::Broken) {
+                return Err(error);
             }
+            may_repeat = false;
         }
     }
+}
+
+/// How far a request has got.
+#[derive(Default)]
+struct Progress {
+    reused: bool,
+    sent: bool,
+    answered: bool,
 }
 
 fn is_read<B>(request: &Request<B>) -> bool {
     matches!(*request.method(), Method::GET | Method::HEAD)
 }
 
-fn run(loan: &Loan, request: Request<&[u8]>) -> Result<Response<ureq::Body>, ureq::Error> {
-    let agent = &loan.lane().agent;
-    let expects_body = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
-    if request.body().is_empty() && !expects_body {
-        agent.run(request.map(|_| ()))
-    } else {
-        agent.run(request)
-    }
+fn exchange(
+    mut loan: Loan,
+    request: &Request<&[u8]>,
+    stop: &Stop,
+    progress: &mut Progress,
+) -> io::Result<Response<Framed>> {
+    let reused = loan.lane().reuse();
+    progress.reused = reused.is_some();
+    let mut connection = reused.map_or_else(|| loan.lane().dial(stop), Ok)?;
+    progress.sent = true;
+    head::write_request(connection.wire.get_mut(), request)?;
+    progress.answered = !connection.wire.fill_buf()?.is_empty();
+    let head = head::read_response(&mut connection.wire)?;
+    let body = Framed::new(request, &head, connection, loan)?;
+    Ok(head.map(|()| body))
 }
 
 impl ClientBuilder {

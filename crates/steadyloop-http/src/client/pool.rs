@@ -10,7 +10,7 @@ use rustls::ClientConfig;
 use steadyloop::{Stop, StopHook};
 
 use super::dial::Dialer;
-use super::lane::{Exchange, Lane, MAX_IDLE};
+use super::lane::{Lane, MAX_IDLE};
 use super::origin::Origin;
 use crate::socket::{Patience, now};
 
@@ -45,7 +45,7 @@ impl Pool {
     }
 
     pub(super) fn forget(&self, origin: &Origin) {
-        self.0.lock().idle.retain(|(_, lane)| lane.route.origin != *origin);
+        self.0.lock().idle.retain(|(_, lane)| lane.origin != *origin);
     }
 
     pub(super) fn lend(
@@ -56,9 +56,8 @@ impl Pool {
     ) -> io::Result<Loan> {
         stop.check()?;
         let lane = self.take(origin)?;
-        lane.route.leash.set(patience);
-        lane.route.exchange.lock().stop = Some(stop.clone());
-        let hook = lane.route.leash.interrupt.follow(stop);
+        lane.leash.set(patience);
+        let hook = lane.leash.interrupt.follow(stop);
         Ok(Loan { pool: Arc::clone(self), stop: stop.clone(), held: Some((lane, hook)) })
     }
 
@@ -66,7 +65,7 @@ impl Pool {
         let mut state = self.0.lock();
         let now = now();
         while state.idle.pop_front_if(|(since, _)| now - *since > MAX_IDLE).is_some() {}
-        let newest = state.idle.iter().rposition(|(_, lane)| lane.route.origin == *origin);
+        let newest = state.idle.iter().rposition(|(_, lane)| lane.origin == *origin);
         if let Some((_, lane)) = newest.and_then(|index| state.idle.remove(index)) {
             return Ok(lane);
         }
@@ -76,21 +75,16 @@ impl Pool {
     }
 
     fn put(&self, lane: Lane) {
-        *lane.route.exchange.lock() = Exchange::default();
         let mut state = self.0.lock();
-        if Arc::ptr_eq(&state.dialer, &lane.route.dialer) && state.idle.len() < MAX_IDLE_LANES {
+        if Arc::ptr_eq(&state.dialer, &lane.dialer) && state.idle.len() < MAX_IDLE_LANES {
             state.idle.push_back((now(), lane));
         }
     }
 }
 
 impl Loan {
-    pub(super) fn lane(&self) -> &Lane {
-        &self.held.as_ref().expect("a loan holds its lane until it is dropped").0
-    }
-
-    pub(super) fn stop(&self) -> &Stop {
-        &self.stop
+    pub(super) fn lane(&mut self) -> &mut Lane {
+        &mut self.held.as_mut().expect("a loan holds its lane until it is dropped").0
     }
 }
 
@@ -99,7 +93,7 @@ impl Drop for Loan {
         let Some((lane, hook)) = self.held.take() else { return };
         // In this order: if the signal has not stopped once the hook is gone, the hook never runs.
         drop(hook);
-        if !self.stop.is_stopped() && lane.is_connected() {
+        if !self.stop.is_stopped() && lane.resting.is_some() {
             self.pool.put(lane);
         }
     }

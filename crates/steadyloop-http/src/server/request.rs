@@ -133,7 +133,7 @@ pub(super) fn expects_continue(head: &Request<()>) -> Result<bool, Unread> {
     }
 }
 
-pub(super) fn asks_to_close(headers: &http::HeaderMap) -> bool {
+pub(crate) fn asks_to_close(headers: &http::HeaderMap) -> bool {
     (headers.get_all(CONNECTION).iter())
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
         .any(|option| option.trim_ascii().eq_ignore_ascii_case(b"close"))

@@ -216,3 +216,48 @@ fn damaged_responses_never_panic_or_hang() {
     }
     assert!(failures > 100, "only {failures} failed");
 }
+
+#[test]
+fn a_body_ends_where_its_head_says_and_only_then_is_its_connection_reused() {
+    let chunked = format!("{CHUNKED}1;a=b\r\no\r\n1\r\nk\r\n0\r\nsum: 1\r\n\r\n");
+    let interim = [b"HTTP/1.1 100 Continue\r\n\r\n", OK].concat();
+    let rounds = [
+        ("GET", chunked.into_bytes(), "ok"),
+        ("GET", interim, "ok"),
+        ("HEAD", b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n".to_vec(), ""),
+        ("GET", b"HTTP/1.1 204 No Content\r\n\r\n".to_vec(), ""),
+        ("GET", b"HTTP/1.1 200 OK\r\n\r\nuntil the close".to_vec(), "until the close"),
+    ];
+    let script = rounds.clone();
+    let (address, server) = scripted(move |listener| {
+        let mut stream = listener.accept().unwrap().0;
+        drop(listener);
+        for (method, response, _) in script {
+            let head = read_head(&mut stream);
+            assert!(
+                head.starts_with(&format!("{method} /?a=b HTTP/1.1\r\nhost: 127.0.0.1:")),
+                "{head}"
+            );
+            response.chunks(3).for_each(|piece| stream.write_all(piece).unwrap());
+        }
+    });
+    let client = client();
+    for (method, _, body) in rounds {
+        let request = Request::builder().method(method).uri(format!("http://{address}?a=b"));
+        assert_eq!(
+            text(client.send(request.body("").unwrap(), LONG, &Stop::never()).unwrap()),
+            body
+        );
+    }
+    server.join().unwrap();
+}
+
+#[test]
+fn a_connection_with_an_unread_body_is_not_reused() {
+    let (address, _server) = scripted(|listener| {
+        (answer(&listener, b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n"), answer(&listener, OK))
+    });
+    let (client, url) = (client(), format!("http://{address}"));
+    drop(get(&client, &url).unwrap());
+    assert_eq!(text(get(&client, &url).unwrap()), "ok");
+}

@@ -1,6 +1,7 @@
 //! The client and the server, over loopback.
 
 mod client;
+mod logs;
 mod peers;
 mod proxy;
 mod server;
