@@ -3,6 +3,7 @@
 mod client;
 mod comparison;
 mod conformance;
+mod control_plane;
 mod etcd;
 mod sharding;
 mod workloads;

@@ -88,6 +88,7 @@ impl TestClusterBuilder {
         let transport = Marked::new(sim, &store);
         let nodes = nodes.bind_pods(!controllers.chosen().any(|it| it.name() == "scheduler"));
         let fleet = nodes.clone();
+        let chosen: Vec<_> = controllers.chosen().map(|entry| entry.name()).collect();
         let controllers = crate::in_process::fitted_to(&store, controllers);
         transport.process("nodes", move |client| fleet.add_to(Manager::new(), client)).reliable();
         let control_plane =
@@ -99,7 +100,7 @@ impl TestClusterBuilder {
         cluster.let_nodes_go_silent();
         if tests_stock {
             cluster.let_pods_come_to_harm();
-            rules::add_to(&cluster.sim, &cluster.store);
+            rules::add_to(&cluster.sim, &cluster.store, &chosen);
         }
         cluster
     }

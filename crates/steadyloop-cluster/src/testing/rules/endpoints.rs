@@ -51,30 +51,33 @@ impl Rules for Addresses {
 }
 
 /// Whether its Endpoints should hold just its ready pods.
-fn is_judged(service: &Object) -> bool {
+pub(super) fn is_judged(service: &Object) -> bool {
     let spec = &service["spec"];
     spec["selector"].as_object().is_some_and(|selector| !selector.is_empty())
         && spec["type"] != "ExternalName"
         && spec["publishNotReadyAddresses"] != true
 }
 
-fn serves(pod: &Object, service: &Object) -> bool {
+pub(super) fn is_selected(pod: &Object, service: &Object) -> bool {
     let mut selector = service["spec"]["selector"].as_object().into_iter().flatten();
+    pod.namespace() == service.namespace()
+        && selector.all(|(label, value)| pod["metadata"]["labels"][label] == *value)
+}
+
+fn serves(pod: &Object, service: &Object) -> bool {
     let has_port = |port: &Value| {
         let mut offered =
             items(&pod["spec"]["containers"]).iter().flat_map(|it| items(&it["ports"]));
         !port["targetPort"].is_string() || offered.any(|it| it["name"] == port["targetPort"])
     };
     let ports = items(&service["spec"]["ports"]);
-    pod.namespace() == service.namespace()
-        && selector.all(|(label, value)| pod["metadata"]["labels"][label] == *value)
-        && (ports.is_empty() || ports.iter().any(has_port))
+    is_selected(pod, service) && (ports.is_empty() || ports.iter().any(has_port))
 }
 
 fn ready_addresses(endpoints: &Object) -> impl Iterator<Item = &Value> {
     items(&endpoints["subsets"]).iter().flat_map(|subset| items(&subset["addresses"]))
 }
 
-fn address_of(pod: &Object) -> &str {
+pub(super) fn address_of(pod: &Object) -> &str {
     text(&pod["status"]["podIP"])
 }

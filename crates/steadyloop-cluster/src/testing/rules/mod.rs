@@ -3,13 +3,19 @@
 //! Rules read the store's own JSON and share no code with the controllers, so that one mistake
 //! cannot be in both. A controller may act on anything that was once true, since its cache may lag.
 
+mod cleanup;
 mod cronjob;
 mod daemonset;
 mod deployment;
 mod endpoints;
 mod job;
+mod nodes;
+mod placement;
+mod quotas;
 mod replication;
+mod slices;
 mod statefulset;
+mod volumes;
 mod world;
 
 use std::sync::Arc;
@@ -46,14 +52,34 @@ fn all_rules() -> Vec<Box<dyn Rules>> {
     ]
 }
 
+/// The rules that hold only while the controller of that name runs.
+fn rules_of(controller: &str) -> Option<Box<dyn Rules>> {
+    Some(match controller {
+        "attachdetach" => Box::new(volumes::Attachments),
+        "endpointslice" => Box::new(slices::Slices),
+        "garbagecollector" => Box::new(cleanup::Garbage::default()),
+        "namespace" => Box::new(cleanup::Namespaces),
+        "nodelifecycle" => Box::new(nodes::Taints),
+        "podgc" => Box::new(nodes::Strays::default()),
+        "resourcequota" => Box::new(quotas::Quotas),
+        "scheduler" => Box::new(placement::Bindings),
+        "serviceaccount" => Box::new(cleanup::Accounts),
+        "simulated-binder" => Box::new(volumes::Claims),
+        "taint-eviction-controller" => Box::new(nodes::Evictions::default()),
+        _ => return None,
+    })
+}
+
 struct Judge {
     store: Store,
     world: World,
     rules: Vec<Box<dyn Rules>>,
 }
 
-pub(super) fn add_to(sim: &Sim, store: &Store) {
-    let judge = Judge { store: store.clone(), world: World::default(), rules: all_rules() };
+pub(super) fn add_to(sim: &Sim, store: &Store, controllers: &[&str]) {
+    let mut rules = all_rules();
+    rules.extend(controllers.iter().filter_map(|name| rules_of(name)));
+    let judge = Judge { store: store.clone(), world: World::default(), rules };
     let judge = Arc::new(Mutex::new(judge));
     let invariants = Arc::clone(&judge);
     sim.always("the stock controllers do no harm", move || invariants.lock().catch_up());

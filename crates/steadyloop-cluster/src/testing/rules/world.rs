@@ -53,6 +53,10 @@ impl World {
         self.by_resource.get(resource).into_iter().flat_map(BTreeMap::values)
     }
 
+    pub(super) fn everything(&self) -> impl Iterator<Item = &Object> {
+        self.by_resource.values().flat_map(BTreeMap::values)
+    }
+
     pub(super) fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<&Object> {
         self.by_resource.get(resource)?.get(&(namespace.to_owned(), name.to_owned()))
     }

@@ -1,0 +1,91 @@
+//! The stock controllers other than those of workloads, on the test cluster.
+
+mod beside_kubernetes;
+mod cleanup;
+mod nodes;
+mod quotas;
+mod scheduling;
+mod services;
+mod under_faults;
+mod volumes;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use steadyloop_cluster::TestCluster;
+use steadyloop_kube::{DynamicObject, Kind, ObjectKey};
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn template(app: &str, mut spec: Value) -> Value {
+    if spec["containers"].is_null() {
+        spec["containers"] = json!([{ "name": "main", "image": "app" }]);
+    }
+    json!({ "metadata": { "labels": { "app": app } }, "spec": spec })
+}
+
+fn pod(name: &str, spec: Value) -> Value {
+    let mut pod = template(name, spec);
+    (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) =
+        (json!("v1"), json!("Pod"), json!(name));
+    pod
+}
+
+fn replica_set(name: &str, replicas: usize, spec: Value) -> Value {
+    json!({
+        "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": { "name": name },
+        "spec": { "replicas": replicas, "selector": { "matchLabels": { "app": name } }, "template": template(name, spec) },
+    })
+}
+
+fn service(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": { "name": name },
+        "spec": { "selector": { "app": name }, "ports": [{ "port": 80 }] },
+    })
+}
+
+fn claim(name: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name },
+        "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } },
+    })
+}
+
+fn mounting(claim: &str) -> Value {
+    json!({ "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }] })
+}
+
+fn asking_for_cpu(cpu: &str) -> Value {
+    json!({ "containers": [{ "name": "main", "image": "app", "resources": { "requests": { "cpu": cpu } } }] })
+}
+
+fn quota(hard: Value) -> Value {
+    json!({ "apiVersion": "v1", "kind": "ResourceQuota", "metadata": { "name": "limits" }, "spec": { "hard": hard } })
+}
+
+/// Every object of `K`'s kind, as JSON.
+fn all<K: steadyloop_kube::Typed>(cluster: &TestCluster) -> Vec<Value> {
+    let objects =
+        cluster.client().dynamic::<DynamicObject>(&Kind::of::<K>()).list(cluster.context());
+    objects.unwrap().into_iter().map(|object| json!(object)).collect()
+}
+
+/// An object of the default namespace or of none, as JSON, or null.
+fn one<K: steadyloop_kube::Typed>(cluster: &TestCluster, name: &str) -> Value {
+    let api = cluster.client().dynamic::<DynamicObject>(&Kind::of::<K>());
+    json!(api.get(cluster.context(), &ObjectKey::new("default", name)).unwrap())
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|it| it["type"] == type_)
+        .unwrap_or(&Value::Null)
+}
