@@ -11,7 +11,7 @@ use steadyloop::informer::Wrote;
 use super::Part;
 use super::feed::{Feed, Scope};
 use super::write_effect::Effect;
-use crate::call::{Call, Target};
+use crate::call::{Call, Target, Verb};
 use crate::connection::{Connection, Failure};
 use crate::key::ObjectKey;
 use crate::kind::Kind;
@@ -27,6 +27,7 @@ trait AnyPart: Any + Send + Sync {
     fn scope(&self) -> &Scope;
     fn is_synced(&self) -> bool;
     fn wrote(&self, cx: &Context, wrote: Wrote<ObjectKey>);
+    fn found_gone(&self, cx: &Context, key: &ObjectKey);
 }
 
 impl<K: Object> AnyPart for Part<K> {
@@ -40,6 +41,12 @@ impl<K: Object> AnyPart for Part<K> {
 
     fn wrote(&self, cx: &Context, wrote: Wrote<ObjectKey>) {
         self.cache.wrote(cx, wrote);
+    }
+
+    fn found_gone(&self, cx: &Context, key: &ObjectKey) {
+        if let Ok(Some(stale)) = self.cache.get(key) {
+            self.cache.wrote(cx, Wrote::deleted_uid(key.clone(), stale.uid()));
+        }
     }
 }
 
@@ -74,6 +81,11 @@ impl Registry {
         let read_back;
         let effect = match outcome {
             Err(failure) if failure.is_in_doubt => Effect::Unknown,
+            // Else the key would go on acting for an object that is gone, such as by making the
+            // children that the garbage collector has just removed.
+            Err(failure) if failure.error.is_not_found() && call.verb != Verb::Create => {
+                return parts.iter().for_each(|part| part.found_gone(cx, &call.key()));
+            }
             Err(_) => return,
             Ok(answer) => match Effect::of_answer(call, answer) {
                 Some(effect) => effect,
