@@ -6,7 +6,9 @@ use super::*;
 
 fn running(nodes: usize, pods: usize) -> TestCluster {
     let cluster = TestCluster::builder().nodes(nodes).build();
-    cluster.apply(replica_set("web", pods, json!({})));
+    for set in 0..nodes {
+        cluster.apply(replica_set(&format!("web-{set}"), pods / nodes, json!({})));
+    }
     cluster.settle();
     cluster
 }
@@ -21,15 +23,18 @@ fn evicted(cluster: &TestCluster) -> usize {
 
 fn one_silent_nodes_pods_move(nodes: usize, pods: usize) {
     let cluster = running(nodes, pods);
+    let lost =
+        all::<Pod>(&cluster).iter().filter(|pod| pod["spec"]["nodeName"] == "node-0").count();
+    assert!(lost > 0);
     cluster.silence_node("node-0");
     cluster.advance(seconds(70));
     assert_eq!(condition(&one::<Node>(&cluster, "node-0"), "Ready")["status"], "Unknown");
-    assert_eq!(all::<Pod>(&cluster).iter().filter(is_ready).count(), pods - pods / nodes);
+    assert_eq!(all::<Pod>(&cluster).iter().filter(is_ready).count(), pods - lost);
     assert_eq!(evicted(&cluster), 0, "the pods tolerate five minutes");
     cluster.advance(seconds(300));
     let elsewhere = |pod: &&Value| pod["spec"]["nodeName"] != "node-0";
     assert_eq!(all::<Pod>(&cluster).iter().filter(elsewhere).filter(is_ready).count(), pods);
-    assert_eq!(evicted(&cluster), pods / nodes);
+    assert_eq!(evicted(&cluster), lost);
 }
 
 fn no_pod_is_evicted_when_every_node_is_silent(nodes: usize, pods: usize) {
