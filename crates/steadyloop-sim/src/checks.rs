@@ -19,12 +19,12 @@ macro_rules! ensure {
     ($condition:expr $(,)?) => {
         $crate::ensure!($condition, "`{}` is false", ::std::stringify!($condition))
     };
-    ($condition:expr, $($message:tt)+) => {
+    ($condition:expr, $($message:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             return ::std::result::Result::Err(::std::format!($($message)+).into());
         }
-    };
+    }};
 }
 
 struct Check {

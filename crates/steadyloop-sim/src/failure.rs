@@ -69,7 +69,7 @@ impl Failure {
         self.0.recipe.seed
     }
 
-    /// The faults that are left after shrinking, in order. Without any one of them, it holds.
+    /// The faults that are left after shrinking, in order. It needs every one of them.
     pub fn faults(&self) -> &[Fault] {
         &self.0.faults
     }

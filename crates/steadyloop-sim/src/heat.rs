@@ -3,18 +3,21 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-const MOST_RECONCILES_A_SECOND: u32 = 500;
-const MOST_WRITING_RECONCILES_WHILE_SETTLING: u32 = 1000;
-const MOST_STEPS_A_SECOND: u32 = 2_000_000;
+const MOST_RECONCILES_A_SECOND: usize = 500;
+const MOST_WRITING_RECONCILES_WHILE_SETTLING: usize = 1000;
+const MOST_STEPS_A_SECOND: usize = 2_000_000;
+/// An owner may rightly run for each change to each of its children, but not make them for ever.
+const EXCUSED_BY_EACH_KEY: usize = 4;
+const MOST_EXCUSED: usize = 5000;
 
 #[derive(Default)]
 pub(crate) struct Heat {
     second: u64,
-    steps: u32,
+    steps: usize,
     /// By the hash of a controller and a key, in this second.
-    reconciles: HashMap<u64, u32>,
+    reconciles: HashMap<u64, usize>,
     /// Likewise since the start of a settle, if one is going on.
-    writing: Option<HashMap<u64, u32>>,
+    writing: Option<HashMap<u64, usize>>,
 }
 
 impl Heat {
@@ -35,15 +38,18 @@ impl Heat {
 
     /// Returns the symptom, if this key has run too often.
     pub(crate) fn count_reconcile(&mut self, key: u64, has_written: bool) -> Option<String> {
-        let count = |counts: &mut HashMap<u64, u32>| {
-            *counts.entry(key).and_modify(|count| *count += 1).or_insert(1)
-        };
-        if count(&mut self.reconciles) > MOST_RECONCILES_A_SECOND {
-            return Some(format!("it ran {MOST_RECONCILES_A_SECOND} times within a second"));
+        if let Some(count) = count_past(&mut self.reconciles, key, MOST_RECONCILES_A_SECOND) {
+            return Some(format!("it ran {count} times within a second"));
         }
         let writing = self.writing.as_mut().filter(|_| has_written)?;
-        (count(writing) > MOST_WRITING_RECONCILES_WHILE_SETTLING).then(|| {
-            format!("it still writes after {MOST_WRITING_RECONCILES_WHILE_SETTLING} reconciles")
-        })
+        let count = count_past(writing, key, MOST_WRITING_RECONCILES_WHILE_SETTLING)?;
+        Some(format!("it still writes after {count} reconciles"))
     }
+}
+
+/// Counts `key`, and returns its count if that is past `limit` and what other keys excuse.
+fn count_past(counts: &mut HashMap<u64, usize>, key: u64, limit: usize) -> Option<usize> {
+    let count = *counts.entry(key).and_modify(|count| *count += 1).or_insert(1);
+    let excused = ((counts.len() - 1) * EXCUSED_BY_EACH_KEY).min(MOST_EXCUSED);
+    (count >= limit + excused).then_some(count)
 }

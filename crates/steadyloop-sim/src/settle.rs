@@ -33,15 +33,13 @@ impl Sim {
     pub fn wait_until(&self, what: &str, mut is_reached: impl FnMut() -> bool) {
         let quiet = self.state().quiet;
         self.begin(quiet, false);
-        let mut has_moved = true;
         loop {
-            match has_moved.then(|| self.within(Frame::Check, &mut is_reached).0) {
-                Some(Ok(true)) => return self.end_if_failed(),
-                Some(Err(panic)) => self.fail(FailureKind::Panic, "the test", panic.to_string()),
-                _ => {}
+            match self.within(Frame::Check, &mut is_reached).0 {
+                Ok(true) => return self.end_if_failed(),
+                Ok(false) => {}
+                Err(panic) => self.fail(FailureKind::Panic, "the test", panic.to_string()),
             }
-            has_moved = self.take_turn();
-            if has_moved {
+            if self.take_turn() {
                 continue;
             }
             if self.now() >= self.give_up_at() {
@@ -50,7 +48,6 @@ impl Sim {
                 self.fail(FailureKind::NotConverged, what, detail);
             }
             self.move_towards(self.give_up_at());
-            has_moved = true;
         }
     }
 

@@ -94,3 +94,21 @@ fn the_end_of_a_run_frees_what_its_closures_held() {
     drop(sim);
     assert_eq!(Arc::strong_count(&held), 1);
 }
+
+#[test]
+fn an_owner_that_runs_for_each_of_many_children_is_not_in_a_hot_loop() {
+    let sim = Standalone::new(0);
+    let children = Table::new(&sim, "children");
+    sim.controller(
+        "family",
+        sharing!(children => move || {
+            let cache = children.informer();
+            keyed([cache.keys(), cache.map(|_| ["owner".to_owned()])], |_, _| Ok(()))
+        }),
+    );
+    for child in 0..600 {
+        sim.meanwhile(sharing!(children => move || _ = children.put(&child.to_string(), ())));
+    }
+    sim.settle();
+    assert_eq!(sim.timeline().matches("\"owner\"").count(), 600);
+}
