@@ -43,3 +43,7 @@ struct KubernetesGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating.md")]
 struct MigrationGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/testing.md")]
+struct TestingGuide;
