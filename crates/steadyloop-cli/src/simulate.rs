@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::env;
 use std::ops::Range;
+use std::time::Duration;
 
 use clap::Args;
 use steadyloop_cluster::sim::{FailureKind, Simulation};
@@ -12,6 +13,9 @@ use crate::failure::Failure;
 use crate::input::ManifestFlags;
 use crate::output;
 use crate::values::Switch;
+
+/// No stock controller polls, and a CronJob may write every minute.
+const QUIET: Duration = Duration::from_secs(20);
 
 /// Run the stock controllers on manifests under seeded faults, and check their invariants
 #[derive(Args)]
@@ -48,11 +52,14 @@ impl Simulate {
         for warning in Cluster::builder().build()?.apply(&manifests)? {
             output::note(format_args!("warning: {warning}"));
         }
+        let names: Vec<&str> = StockControllers::catalogue().iter().map(|it| it.name()).collect();
+        let controllers = StockControllers::new().select(&names.join(","));
+        let controllers = controllers.map_err(Failure::caused_by)?.without_events();
         let unprinted: Cell<Option<Failure>> = Cell::new(None);
         let mut simulation = Simulation::new(|sim| {
-            let controllers = StockControllers::new().without_events();
+            sim.quiet_for(QUIET);
             let cluster = TestCluster::builder().nodes(self.nodes.into());
-            let cluster = cluster.stock_controllers(controllers).test_stock_controllers();
+            let cluster = cluster.stock_controllers(controllers.clone()).test_stock_controllers();
             cluster.build_within(sim).apply_manifests(&manifests);
         });
         simulation = simulation.seeds(self.seeds.clone()).replay_command(&replay_command());

@@ -6,3 +6,4 @@ mod input;
 mod nodes;
 mod real_cluster;
 mod server;
+mod simulate;

@@ -25,6 +25,7 @@ struct Victim {
 struct Names {
     namespace: String,
     name: String,
+    resource_version: String,
     #[serde(default)]
     owner_references: Vec<IgnoredAny>,
 }
@@ -68,11 +69,14 @@ impl TestCluster {
         });
     }
 
-    /// Only a pod with an owner, since nothing would replace another.
+    /// Only a pod with an owner, since nothing would replace another. Half of the time it is
+    /// the one that changed last, of which its controller may not have heard yet.
     fn victim(&self, random: &Random, fits: impl Fn(&str) -> bool) -> Option<ObjectKey> {
         let mut pods: Vec<Victim> = rest::list(&self.store, "v1", "pods");
         pods.retain(|pod| !pod.metadata.owner_references.is_empty() && fits(&pod.status.phase));
-        one_of(pods, random).map(|pod| ObjectKey::new(&pod.metadata.namespace, &pod.metadata.name))
+        pods.sort_by_key(|pod| pod.metadata.resource_version.parse::<u64>().ok());
+        let pod = if random.below(2) == 0 { pods.pop() } else { one_of(pods, random) };
+        pod.map(|pod| ObjectKey::new(&pod.metadata.namespace, &pod.metadata.name))
     }
 }
 

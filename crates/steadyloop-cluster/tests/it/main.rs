@@ -1,0 +1,7 @@
+//! The test cluster, alone and under faults.
+
+mod operator;
+mod stock;
+mod test_cluster;
+
+const WORK: &str = include_str!("../../../../examples/manifests/soak/replicas-and-jobs.yaml");

@@ -1,0 +1,66 @@
+//! The test cluster with no faults.
+
+use std::time::Duration;
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ReplicationController};
+use serde_json::json;
+use steadyloop_cluster::TestCluster;
+
+use super::WORK;
+
+fn running_web_pods(cluster: &TestCluster) -> Vec<String> {
+    let is_running = |pod: &Pod| pod.status.as_ref().unwrap().phase.as_deref() == Some("Running");
+    let pods = cluster.list::<Pod>().into_iter().filter(is_running);
+    pods.filter_map(|pod| pod.metadata.name).filter(|name| name.starts_with("web-")).collect()
+}
+
+#[test]
+fn the_stock_controllers_and_the_nodes_really_run() {
+    let cluster = TestCluster::new();
+    assert_eq!(cluster.list::<Node>().len(), 3);
+    cluster.apply(WORK);
+    cluster.settle();
+    let before = running_web_pods(&cluster);
+    assert_eq!(before.len(), 3);
+
+    cluster.fail_pod(&before[0]);
+    cluster.patch::<ReplicationController>("web", json!({ "spec": { "replicas": 4 } }));
+    cluster.wait_until("the job is done", |cluster| {
+        cluster.get::<Job>("report").and_then(|job| job.status?.completion_time).is_some()
+    });
+    let after = running_web_pods(&cluster);
+    assert!(after.len() == 4 && !after.contains(&before[0]), "{after:?}");
+}
+
+#[test]
+fn an_hour_passes_and_a_silent_node_falls_behind() {
+    let cluster = TestCluster::builder().nodes(2).controllers([]).build();
+    cluster.silence_node("node-1");
+    cluster.advance(Duration::from_secs(3600));
+    let renewed = |node: &str| {
+        let lease = cluster.get::<Lease>(&format!("kube-node-lease/{node}")).unwrap();
+        lease.spec.unwrap().renew_time.unwrap().0.as_second()
+    };
+    assert!(renewed("node-0") - renewed("node-1") > 3580);
+}
+
+#[test]
+fn objects_are_applied_as_types_as_json_and_as_text() {
+    let cluster = TestCluster::builder().nodes(0).controllers([]).build();
+    let named =
+        |name| json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name } });
+    cluster.apply(serde_json::from_value::<ConfigMap>(named("typed")).unwrap());
+    cluster.apply([named("first"), named("second")]);
+    cluster.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: text}}");
+    assert_eq!(cluster.list::<ConfigMap>().len(), 4);
+    assert!(cluster.delete::<ConfigMap>("default/text"));
+    assert_eq!(cluster.get::<ConfigMap>("text"), None);
+}
+
+#[test]
+#[should_panic(expected = "dada")]
+fn a_misspelt_field_fails_the_test() {
+    TestCluster::new().apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dada: {}}");
+}
