@@ -83,6 +83,7 @@ pub struct Config {
     pub(crate) resync: Option<Duration>,
     pub(crate) debounce: Duration,
     pub(crate) fatal_panics: bool,
+    pub(crate) on_every_replica: bool,
     pub(crate) sync_timeout: Duration,
     pub(crate) stuck_after: Duration,
 }
@@ -99,6 +100,7 @@ impl Config {
             resync: None,
             debounce: Duration::ZERO,
             fatal_panics: false,
+            on_every_replica: false,
             sync_timeout: Duration::from_secs(120),
             stuck_after: Duration::from_secs(60),
         }
@@ -145,6 +147,12 @@ impl Config {
     /// Makes a reconcile's panic end the controller with an error, instead of retrying the key.
     pub fn fatal_panics(self) -> Self {
         Self { fatal_panics: true, ..self }
+    }
+
+    /// Runs the controller on standbys too, and on all its keys, whatever the election says. It is
+    /// for work that belongs to this process, such as sending its own events.
+    pub fn on_every_replica(self) -> Self {
+        Self { on_every_replica: true, ..self }
     }
 
     /// How long its caches may take to sync before it ends with an error. By default two minutes.

@@ -14,7 +14,7 @@ use log::Level;
 use parking_lot::Mutex;
 use serde_json::json;
 use steadyloop::crossbeam_channel::{Receiver, Sender, unbounded};
-use steadyloop::{Action, Context, Controller, Sources, source};
+use steadyloop::{Action, Config, Context, Controller, Sources, source};
 
 use crate::api::{Api, Patch};
 use crate::client::Client;
@@ -124,6 +124,10 @@ impl Controller for Recorder {
             Some(outbox) => Sources::new().with(source::channel(outbox.due.1.clone())),
             None => Sources::new(),
         }
+    }
+
+    fn config(&self) -> Config {
+        Config::new().on_every_replica()
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

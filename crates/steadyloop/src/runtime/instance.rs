@@ -89,6 +89,7 @@ impl<C: Controller> AnyController for C {
             .map_err(|panic| RunError::panicked(&name, "naming its sources", panic))?;
         let work = Arc::new(Work::new(name, config, workers, observers, &cx));
         let router = Router::new(sources.0, Arc::clone(&work), cx.clone())?;
+        let seats = seats.filter(|_| !work.config.on_every_replica);
         let shards = seats.map(|seats| Shards::new(seats, &work.bell));
         if shards.as_ref().is_some_and(Shards::is_sharded) && !router.can_list() {
             let problem = "with shards it needs an informer or a poll, to find a new shard's keys";

@@ -282,3 +282,13 @@ fn a_deposed_leader_that_is_to_end_does_not_take_the_lock_back_meanwhile() {
     stepper.run_for(secs(60)).unwrap();
     assert_eq!(lock.read("work", &Context::background()).unwrap().unwrap().term, 1);
 }
+
+#[test]
+fn a_controller_for_every_replica_runs_without_the_lock() {
+    let (probe, handle) = Probe::on_handle();
+    let manager = probe.configured(steadyloop::Config::new().on_every_replica()).manager();
+    let manager = manager.election(Election::new(MemoryLock::new(), "work").shards(4));
+    handle.add("a");
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(keys(&run_without(&stepper, StepKind::Election)), ["a"]);
+}
