@@ -12,7 +12,7 @@ const NEED_A_CLUSTER: [&str; 2] = ["budgets", "operator"];
 
 #[expect(clippy::disallowed_methods, reason = "it reports real time")]
 pub(crate) fn run() -> Result {
-    run_to_end(cargo().args(["build", "--package=steadyloop-examples", "--examples"]))?;
+    run_to_end(cargo().args(["build", "--workspace", "--examples"]))?;
     let mut failed = Vec::new();
     for name in names()? {
         println!("\n== {name}");
