@@ -1,6 +1,7 @@
 //! The simulator, used as its users would.
 
 mod fakes;
+mod framework;
 mod gallery;
 mod replicas;
 mod reports;

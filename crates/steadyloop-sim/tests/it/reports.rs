@@ -38,9 +38,10 @@ fn a_seed_gives_the_same_trace_each_time_and_seeds_differ() {
     };
     let mut first = traces();
     assert_eq!(first, traces());
+    let runs = first.len();
     first.sort();
     first.dedup();
-    assert_eq!(first.len(), 100);
+    assert!(runs > 1 && first.len() == runs);
 }
 
 #[test]

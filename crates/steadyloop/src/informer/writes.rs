@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -84,20 +85,28 @@ impl<K: Ord> Expected<K> {
 
 /// Runs a callback once its last clone is dropped: each barrier holds a clone until it is passed.
 #[derive(Clone)]
-pub(crate) struct Latch(#[expect(dead_code, reason = "held for its drop")] Arc<OnDrop>);
+pub(crate) struct Latch(Arc<OnDrop>);
 
-struct OnDrop(Option<Box<dyn FnOnce() + Send + Sync>>);
+struct OnDrop {
+    open: Option<Box<dyn FnOnce(bool) + Send + Sync>>,
+    was_listed: AtomicBool,
+}
 
 impl Latch {
     pub(crate) fn new(open: impl FnOnce() + Send + Sync + 'static) -> Self {
-        Self(Arc::new(OnDrop(Some(Box::new(open)))))
+        Self::telling(move |_| open())
+    }
+
+    /// `open` is told whether a list stood in for the watch, and so may have hidden a write.
+    pub(crate) fn telling(open: impl FnOnce(bool) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(OnDrop { open: Some(Box::new(open)), was_listed: AtomicBool::new(false) }))
     }
 }
 
 impl Drop for OnDrop {
     fn drop(&mut self) {
-        if let Some(open) = self.0.take() {
-            open();
+        if let Some(open) = self.open.take() {
+            open(*self.was_listed.get_mut());
         }
     }
 }
@@ -189,6 +198,10 @@ impl<K: Ord> Barriers<K> {
         listed: u64,
     ) -> Vec<Latch> {
         let is_passed = |&(_, id): &(u64, u64), barrier: &mut Barrier<K>| {
+            // A write in doubt has failed, and its retry must keep to the backoff.
+            if id < listed && !barrier.expected.unknown {
+                barrier.latch.0.was_listed.store(true, Ordering::Relaxed);
+            }
             id < listed || barrier.expected.is_shown_by(cache)
         };
         let passed = self.pending.extract_if(..=(version, u64::MAX), is_passed);

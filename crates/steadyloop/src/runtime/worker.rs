@@ -12,7 +12,7 @@ use crate::controller::{Action, Controller, Retry};
 use crate::failure::{BoxError, Panic, report};
 use crate::informer::{Latch, Writes, Written};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
-use crate::queue::{Checkout, Release, Timer};
+use crate::queue::{Checkout, Reason, Release, Timer, Wake};
 use crate::source::WaitError;
 
 /// Error texts are cut to this many bytes, since many are kept.
@@ -76,11 +76,17 @@ impl<C: Controller> Worker<'_, C> {
 
     pub(super) fn release(&self, checkout: Checkout<C::Key>, finished: Finished) {
         let Finished { release, written, .. } = finished;
-        let park = !written.is_empty();
+        let (park, has_failed) = (!written.is_empty(), release.failures > 0);
         self.work.queue.release(&checkout, Release { park, ..release });
         if park {
             let queue = Arc::clone(&self.work.queue);
-            written.hold(&Latch::new(move || queue.unpark(&checkout.key)));
+            written.hold(&Latch::telling(move |was_listed| {
+                // What was made and deleted again between two lists causes no event.
+                if was_listed && !has_failed {
+                    queue.add(checkout.key.clone(), Wake::new(Reason::Requeue));
+                }
+                queue.unpark(&checkout.key);
+            }));
         }
     }
 
