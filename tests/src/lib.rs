@@ -47,3 +47,7 @@ struct MigrationGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/testing.md")]
 struct TestingGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedded-cluster.md")]
+struct EmbeddedClusterGuide;

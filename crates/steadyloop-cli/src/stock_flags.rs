@@ -38,15 +38,13 @@ pub(crate) struct StockFlags {
 struct WorkerFlags(Vec<(&'static str, usize)>);
 
 impl StockFlags {
-    /// `extra` names controllers that this command's `*` also stands for.
+    /// `extra` names controllers that this command adds to any list but an empty one.
     pub(crate) fn choose(&self, extra: &[&str]) -> Result<StockControllers, Failure> {
         let mut list =
             if self.controllers.is_empty() { "*".into() } else { self.controllers.join(",") };
-        if list.split(',').any(|word| word.trim() == "*") {
+        if !list.is_empty() {
             // The first mention of a name counts, so the user's `-name` wins.
-            let known =
-                StockControllers::catalogue().iter().filter(|it| extra.contains(&it.name()));
-            list.extend(known.flat_map(|entry| [",", entry.name()]));
+            list.extend(extra.iter().flat_map(|name| [",", name]));
         }
         let monitoring = NodeMonitoring::new()
             .period(self.node_monitor_period)

@@ -1,6 +1,6 @@
 //! The settings of a cluster.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use steadyloop::report;
@@ -23,6 +23,7 @@ pub struct ClusterBuilder {
     data_dir: Option<PathBuf>,
     runs_processes: bool,
     has_proxy: bool,
+    options: Options,
 }
 
 impl ClusterBuilder {
@@ -38,6 +39,7 @@ impl ClusterBuilder {
             data_dir: None,
             runs_processes: false,
             has_proxy: true,
+            options: Options::default(),
         }
     }
 
@@ -65,6 +67,12 @@ impl ClusterBuilder {
         Self { controllers, ..self }
     }
 
+    /// The network from which Services get their addresses. By default `10.96.0.0/12`.
+    /// A cluster that runs processes always uses a loopback network.
+    pub fn service_range(self, network: Ipv4Addr, prefix_length: u8) -> Self {
+        Self { options: self.options.service_range(network, prefix_length), ..self }
+    }
+
     /// Serves the Kubernetes API over HTTPS, to whoever has the [kubeconfig](Cluster::write_kubeconfig).
     /// Port 0 picks a free port: the last run's, if there is a data folder and it can.
     pub fn listen(self, address: impl Into<SocketAddr>) -> Self {
@@ -79,7 +87,7 @@ impl ClusterBuilder {
 
     /// Makes the cluster. Nothing runs until its [manager](Cluster::manager) does.
     pub fn build(self) -> Result<Cluster, Error> {
-        let mut options = Options::default();
+        let mut options = self.options;
         if self.runs_processes {
             options = options.service_range(SERVICE_RANGE.0, SERVICE_RANGE.1);
         }

@@ -42,7 +42,7 @@ impl Display {
     }
 
     pub(super) fn conclusion(&self, progress: &Progress, cx: &Context) -> String {
-        let word = if progress.converged { "converged" } else { "stopped" };
+        let word = if cx.stop().is_stopped() { "stopped" } else { "converged" };
         format!("{word} after {:.2}s: {}", (cx.now() - self.began).as_secs_f64(), pods(progress))
     }
 

@@ -1,9 +1,12 @@
 //! Tests that run the `steadyloop` binary.
 
 mod command;
+mod controllers;
 mod data_dir;
 mod input;
+mod kubectl;
 mod nodes;
 mod real_cluster;
 mod server;
 mod simulate;
+mod up;

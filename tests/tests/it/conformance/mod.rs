@@ -19,7 +19,8 @@ mod validation;
 use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use steadyloop_cluster::InProcess;
+use steadyloop::{Rate, Stop};
+use steadyloop_cluster::{Cluster, InProcess, StockControllers};
 use steadyloop_kube::Client;
 use steadyloop_store::{Options, Store};
 use steadyloop_tests::ControlPlane;
@@ -86,4 +87,19 @@ pub(crate) fn run_all(client: &Client) {
 #[ignore = "needs a real API server"]
 fn the_real_server_passes_every_case_and_answers_as_the_store_does() {
     run_all(&ControlPlane::start().client());
+}
+
+#[test]
+fn the_embedded_server_passes_every_case_and_answers_as_the_store_does() {
+    let none = StockControllers::new().select("").unwrap();
+    let cluster = Cluster::builder().nodes(0).controllers(none).listen((Ipv4Addr::LOCALHOST, 0));
+    let cluster = cluster.service_range(Ipv4Addr::new(198, 51, 100, 0), 24).build().unwrap();
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    cluster.write_kubeconfig(&kubeconfig).unwrap();
+    let manager = cluster.manager();
+    std::thread::scope(|scope| {
+        let (_stops_on_drop, stop) = Stop::new();
+        scope.spawn(move || manager.run(1, stop.receiver().clone()).unwrap());
+        run_all(&Client::from_kubeconfig(&kubeconfig).unwrap().with_rate(Rate::UNLIMITED));
+    });
 }
