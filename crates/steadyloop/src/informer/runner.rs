@@ -278,10 +278,14 @@ where
             return;
         }
         let mut cache = shared.cache.write();
+        let is_relist = cache.synced && listed.is_some();
         let changes = change(&mut cache);
         let mut guard = shared.hub.lock();
         let hub = &mut *guard;
         (hub.version, hub.listed) = (self.reflector.version(), listed.unwrap_or(hub.listed));
+        if is_relist {
+            hub.barriers.note_relist(hub.version);
+        }
         hub.publish(&changes);
         let passed = hub.barriers.passed(&cache, hub.version, hub.listed);
         drop((guard, cache));

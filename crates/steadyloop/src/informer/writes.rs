@@ -1,7 +1,7 @@
 //! Read-your-writes: what a reconcile wrote, and the barriers that wait for a cache to show it.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -52,6 +52,7 @@ impl<K> Wrote<K> {
 
 /// All that one reconcile wrote to one collection.
 pub(super) struct Expected<K> {
+    first_version: u64,
     version: u64,
     deleted: Vec<(K, Option<u64>)>,
     unknown: bool,
@@ -59,12 +60,15 @@ pub(super) struct Expected<K> {
 
 impl<K: Ord> Expected<K> {
     pub(super) fn new() -> Self {
-        Self { version: 0, deleted: Vec::new(), unknown: false }
+        Self { first_version: u64::MAX, version: 0, deleted: Vec::new(), unknown: false }
     }
 
     pub(super) fn add(&mut self, wrote: Wrote<K>) {
         match wrote.0 {
-            Effect::Version(version) => self.version = self.version.max(version),
+            Effect::Version(version) => {
+                self.first_version = self.first_version.min(version);
+                self.version = self.version.max(version);
+            }
             Effect::Deleted(key, uid) => self.deleted.push((key, uid)),
             Effect::Unknown => self.unknown = true,
         }
@@ -155,6 +159,11 @@ impl Written {
 pub(super) struct Barriers<K> {
     pending: BTreeMap<(u64, u64), Barrier<K>>,
     next_id: u64,
+    /// The version of the last relist, which may have hidden any write up to it.
+    relisted: u64,
+    /// The writes for which a key has run again since. One that changes nothing has an old version
+    /// every time, and must not make a loop.
+    repeated: BTreeSet<u64>,
 }
 
 struct Barrier<K> {
@@ -167,12 +176,16 @@ struct Barrier<K> {
 
 impl<K: Ord> Barriers<K> {
     pub(super) fn new() -> Self {
-        Self { pending: BTreeMap::new(), next_id: 0 }
+        Self { pending: BTreeMap::new(), next_id: 0, relisted: 0, repeated: BTreeSet::new() }
     }
 
     /// Marks the present: every barrier so far was raised before a list that begins now.
     pub(super) fn mark(&self) -> u64 {
         self.next_id
+    }
+
+    pub(super) fn note_relist(&mut self, version: u64) {
+        (self.relisted, self.repeated) = (version, BTreeSet::new());
     }
 
     pub(super) fn raise(
@@ -198,14 +211,16 @@ impl<K: Ord> Barriers<K> {
         listed: u64,
     ) -> Vec<Latch> {
         let is_passed = |&(_, id): &(u64, u64), barrier: &mut Barrier<K>| {
-            // A write in doubt has failed, and its retry must keep to the backoff.
-            if id < listed && !barrier.expected.unknown {
-                barrier.latch.0.was_listed.store(true, Ordering::Relaxed);
-            }
             id < listed || barrier.expected.is_shown_by(cache)
         };
         let passed = self.pending.extract_if(..=(version, u64::MAX), is_passed);
-        passed.map(|(_, barrier)| barrier.latch).collect()
+        let open = |(_, Barrier { expected, latch, .. })| {
+            if expected.first_version <= self.relisted && self.repeated.insert(expected.version) {
+                latch.0.was_listed.store(true, Ordering::Relaxed);
+            }
+            latch
+        };
+        passed.map(open).collect()
     }
 
     /// Returns whether some barrier has lost patience, and when to review them again.

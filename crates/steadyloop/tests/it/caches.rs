@@ -480,3 +480,30 @@ fn a_transaction_is_applied_in_one_step_and_a_replayed_event_not_at_all() {
     ran_now(&stepper);
     assert_eq!(values(&rows), [("b", 1)]);
 }
+
+#[test]
+fn a_key_runs_again_once_when_a_relist_hid_its_write_before_the_reconcile_ended() {
+    let table = Table::default();
+    table.state().silent = true;
+    let ((wrote, written), (finish, may_finish)) = (unbounded(), unbounded::<()>());
+    let (manager, parents, made) = making_children(&table, move |table| {
+        if table.state().lists.len() == 1 {
+            table.put("child", 1);
+            table.delete("child");
+            wrote.send(()).unwrap();
+            may_finish.recv().unwrap();
+        }
+        Wrote::version(1)
+    });
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    ran_now(&stepper);
+    parents.add("parent");
+    std::thread::scope(|scope| {
+        scope.spawn(|| stepper.step(&stepper.due()[0]).unwrap());
+        written.recv().unwrap();
+        stepper.break_watch("rows", true);
+        run_without(&stepper, StepKind::Reconcile);
+        finish.send(()).unwrap();
+    });
+    assert_eq!((&*ran(&stepper, secs(60)), made.load(Ordering::SeqCst)), ("parent", 2));
+}
