@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, RwLock};
-use prometheus_client::metrics::histogram::Histogram;
+use parking_lot::Mutex;
 use steadyloop::observe::{Observer, Reconciled, Snapshot};
+
+use crate::histogram::Histogram;
 
 const SECONDS_KEPT: u64 = 120;
 /// Past this many controllers, those that have been quiet are dropped even if nobody has looked.
@@ -23,13 +24,13 @@ const QUEUE_BUCKETS: [f64; 12] =
 
 #[derive(Default)]
 pub(crate) struct History {
-    controllers: RwLock<BTreeMap<String, Series>>,
+    controllers: Mutex<BTreeMap<String, Series>>,
     origin: OnceLock<Instant>,
 }
 
 struct Series {
     histograms: Histograms,
-    seconds: Mutex<VecDeque<(u64, Second)>>,
+    seconds: VecDeque<(u64, Second)>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,16 +49,16 @@ pub(crate) struct Second {
 
 impl History {
     pub(crate) fn histograms(&self, controller: &str) -> Histograms {
-        let controllers = self.controllers.read();
+        let controllers = self.controllers.lock();
         controllers.get(controller).map_or_else(Histograms::new, |series| series.histograms.clone())
     }
 
     /// The whole seconds before `now`, the oldest first.
     pub(crate) fn seconds(&self, controller: &str, now: Instant) -> Vec<Second> {
         let mut seconds = vec![Second::default(); SECONDS_KEPT as usize];
-        if let Some(series) = self.controllers.read().get(controller) {
+        if let Some(series) = self.controllers.lock().get(controller) {
             let now = self.second_of(now);
-            for &(at, second) in series.seconds.lock().iter().filter(|(at, _)| *at < now) {
+            for &(at, second) in series.seconds.iter().filter(|(at, _)| *at < now) {
                 if let Some(position) = SECONDS_KEPT.checked_sub(now - at) {
                     seconds[position as usize] = second;
                 }
@@ -69,9 +70,7 @@ impl History {
     /// Forgets the controllers that have stopped.
     pub(crate) fn keep_only(&self, snapshot: &Snapshot) {
         let is_running = |name: &String| snapshot.controllers.iter().any(|it| *it.name == **name);
-        if !self.controllers.read().keys().all(is_running) {
-            self.controllers.write().retain(|name, _| is_running(name));
-        }
+        self.controllers.lock().retain(|name, _| is_running(name));
     }
 
     fn second_of(&self, moment: Instant) -> u64 {
@@ -82,15 +81,16 @@ impl History {
 impl Observer for History {
     fn reconciled(&self, reconciled: &Reconciled<'_>) {
         let now = self.second_of(reconciled.ended);
-        if let Some(series) = self.controllers.read().get(reconciled.controller) {
+        let mut controllers = self.controllers.lock();
+        if let Some(series) = controllers.get_mut(reconciled.controller) {
             return series.record(now, reconciled);
         }
-        let mut controllers = self.controllers.write();
+
         if controllers.len() >= CONTROLLERS_KEPT {
             let is_recent = |(at, _): &(u64, Second)| at + SECONDS_KEPT > now;
-            controllers.retain(|_, series| series.seconds.get_mut().back().is_some_and(is_recent));
+            controllers.retain(|_, series| series.seconds.back().is_some_and(is_recent));
         }
-        let new = || Series { histograms: Histograms::new(), seconds: Mutex::default() };
+        let new = || Series { histograms: Histograms::new(), seconds: VecDeque::new() };
         controllers
             .entry(reconciled.controller.to_owned())
             .or_insert_with(new)
@@ -99,10 +99,10 @@ impl Observer for History {
 }
 
 impl Series {
-    fn record(&self, now: u64, reconciled: &Reconciled<'_>) {
-        self.histograms.waited.observe(reconciled.waited.as_secs_f64());
-        self.histograms.took.observe(reconciled.took.as_secs_f64());
-        let mut seconds = self.seconds.lock();
+    fn record(&mut self, now: u64, reconciled: &Reconciled<'_>) {
+        self.histograms.waited.observe(reconciled.waited);
+        self.histograms.took.observe(reconciled.took);
+        let seconds = &mut self.seconds;
         if seconds.back().is_none_or(|(at, _)| *at < now) {
             seconds.retain(|(at, _)| at + SECONDS_KEPT >= now);
             seconds.push_back((now, Second::default()));
@@ -119,6 +119,6 @@ impl Series {
 
 impl Histograms {
     fn new() -> Self {
-        Self { waited: Histogram::new(QUEUE_BUCKETS), took: Histogram::new(RECONCILE_BUCKETS) }
+        Self { waited: Histogram::new(&QUEUE_BUCKETS), took: Histogram::new(&RECONCILE_BUCKETS) }
     }
 }

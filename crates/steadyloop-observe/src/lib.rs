@@ -18,6 +18,7 @@
 
 mod handlers;
 mod health;
+mod histogram;
 mod history;
 mod metrics;
 mod state;

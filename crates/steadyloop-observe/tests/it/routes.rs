@@ -60,6 +60,13 @@ fn metrics_have_the_usual_names_and_no_keys() {
         ] {
             assert!(text.lines().any(|other| other == line), "{line} is not in\n{text}");
         }
+        let value = |start: &str, end: &str| {
+            let line = text.lines().find(|line| line.starts_with(start) && line.contains(end));
+            line.unwrap().rsplit(' ').next().unwrap().parse::<u64>().unwrap()
+        };
+        let count = value("controller_runtime_reconcile_time_seconds_count", "");
+        assert_eq!(value("controller_runtime_reconcile_time_seconds_bucket", "+Inf"), count);
+        assert!(count > 25);
         assert!(!text.contains("img") && !text.contains("secret"));
     });
 }
