@@ -106,7 +106,7 @@ pub(super) fn all() -> Vec<Case> {
     cases
 }
 
-fn kubernetes() -> [Case; 4] {
+fn kubernetes() -> [Case; 5] {
     const TIME: Figure = cost("time", "s");
     const CPU: Figure = cost("cpu", "s");
     const MEMORY: Figure = cost("memory", "peak MiB");
@@ -124,6 +124,7 @@ fn kubernetes() -> [Case; 4] {
         Case { name: format!("real server, {name}"), turns: turns.into(), figures, most_rounds: 3 }
     };
     [
+        case("test cluster", const { &[cost("time", "ms")] }, "test-cluster", &[]),
         embedded("10,000", "embedded 1000"),
         embedded("100,000", "embedded 10000"),
         on_server("start on 10,000 pods", &[MEMORY, CPU], Program::StartUp),

@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use steadyloop::{BoxError, Context, Stop};
-use steadyloop_cluster::{Cluster, Manifests};
+use steadyloop_cluster::{Cluster, Manifests, TestCluster};
 use steadyloop_kube::{Object, Selector};
 
 use super::check_count;
@@ -14,6 +14,15 @@ use crate::workload::{list, replica_set, service};
 
 const PODS_EACH: usize = 10;
 const CHANGES: usize = 200;
+
+pub(super) fn test_cluster() -> Result<(), BoxError> {
+    let start = Instant::now();
+    let cluster = TestCluster::new();
+    let took = start.elapsed();
+    check_count("nodes are registered", cluster.list::<Node>().len(), 3)?;
+    println!("time {}", took.as_secs_f64() * 1e3);
+    Ok(())
+}
 
 pub(super) fn converge(replica_sets: usize) -> Result<(), BoxError> {
     let names: Vec<String> = (0..replica_sets).map(|number| format!("app-{number}")).collect();

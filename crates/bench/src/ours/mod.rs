@@ -27,6 +27,8 @@ pub(crate) enum Work {
     },
     /// How an observed manager's memory grows over ten million distinct keys
     ManyKeys,
+    /// Starting a test cluster, with every stock controller
+    TestCluster,
     /// ReplicaSets of ten pods, each with a Service, on the embedded cluster
     Embedded { replica_sets: usize },
 }
@@ -42,6 +44,7 @@ impl Work {
             Self::Idle => manager::idle(),
             Self::Paced { observed } => manager::paced(observed),
             Self::ManyKeys => manager::many_keys(),
+            Self::TestCluster => embedded::test_cluster(),
             Self::Embedded { replica_sets } => embedded::converge(replica_sets),
         }
     }
