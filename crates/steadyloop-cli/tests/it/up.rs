@@ -1,5 +1,7 @@
 //! Convergence, output and exit statuses.
 
+use std::io::{Write, read_to_string};
+use std::net::TcpStream;
 use std::process::Stdio;
 
 use steadyloop_tests::{Program, eventually};
@@ -78,6 +80,7 @@ fn bad_flags_exit_2_and_name_the_flag() {
         ("up -f - --timeout 1s", "--until-converged"),
         ("up -f - --controllers jobs", "there is no controller \"jobs\""),
         ("up --listen 127.0.0.1", "--listen"),
+        ("up -f examples/manifests/shop --observe nowhere", "--observe nowhere"),
         ("controllers --concurrent-job-syncs 0", "--concurrent-job-syncs"),
         ("controllers --leader-elect-resource-name Upper", "--leader-elect-resource-name"),
         ("controllers --kubeconfig no-such-file", "no-such-file"),
@@ -89,4 +92,19 @@ fn bad_flags_exit_2_and_name_the_flag() {
 #[test]
 fn completions_know_the_flags() {
     run(&mut steadyloop("completions bash"), "").exits(0).prints("--concurrent-job-syncs");
+}
+
+#[test]
+fn observe_with_a_bare_port_serves_on_loopback() {
+    let folder = TempDir::new().unwrap();
+    let mut up = steadyloop("up -f examples/manifests/shop --observe :0");
+    let mut program = Program::spawn(&mut up, &folder.path().join("up.log"));
+    let port: u16 = eventually("it names its page", || {
+        let output = program.output();
+        output.split_once("live page: http://127.0.0.1:")?.1.split_once('/')?.0.parse().ok()
+    });
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: probe\r\nConnection: close\r\n\r\n").unwrap();
+    assert!(read_to_string(stream).unwrap().ends_with("[+]manager ok\nok\n"));
+    assert_eq!(program.terminate().code(), Some(0));
 }
