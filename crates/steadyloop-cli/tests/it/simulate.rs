@@ -2,7 +2,7 @@
 
 use crate::command::{run, steadyloop};
 
-const SIMULATE: &str = "simulate -f examples/manifests/soak/replicas-and-jobs.yaml";
+const SIMULATE: &str = "simulate -f examples/manifests/simulate/replicas-and-jobs.yaml";
 
 #[test]
 fn a_trace_is_the_same_bytes_on_every_run_and_faults_are_counted() {

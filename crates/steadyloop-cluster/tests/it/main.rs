@@ -4,4 +4,4 @@ mod operator;
 mod stock;
 mod test_cluster;
 
-const WORK: &str = include_str!("../../../../examples/manifests/soak/replicas-and-jobs.yaml");
+const WORK: &str = include_str!("../../../../examples/manifests/simulate/replicas-and-jobs.yaml");

@@ -84,7 +84,7 @@ fn caught(simulation: Simulation<'_>, fault: Fault) -> Failure {
     failure
 }
 
-/// `cargo xtask soak` runs many more seeds, in a release build.
+/// `cargo xtask seeds` runs many more seeds, in a release build.
 #[test]
 fn endpoints_replication_and_jobs_hold() {
     let scenario = |sim: &Sim| keep_busy(&cluster_of(sim, "endpoint,replicationcontroller,job"));

@@ -1,4 +1,4 @@
-//! `cargo xtask soak`: the stock controllers under many seeds, in a release build.
+//! `cargo xtask seeds`: the stock controllers under many seeds, in a release build.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ pub(crate) struct Options {
     /// The seeds to run; B is excluded
     #[arg(long, value_name = "A..B", default_value = "0..100000")]
     seeds: String,
-    /// Manifests to simulate, each in its own runs [default: each one in examples/manifests/soak]
+    /// Manifests to simulate, each in its own runs [default: each one in examples/manifests/simulate]
     #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1..)]
     paths: Vec<PathBuf>,
 }
@@ -37,7 +37,7 @@ impl Options {
     fn manifests(&self) -> Result<Vec<PathBuf>> {
         let mut paths: Vec<PathBuf> = self.paths.clone();
         if paths.is_empty() {
-            for entry in workspace_root().join("examples/manifests/soak").read_dir()? {
+            for entry in workspace_root().join("examples/manifests/simulate").read_dir()? {
                 paths.push(entry?.path());
             }
             paths.sort();
