@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use steadyloop::election::MemoryLock;
 use steadyloop::informer::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError, Wrote};
-use steadyloop::service::{Broadcaster, WatchEnd, Watcher};
+use steadyloop::service::{Broadcaster, RecvError, Subscriber};
 use steadyloop::{
     Action, BoxError, Config, Context, Controller, Election, Informer, Loop, Manager, Sources,
     Stop, source,
@@ -67,17 +67,17 @@ impl ListWatch for Table {
         if after < newest(&rows) {
             return Err(WatchError::expired("the table keeps no history"));
         }
-        Ok(Box::new(Changes(self.changes.watch())))
+        Ok(Box::new(Changes(self.changes.subscribe())))
     }
 }
 
-struct Changes(Watcher<(String, u64)>);
+struct Changes(Subscriber<(String, u64)>);
 
 impl Watch<String, ()> for Changes {
     fn next(&mut self, cx: &Context) -> Result<Option<Event<String, ()>>, WatchError> {
         match self.0.recv(cx) {
             Ok((key, version)) => Ok(Some(Event::Put(Item::new(key, version, ())))),
-            Err(end @ WatchEnd::TooSlow) => Err(WatchError::expired(end)),
+            Err(end @ RecvError::TooSlow) => Err(WatchError::expired(end)),
             Err(_) => Ok(None),
         }
     }

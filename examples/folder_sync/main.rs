@@ -52,7 +52,7 @@ fn demonstrate(cx: &Context) -> Result<(), BoxError> {
     symlink("photos/2025", from.join("latest"))?;
 
     let mirror = Mirror::new(&from, &to, Duration::from_millis(100))?;
-    let syncing = Operation::start("manager", cx, |cx| run(mirror, cx));
+    let syncing = Operation::start(cx, "manager", |cx| run(mirror, cx));
     let converge = |after: &str| -> Result<(), BoxError> {
         let wanted = contents(&from)?;
         eventually(cx, after, || contents(&to).ok().filter(|found| *found == wanted))?;

@@ -31,7 +31,7 @@ impl<S: Send + 'static> Actor<S> {
         clean_up: impl FnOnce(S) + Send + 'static,
     ) -> Self {
         let (mailbox, letters) = bounded::<Letter<S>>(capacity);
-        let _thread = Operation::start("actor", cx, move |cx| {
+        let _thread = Operation::start(cx, "actor", move |cx| {
             let next = || {
                 select_biased! {
                     recv(cx.stop().receiver()) -> _ => None,

@@ -38,7 +38,7 @@ impl Book {
     ) -> Result<Offer, Stopped> {
         loop {
             // Watch first, so that an offer which arrives during the look is not missed.
-            let arrivals = self.arrivals.watch();
+            let arrivals = self.arrivals.subscribe();
             let is_match =
                 |(offer, expiry): &mut (Offer, Instant)| *expiry > cx.now() && fits(offer);
             if let Some((offer, _)) = self.open.lock().unwrap().extract_if(.., is_match).next() {

@@ -43,7 +43,7 @@ fn main() -> Result<(), BoxError> {
     });
     let replica = |name: &'static str| {
         let cluster = cluster.clone();
-        Operation::start(name, &cx, move |cx| scheduler::run(cluster, name, cx))
+        Operation::start(&cx, name, move |cx| scheduler::run(cluster, name, cx))
     };
 
     let first = replica("first");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
 use steadyloop::BoxError;
-use steadyloop::service::{Broadcaster, Watcher};
+use steadyloop::service::{Broadcaster, Subscriber};
 
 use crate::book::Offer;
 use crate::pending::Task;
@@ -45,8 +45,8 @@ impl Master {
     }
 
     /// Returns the framework's identity, which is a new one unless `known_as` is remembered.
-    pub(crate) fn register(&self, known_as: Option<&str>) -> (String, Watcher<Event>) {
-        let (mut state, events) = (self.state(), self.events.watch());
+    pub(crate) fn register(&self, known_as: Option<&str>) -> (String, Subscriber<Event>) {
+        let (mut state, events) = (self.state(), self.events.subscribe());
         state.registrations += 1;
         let remembered = state.framework.take().filter(|it| Some(&**it) == known_as);
         let framework = remembered.unwrap_or_else(|| format!("framework-{}", state.registrations));

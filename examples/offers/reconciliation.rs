@@ -34,7 +34,7 @@ impl Reconciliation {
         period: Duration,
         run: impl Fn(&Context) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        let runs = Operations::new("reconciliation", Backoff::new(cooldown, period));
+        let runs = Operations::new("reconciliation").backoff(Backoff::new(cooldown, period));
         let (run, state, requests) = (Arc::new(run), Mutex::default(), source::Handle::new());
         requests.add(());
         Self { run, cooldown, period, state, requests, runs }
@@ -59,7 +59,7 @@ impl Controller for Reconciliation {
         if state.is_unfinished && !state.is_requested {
             // This collects the result, or starts a failed run again once its backoff is over.
             let run = run.clone();
-            if self.runs.ensure(&(), cx, move |cx| run(cx)) != OperationStatus::Done(()) {
+            if self.runs.ensure(cx, &(), move |cx| run(cx)) != OperationStatus::Done(()) {
                 return Ok(Action::Done);
             }
             state.is_unfinished = false;
@@ -69,7 +69,7 @@ impl Controller for Reconciliation {
             return Ok(Action::RequeueAfter(due - now));
         }
         *state = State { is_requested: false, is_unfinished: true, started: Some(now) };
-        self.runs.replace(&(), cx, move |cx| run(cx));
+        self.runs.replace(cx, &(), move |cx| run(cx));
         Ok(Action::Done)
     }
 }
@@ -114,7 +114,7 @@ mod tests {
             Reconciliation::new(SECOND, 5 * SECOND, move |cx| Ok(report.send(cx.now())?));
         let manager = Manager::new().context(&cx).controller(reconciliation);
         let _running =
-            Operation::start("manager", &cx, |cx| manager.run(1, cx.stop().receiver().clone()));
+            Operation::start(&cx, "manager", |cx| manager.run(1, cx.stop().receiver().clone()));
         let first = runs.recv().unwrap();
         time.wait_for_timer(5 * SECOND);
         time.advance(5 * SECOND);

@@ -76,7 +76,7 @@ impl Leader {
         let known_as = self.cluster.identity.load(cx)?;
         let [registering, storing, cluster] = [(); 3].map(|()| self.cluster.clone());
         // Nothing is launched until the identity is stored, or a standby could not find the tasks.
-        let start_up = Operation::start("start-up", cx, move |_| {
+        let start_up = Operation::start(cx, "start-up", move |_| {
             Ok::<_, BoxError>(registering.master.register(known_as.as_deref()))
         })
         .then(move |(framework, events), cx| {
@@ -84,7 +84,7 @@ impl Leader {
         });
         let (framework, events) = start_up.wait(&cx.with_timeout(600 * TICK)).map_err(cause)?;
 
-        let session = Operation::start("session", cx, move |cx| session::run(cluster, &events, cx));
+        let session = Operation::start(cx, "session", move |cx| session::run(cluster, &events, cx));
         loop {
             match session.wait(&cx.with_timeout(5 * TICK)) {
                 Err(OperationError::Unfinished) => cx.stop().check()?,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steadyloop::service::{WatchEnd, Watcher};
+use steadyloop::service::{RecvError, Subscriber};
 use steadyloop::{BoxError, Context, Loop, Manager, Stopped};
 
 use crate::actor::Actor;
@@ -28,7 +28,7 @@ struct Session {
 
 pub(crate) fn run(
     cluster: Arc<Cluster>,
-    events: &Watcher<Event>,
+    events: &Subscriber<Event>,
     cx: &Context,
 ) -> Result<(), BoxError> {
     let ((end, cx), leaving) = (cx.child(), cluster.clone());
@@ -62,7 +62,7 @@ pub(crate) fn run(
         });
     manager.run(1, cx.stop().receiver().clone())?;
     // Missed events fail the session, and the retry registers again.
-    if events.was_cut_off() { Err(WatchEnd::TooSlow.into()) } else { Ok(()) }
+    if events.was_cut_off() { Err(RecvError::TooSlow.into()) } else { Ok(()) }
 }
 
 impl Session {

@@ -107,7 +107,7 @@ fn start_receiver(
 ) -> Result<(Operation<()>, SocketAddr), BoxError> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let address = listener.local_addr()?;
-    let receiving = Operation::start("receiver", cx, move |cx| {
+    let receiving = Operation::start(cx, "receiver", move |cx| {
         http::serve(&listener, cx, |path, body| {
             receiver.lock().unwrap().answer(path, body, cx.now())
         })

@@ -52,7 +52,7 @@ fn demonstrate(cx: &Context) -> Result<(), BoxError> {
     let (service, entrance) =
         (TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?);
     let (target, address) = (service.local_addr()?, entrance.local_addr()?);
-    let _greeting = Operation::start("service", cx, move |cx| greet(&service, cx));
+    let _greeting = Operation::start(cx, "service", move |cx| greet(&service, cx));
     let sshd = sshd::start(scratch.path(), target, cx)?;
     let ssh_config = sshd.ssh_config.clone();
 
@@ -60,7 +60,7 @@ fn demonstrate(cx: &Context) -> Result<(), BoxError> {
     fs::write(&list, "")?;
     let tunnels = Arc::new(Tunnels::new(list.clone(), Some(ssh_config), Duration::from_secs(1)));
     let shared = tunnels.clone();
-    let running = Operation::start("manager", cx, move |cx| run(&shared, &entrance, cx));
+    let running = Operation::start(cx, "manager", move |cx| run(&shared, &entrance, cx));
     let ask_for = |gateways: &[&str]| -> Result<(), BoxError> {
         let lines: String = gateways.iter().map(|it| format!("{it} {target}\n")).collect();
         fs::write(&draft, lines).and_then(|()| fs::rename(&draft, &list))?;

@@ -2,10 +2,10 @@
 
 use std::{error, fmt};
 
-use steadyloop::BoxError;
+use steadyloop::informer::NotSynced;
+use steadyloop::{BoxError, Stopped};
 
 /// A request to etcd that failed, or settings that cannot be used.
-#[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -14,7 +14,7 @@ pub struct Error {
 }
 
 /// What went wrong, for code that acts on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// No endpoint could be reached, or none had a leader.
@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Deposed,
     /// The context stopped.
     Stopped,
+    /// A cache was read before its first list arrived.
+    NotSynced,
     /// A setting or a request is not valid, such as an empty key or a value past etcd's limit.
     Invalid,
     /// Anything else, such as a full database.
@@ -64,9 +66,28 @@ impl Error {
     }
 }
 
+impl From<Stopped> for Error {
+    fn from(stopped: Stopped) -> Self {
+        Self::new(ErrorKind::Stopped, stopped.to_string())
+    }
+}
+
+impl From<NotSynced> for Error {
+    fn from(error: NotSynced) -> Self {
+        Self::new(ErrorKind::NotSynced, error.to_string())
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+/// In words, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", steadyloop::report(self), self.kind)
     }
 }
 

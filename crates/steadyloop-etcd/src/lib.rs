@@ -13,7 +13,7 @@
 //!
 //! impl Controller for Shout {
 //!     type Key = String;
-//!     type Error = steadyloop::BoxError;
+//!     type Error = steadyloop_etcd::Error;
 //!
 //!     fn sources(&self) -> Sources<'_, String> {
 //!         Sources::new().with(self.0.informer().keys())
@@ -34,7 +34,7 @@
 //! Manager::new()
 //!     .controller(Shout(etcd.prefix("/greetings/")))
 //!     .election(etcd.election("shout"))
-//!     .run(4, stop.receiver().clone())?;
+//!     .run_until(4, &stop)?;
 //! # Ok::<(), steadyloop::BoxError>(())
 //! ```
 

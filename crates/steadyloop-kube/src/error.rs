@@ -147,6 +147,12 @@ impl Error {
         self.0.attempt.get_or_insert_with(|| attempt.to_string());
         self
     }
+
+    /// For a caller that says itself what was being tried.
+    pub(crate) fn without_attempt(mut self) -> Self {
+        self.0.attempt = None;
+        self
+    }
 }
 
 fn kind_of(status: &Status) -> ErrorKind {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use steadyloop::observe::{
-    Cause, ControllerStatus, ElectionStatus, FailingKey, HeldKey, Outcome, Record, Snapshot,
+    Cause, ControllerStatus, ElectionStatus, FailingKey, HeldKey, Outcome, PastReconcile, Snapshot,
 };
 
 use crate::history::{History, Second};
@@ -99,7 +99,7 @@ impl View<'_> {
         })
     }
 
-    fn record(&self, record: &Record) -> Value {
+    fn record(&self, record: &PastReconcile) -> Value {
         let (outcome, again) = match record.outcome {
             Outcome::Requeued(delay) => ("requeued", Some(delay.as_secs_f64())),
             Outcome::Failed(_) => ("failed", None),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{error, fmt, io};
 
 use steadyloop::Stop;
+use steadyloop::informer::WatchError;
 
 use crate::fault::Fault;
 use crate::plan::{Place, hash, mix};
@@ -263,5 +264,11 @@ impl From<Injected> for io::Error {
             Fault::LostAnswer => Self::new(io::ErrorKind::TimedOut, injected),
             _ => Self::new(io::ErrorKind::ConnectionRefused, injected),
         }
+    }
+}
+
+impl From<Injected> for WatchError {
+    fn from(injected: Injected) -> Self {
+        Self::failed(injected)
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Details {
 }
 
 /// What sort of [`Failure`] it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FailureKind {
     /// An [invariant](crate::Sim::always) was broken.
@@ -27,7 +27,7 @@ pub enum FailureKind {
     /// A [goal](crate::Sim::eventually) was not reached after the faults had stopped.
     NotConverged,
     /// Keys kept failing, or a source never synced.
-    Stuck,
+    StillFailing,
     /// The writes never stopped, as when two controllers slowly undo each other's work.
     NotQuiet,
     /// One key ran again and again with hardly a pause.
@@ -86,7 +86,7 @@ impl fmt::Display for Problem {
         match kind {
             FailureKind::Invariant => write!(f, "\"{subject}\" was broken: {detail}"),
             FailureKind::NotConverged => write!(f, "\"{subject}\" was never reached: {detail}"),
-            FailureKind::Stuck => write!(f, "the work never ends:{detail}"),
+            FailureKind::StillFailing => write!(f, "the work never ends:{detail}"),
             FailureKind::NotQuiet => write!(f, "the writes never stop:{detail}"),
             FailureKind::HotLoop => write!(f, "{subject} is in a hot loop: {detail}"),
             FailureKind::Panic => write!(f, "{subject} {detail}"),

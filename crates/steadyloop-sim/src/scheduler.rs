@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use steadyloop::observe::Record;
+use steadyloop::observe::PastReconcile;
 use steadyloop::step::{Step, StepKind};
 use steadyloop::{RunError, RunErrorKind, Stop, report};
 
@@ -139,10 +139,11 @@ impl Sim {
         };
         let _ = self.within(Frame::Step(turn_of(process, step)), || {
             self.announce(&strike, text);
-            if strike.fault != Fault::Lag {
-                let relist = strike.fault == Fault::Relist;
-                process.running.with_dependent(|_, stepper| stepper.break_watch(name, relist));
-            }
+            process.running.with_dependent(|_, stepper| match strike.fault {
+                Fault::Relist => stepper.relist(name),
+                Fault::BrokenWatch => stepper.break_watch(name),
+                _ => {}
+            });
         });
         let mut state = self.state();
         state.processes[process.index].condition.lagging.push(step.clone());
@@ -208,8 +209,8 @@ impl Sim {
         false
     }
 
-    fn reconciled(&self, process: &Awake, step: &Step, turn: &Turn, record: Record) {
-        let Record { key, cause, outcome, .. } = record;
+    fn reconciled(&self, process: &Awake, step: &Step, turn: &Turn, record: PastReconcile) {
+        let PastReconcile { key, cause, outcome, .. } = record;
         let key_hash = mix(turn.hash, hash(&key));
         let _ = turn.actor.reconcile.set((step.name().to_owned(), key));
         let mut state = self.state();

@@ -131,7 +131,7 @@ impl Sim {
         let count = self.state().processes.len();
         let keys: Vec<String> = (0..count).flat_map(|index| self.unfinished_in(index)).collect();
         let (subject, detail) = (String::new(), indented(&keys));
-        (!keys.is_empty()).then_some(Problem { kind: FailureKind::Stuck, subject, detail })
+        (!keys.is_empty()).then_some(Problem { kind: FailureKind::StillFailing, subject, detail })
     }
 
     fn unfinished_in(&self, index: usize) -> Vec<String> {

@@ -79,9 +79,9 @@ impl<'a> Simulation<'a> {
         self
     }
 
-    /// Leaves out a kind of fault.
-    pub fn without(mut self, fault: Fault) -> Self {
-        self.allowed.except.push(fault);
+    /// Leaves out these kinds of fault.
+    pub fn without(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
+        self.allowed.except.extend(faults);
         self
     }
 

@@ -13,11 +13,18 @@ use crate::source::Sources;
 
 /// Brings what is into line with what should be, one key at a time.
 ///
-/// See the [crate's front page](crate) for a whole example.
+/// See the [crate's front page](crate) for a whole example. Several workers call it at once, so
+/// state that changes belongs in a `Mutex` or an atomic.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a controller",
+    label = "it needs `impl steadyloop::Controller`, with `sources` and `reconcile`",
+    note = "`&`, `Arc` and `Box` of a controller are controllers too; `&mut`, `Rc` and `Result` are not"
+)]
 pub trait Controller: Send + Sync {
     /// Names one thing to reconcile. Its `Debug` form appears in logs and reports.
     type Key: Clone + Eq + Hash + Debug + Send + Sync + 'static;
-    /// What a reconcile fails with.
+    /// What a reconcile fails with: any error that is `Send + Sync`, `anyhow::Error` or `String`.
+    /// To mix errors, use [`BoxError`] and not a plain `Box<dyn Error>`, which cannot cross threads.
     type Error: Into<BoxError>;
 
     /// Where the keys come from. Called once, when the controller starts.
@@ -50,7 +57,7 @@ pub trait Controller: Send + Sync {
 }
 
 /// What a successful reconcile wants next. It replaces what the one before asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
     /// Nothing, until a source queues the key again.
@@ -60,7 +67,7 @@ pub enum Action {
 }
 
 /// When a key that failed runs again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Retry {
     /// After a delay that grows with each failure, or sooner if a source queues the key.
@@ -72,6 +79,13 @@ pub enum Retry {
 }
 
 /// A controller's name and settings, for [`Controller::config`].
+///
+/// ```
+/// use std::time::Duration;
+/// use steadyloop::Config;
+///
+/// let config = Config::new().name("backups").workers(2).resync(Duration::from_secs(600));
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {

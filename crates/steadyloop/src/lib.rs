@@ -50,6 +50,8 @@
 //! | find out why a key is stuck | [`observe`] |
 //! | test without threads or sleeps | [`ManualClock`], [`step`] |
 //! | use the parts on their own | [`WorkQueue`], [`Loop`], [`Stop`], [`Limiter`], [`service`] |
+//!
+//! A [`Context`] comes first among the arguments of what you call, and last in what you implement.
 
 mod backoff;
 mod bell;
@@ -71,6 +73,7 @@ pub mod service;
 pub mod source;
 mod stop;
 mod term;
+mod wait_error;
 
 pub use crossbeam_channel;
 
@@ -78,16 +81,20 @@ pub use backoff::Backoff;
 pub use clock::{Clock, ManualClock};
 pub use context::Context;
 pub use controller::{Action, Config, Controller, Retry};
+#[doc(inline)]
 pub use election::Election;
 pub use failure::{BoxError, Panic, report};
+#[doc(inline)]
 pub use informer::Informer;
 pub use loops::{GaveUp, Loop};
 pub use manager::{ControllerHandle, Manager, ManagerHandle, RunError, RunErrorKind, step};
 pub use queue::{Claim, WorkQueue, WorkQueueBuilder};
 pub use random::Random;
 pub use rate::{Limiter, Rate};
+#[doc(inline)]
 pub use source::{Source, Sources};
 pub use stop::{Stop, StopHook, Stopped, Trigger};
+pub use wait_error::WaitError;
 
 /// A thread's name may come from a user's text, but must not hold a NUL.
 fn thread_name(owner: &str, role: &str) -> String {

@@ -33,7 +33,7 @@ type PanicHandler<'a> = Box<dyn Fn(&Panic) + Send + Sync + 'a>;
 /// });
 ///
 /// let cx = Context::background();
-/// let parsed = Loop::backoff(Backoff::default()).attempts(3).retry(&cx, || "x".parse::<u8>());
+/// let parsed = Loop::backoff(Backoff::default()).max_attempts(3).retry(&cx, || "x".parse::<u8>());
 /// assert_eq!(parsed.unwrap_err().attempts(), 3);
 /// ```
 #[must_use = "a loop does nothing until it is run"]
@@ -94,7 +94,7 @@ impl<'a> Loop<'a> {
     }
 
     /// Gives up after this many calls, of which there is at least one.
-    pub fn attempts(self, attempts: u32) -> Self {
+    pub fn max_attempts(self, attempts: u32) -> Self {
         Self { attempts: Some(attempts), ..self }
     }
 

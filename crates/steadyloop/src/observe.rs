@@ -147,7 +147,7 @@ pub struct ControllerStatus {
     /// The keys that are being woken again and again by their own writes.
     pub hot: Vec<String>,
     /// The latest reconciles, the newest first: about 500, shared among the workers.
-    pub recent: Vec<Record>,
+    pub recent: Vec<PastReconcile>,
 }
 
 /// A controller's counters, which only grow.
@@ -213,7 +213,7 @@ pub struct FailingKey {
 /// A past reconcile.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Record {
+pub struct PastReconcile {
     /// The key.
     pub key: String,
     /// Why it ran.

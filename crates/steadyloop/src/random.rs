@@ -26,6 +26,7 @@ impl Random {
     }
 
     /// A separate stream, seeded from this one.
+    #[must_use]
     pub fn fork(&self) -> Self {
         Self::seeded(self.next_u64())
     }

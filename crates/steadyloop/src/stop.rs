@@ -45,7 +45,7 @@ pub struct StopHook {
 }
 
 /// A wait or a call ended early because its stop signal fired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stopped;
 
 struct Signal {
@@ -88,11 +88,13 @@ impl Stop {
     }
 
     /// A signal that stops as soon as this one or `other` does.
+    #[must_use]
     pub fn or(&self, other: &Self) -> Self {
         Self::never().following(self).following(other)
     }
 
     /// A signal that stops with this one, or when `clock` reaches `deadline`.
+    #[must_use]
     pub fn with_deadline(&self, clock: &Clock, deadline: Instant) -> Self {
         let child = Self::never().following(self);
         if deadline <= clock.now() {
@@ -124,8 +126,7 @@ impl Stop {
         let Err(_closed) = self.0.receiver.recv();
     }
 
-    /// A channel that carries nothing and closes on stop, for `select!` and for
-    /// [`Manager::run`](crate::Manager::run).
+    /// A channel that carries nothing and closes on stop, for `select!`.
     ///
     /// A clone of the receiver also closes once this signal and its triggers are all dropped.
     pub fn receiver(&self) -> &Receiver<Infallible> {

@@ -103,7 +103,7 @@ fn a_reconcile_reads_its_write_though_the_watch_is_stuck_or_the_answer_is_lost()
         let keys = client(&[&member]).build().unwrap().prefix("/");
         let manager = Manager::new().controller(Creator { keys, saw });
         let seen = thread::scope(|scope| {
-            scope.spawn(|| manager.run(1, stop.receiver().clone()).unwrap());
+            scope.spawn(|| manager.run_until(1, &stop).unwrap());
             let seen = [seen.recv_timeout(LONG), seen.recv_timeout(LONG)];
             trigger.stop();
             seen

@@ -67,7 +67,6 @@ impl<K: Object> ListWatch for Feed<K> {
         let call = filter.watch(cx, kind, namespace, &after.to_string());
         Ok(Box::new(Changes {
             lines: self.connection.stream(cx, &call)?,
-            attempt: call.to_string(),
             keeps_managed_fields: filter.keeps_managed_fields,
             cx: cx.clone(),
         }))
@@ -76,7 +75,6 @@ impl<K: Object> ListWatch for Feed<K> {
 
 struct Changes {
     lines: Box<dyn Lines>,
-    attempt: String,
     keeps_managed_fields: bool,
     cx: Context,
 }
@@ -102,7 +100,7 @@ impl<K: Object> Watch<ObjectKey, K> for Changes {
     fn next(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>, WatchError> {
         match self.next_event(cx) {
             Err(error) if error.kind() == ErrorKind::Stopped => Ok(None),
-            other => Ok(other.map_err(|error| error.during(&self.attempt))?),
+            other => Ok(other?),
         }
     }
 
@@ -125,6 +123,7 @@ fn item<K: Object>(object: &str, keeps_managed_fields: bool) -> Result<Item<Obje
 
 impl From<Error> for WatchError {
     fn from(error: Error) -> Self {
+        let error = error.without_attempt();
         match error.kind() {
             ErrorKind::Expired => Self::expired(error),
             ErrorKind::Unauthorized

@@ -10,7 +10,7 @@ use std::{fmt, mem};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use steadyloop::Context;
-use steadyloop::service::{Broadcaster, Watcher};
+use steadyloop::service::{Broadcaster, Subscriber};
 
 use super::folders::create_private;
 use crate::status::wall;
@@ -46,7 +46,7 @@ pub struct LogQuery {
 pub struct LogStream {
     query: LogQuery,
     stored: Vec<u8>,
-    watcher: Option<Watcher<Arc<[u8]>>>,
+    subscriber: Option<Subscriber<Arc<[u8]>>>,
 }
 
 /// One container's log. Each stored line starts with its time and a space.
@@ -122,7 +122,7 @@ impl Log {
         Ok(LogStream {
             query: LogQuery { since_time: query.since_time.max(ago), ..query.clone() },
             stored: [older.unwrap_or_default(), newer].concat(),
-            watcher: followed.map(|writing| writing.followers.watch()),
+            subscriber: followed.map(|writing| writing.followers.subscribe()),
         })
     }
 }
@@ -142,11 +142,11 @@ impl LogStream {
         let shown: Vec<_> = lines[skipped..].iter().map(|line| self.shown(line)).collect();
         let mut has_room = send(&shown.concat())?;
 
-        let Some(watcher) = &self.watcher else { return Ok(()) };
-        while has_room && let Ok(line) = watcher.recv(cx) {
+        let Some(subscriber) = &self.subscriber else { return Ok(()) };
+        while has_room && let Ok(line) = subscriber.recv(cx) {
             has_room = send(self.shown(&line))?;
         }
-        if watcher.was_cut_off() {
+        if subscriber.was_cut_off() {
             return Err(io::Error::other("the container prints faster than its log is read"));
         }
         Ok(())

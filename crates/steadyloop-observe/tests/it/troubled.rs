@@ -98,7 +98,7 @@ pub(crate) fn in_trouble<T>(
     let (handle, (trigger, stop)) = (manager.handle(), Stop::new());
     std::thread::scope(|scope| {
         let _stop_even_on_panic = trigger;
-        scope.spawn(move || manager.run(3, stop.receiver().clone()).unwrap());
+        scope.spawn(move || manager.run_until(3, &stop).unwrap());
         assert_eq!(notices.recv_timeout(Duration::from_secs(120)), Ok(NoticeKind::HotLoop));
         let has_begun = |status: &steadyloop::observe::ControllerStatus| {
             !status.failing.is_empty() && status.in_hand.iter().any(|it| it.key.contains("stuck"))

@@ -88,7 +88,7 @@ fn no_key_is_left_behind_under_any_fault() {
 
 #[test]
 fn a_key_has_one_owner_unless_a_replica_outlives_its_lease() {
-    Simulation::new(one_owner_at_a_time).without(Fault::Freeze).seeds(0..200).check();
+    Simulation::new(one_owner_at_a_time).without([Fault::Freeze]).seeds(0..200).check();
     let failure = Simulation::new(one_owner_at_a_time).seeds(0..1000).run().unwrap_err();
     assert_eq!(failure.kind(), FailureKind::Invariant, "{failure}");
     assert!(failure.faults().contains(&Fault::Freeze), "{failure}");

@@ -59,7 +59,7 @@ fn the_exhaustive_mode_crashes_once_after_each_write() {
 #[test]
 fn faults_that_are_left_out_do_not_strike() {
     let simulation = Simulation::new(double_charge).only([Fault::Lag, Fault::Crash]);
-    let report = simulation.without(Fault::Crash).check();
+    let report = simulation.without([Fault::Crash]).check();
     assert_eq!(Vec::from_iter(report.faults.into_keys()), [Fault::Lag]);
 }
 

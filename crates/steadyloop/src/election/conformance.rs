@@ -12,6 +12,18 @@ const RACES: usize = 5;
 
 type Check = fn(&Suite<'_>, &str) -> Result<(), BoxError>;
 
+const FOR_ELECTIONS: &[(&str, Check)] = &[
+    ("others read what was written", others_read_it),
+    ("a stale revision is refused", stale_writes_fail),
+    ("a renewal changes the revision and keeps the term", renewals_show),
+    ("a released lock is free, and its next term is higher", terms_grow),
+    ("exactly one of several racing claims wins", one_claim_wins),
+];
+const FOR_SHARDS: &[(&str, Check)] = &[
+    ("a list gives the records under a prefix", lists_by_prefix),
+    ("a stale removal removes nothing", stale_removals_fail),
+];
+
 struct Suite<'a> {
     replicas: Vec<Box<dyn Lock + 'a>>,
     cx: &'a Context,
@@ -20,35 +32,37 @@ struct Suite<'a> {
 /// Checks that a back end keeps the promises of [`Lock`], and names the first one that it breaks.
 ///
 /// `connect` is called once for each simulated replica, and must reach the same store each time.
-/// The checks leave records whose names start with `check-`. With `sharding`, they also cover
-/// [`Lock::list`] and [`Lock::remove`].
+/// The checks leave records whose names start with `check-`. Later releases may check more.
 ///
 /// ```
 /// use steadyloop::Context;
 /// use steadyloop::election::{MemoryLock, check_lock};
 ///
 /// let lock = MemoryLock::new();
-/// check_lock(|| lock.clone(), true, &Context::background())?;
+/// check_lock(&Context::background(), || lock.clone())?;
 /// # Ok::<(), steadyloop::BoxError>(())
 /// ```
-pub fn check_lock<L: Lock>(
-    mut connect: impl FnMut() -> L,
-    sharding: bool,
+pub fn check_lock<L: Lock>(cx: &Context, connect: impl FnMut() -> L) -> Result<(), BoxError> {
+    run(cx, connect, FOR_ELECTIONS)
+}
+
+/// Like [`check_lock`], and also checks [`Lock::list`] and [`Lock::remove`], which sharding needs.
+pub fn check_lock_for_shards<L: Lock>(
     cx: &Context,
+    connect: impl FnMut() -> L,
+) -> Result<(), BoxError> {
+    run(cx, connect, &[FOR_ELECTIONS, FOR_SHARDS].concat())
+}
+
+fn run<L: Lock>(
+    cx: &Context,
+    mut connect: impl FnMut() -> L,
+    checks: &[(&str, Check)],
 ) -> Result<(), BoxError> {
     let replicas = (0..RACERS).map(|_| Box::new(connect()) as Box<dyn Lock>).collect();
     let suite = Suite { replicas, cx };
-    let checks: [(&str, Check); 7] = [
-        ("others read what was written", others_read_it),
-        ("a stale revision is refused", stale_writes_fail),
-        ("a renewal changes the revision and keeps the term", renewals_show),
-        ("a released lock is free, and its next term is higher", terms_grow),
-        ("exactly one of several racing claims wins", one_claim_wins),
-        ("a list gives the records under a prefix", lists_by_prefix),
-        ("a stale removal removes nothing", stale_removals_fail),
-    ];
     let run = cx.random().next_u64() as u32;
-    for (number, (promise, check)) in checks.iter().enumerate().take(if sharding { 7 } else { 5 }) {
+    for (number, (promise, check)) in checks.iter().enumerate() {
         check(&suite, &format!("check-{run:08x}-{number}"))
             .map_err(|error| format!("the lock breaks \"{promise}\": {}", report(&*error)))?;
     }

@@ -52,20 +52,31 @@ pub struct Record {
     pub expires_by_itself: bool,
 }
 
-impl<L: Lock + ?Sized> Lock for Arc<L> {
-    fn read(&self, name: &str, cx: &Context) -> Result<Option<Record>, BoxError> {
-        L::read(self, name, cx)
-    }
+macro_rules! forward_lock {
+    ($($pointer:ty),*) => {$(
+        impl<L: Lock + ?Sized> Lock for $pointer {
+            fn read(&self, name: &str, cx: &Context) -> Result<Option<Record>, BoxError> {
+                L::read(self, name, cx)
+            }
 
-    fn write(&self, name: &str, record: &Record, cx: &Context) -> Result<Option<Record>, BoxError> {
-        L::write(self, name, record, cx)
-    }
+            fn write(
+                &self,
+                name: &str,
+                record: &Record,
+                cx: &Context,
+            ) -> Result<Option<Record>, BoxError> {
+                L::write(self, name, record, cx)
+            }
 
-    fn list(&self, prefix: &str, cx: &Context) -> Result<Vec<(String, Record)>, BoxError> {
-        L::list(self, prefix, cx)
-    }
+            fn list(&self, prefix: &str, cx: &Context) -> Result<Vec<(String, Record)>, BoxError> {
+                L::list(self, prefix, cx)
+            }
 
-    fn remove(&self, name: &str, revision: &str, cx: &Context) -> Result<(), BoxError> {
-        L::remove(self, name, revision, cx)
-    }
+            fn remove(&self, name: &str, revision: &str, cx: &Context) -> Result<(), BoxError> {
+                L::remove(self, name, revision, cx)
+            }
+        }
+    )*};
 }
+
+forward_lock!(&L, Arc<L>, Box<L>);

@@ -25,7 +25,7 @@ use crate::context::Context;
 use crate::failure::BoxError;
 use crate::observe::{ElectionStatus, SeatStatus};
 pub(crate) use campaign::Campaign;
-pub use conformance::check_lock;
+pub use conformance::{check_lock, check_lock_for_shards};
 pub use file::FileLock;
 pub use lock::{Lock, Record};
 pub use memory::MemoryLock;

@@ -13,6 +13,7 @@ use crate::failure::contain;
 
 /// Finds an informer's objects by values of type `V`. It is kept up to date until its last clone is
 /// dropped. Made by [`Informer::index`].
+#[must_use = "dropping an index removes it"]
 pub struct Index<V, K, T> {
     informer: Informer<K, T>,
     handle: Arc<()>,

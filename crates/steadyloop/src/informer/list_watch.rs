@@ -1,18 +1,75 @@
 //! What an informer needs from the system that it mirrors.
 
 use std::error::Error;
-use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::{fmt, io};
 
 use crossbeam_channel::{Receiver, select};
 
 use crate::context::Context;
 use crate::failure::{BoxError, Panic};
+use crate::stop::Stopped;
 
 /// A collection that can be listed, and then watched from the version of that list.
 ///
 /// Versions are numbers that grow with every change to the collection, as Kubernetes' resource
 /// versions and etcd's revisions do.
+///
+/// ```
+/// use std::sync::{Arc, Mutex};
+/// use steadyloop::crossbeam_channel::{Sender, unbounded};
+/// use steadyloop::informer::{BoxWatch, Event, Item, ListWatch, Page, WatchError};
+/// use steadyloop::{Context, Informer};
+///
+/// /// Orders that are only ever added. The order with id N made version N.
+/// #[derive(Default)]
+/// struct Orders(Mutex<(Vec<String>, Vec<Sender<Event<u64, String>>>)>);
+///
+/// fn items(orders: &[String]) -> impl Iterator<Item = Item<u64, String>> {
+///     (1..).zip(orders).map(|(id, order)| Item::new(id, id, order.clone()))
+/// }
+///
+/// impl Orders {
+///     fn add(&self, order: &str) {
+///         let (orders, watches) = &mut *self.0.lock().unwrap();
+///         orders.push(order.to_owned());
+///         let id = orders.len() as u64;
+///         watches.retain(|it| it.send(Event::Put(Item::new(id, id, order.to_owned()))).is_ok());
+///     }
+/// }
+///
+/// impl ListWatch for Orders {
+///     type Key = u64;
+///     type Object = String;
+///
+///     fn name(&self) -> String {
+///         "orders".to_owned()
+///     }
+///
+///     fn list(&self, _: Option<&str>, _: &Context) -> Result<Page<u64, String>, WatchError> {
+///         let (orders, _) = &*self.0.lock().unwrap();
+///         Ok(Page::new(items(orders).collect(), orders.len() as u64))
+///     }
+///
+///     fn watch(&self, after: u64, _: &Context) -> Result<BoxWatch<u64, String>, WatchError> {
+///         let ((orders, watches), (watch, events)) = (&mut *self.0.lock().unwrap(), unbounded());
+///         for missed in items(orders).skip(after as usize) {
+///             watch.send(Event::Put(missed)).map_err(WatchError::failed)?;
+///         }
+///         watches.push(watch);
+///         Ok(Box::new(events))
+///     }
+/// }
+///
+/// let (orders, cx) = (Arc::new(Orders::default()), Context::background());
+/// orders.add("tea");
+/// let cache = Informer::new(Arc::clone(&orders));
+/// let _running = cache.start(&cx)?; // or name `cache.keys()` among a controller's sources
+/// cache.wait_synced(&cx)?;
+/// assert_eq!(cache.get(&1)?.unwrap().as_str(), "tea");
+/// # Ok::<(), steadyloop::BoxError>(())
+/// ```
 pub trait ListWatch: Send + Sync + 'static {
     /// What tells the objects apart. Caches are in this order.
     type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
@@ -87,6 +144,9 @@ pub enum Event<K, T> {
 }
 
 /// Why a list or a watch failed, which decides what the informer does next.
+///
+/// The informer reports it as `cannot list NAME: CAUSE` or `cannot watch NAME: CAUSE`, so the cause
+/// should say only why.
 #[derive(Debug)]
 pub struct WatchError {
     pub(super) kind: FailureKind,
@@ -175,6 +235,18 @@ impl WatchError {
     }
 }
 
+impl From<io::Error> for WatchError {
+    fn from(error: io::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+impl From<Stopped> for WatchError {
+    fn from(stopped: Stopped) -> Self {
+        Self::failed(stopped)
+    }
+}
+
 impl fmt::Display for WatchError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.cause.fmt(f)
@@ -201,3 +273,34 @@ impl<K: Send, T: Send> Watch<K, T> for Receiver<Event<K, T>> {
         select.try_ready().is_ok()
     }
 }
+
+macro_rules! forward_list_watch {
+    ($($pointer:ty),*) => {$(
+        impl<L: ListWatch + ?Sized> ListWatch for $pointer {
+            type Key = L::Key;
+            type Object = L::Object;
+
+            fn name(&self) -> String {
+                L::name(self)
+            }
+
+            fn list(
+                &self,
+                token: Option<&str>,
+                cx: &Context,
+            ) -> Result<Page<L::Key, L::Object>, WatchError> {
+                L::list(self, token, cx)
+            }
+
+            fn watch(
+                &self,
+                after: u64,
+                cx: &Context,
+            ) -> Result<BoxWatch<L::Key, L::Object>, WatchError> {
+                L::watch(self, after, cx)
+            }
+        }
+    )*};
+}
+
+forward_list_watch!(Arc<L>, Box<L>);

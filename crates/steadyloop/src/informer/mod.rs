@@ -43,7 +43,35 @@ pub(crate) use writes::{Latch, Writes, Written};
 /// A cache of objects of type `T` under keys of type `K`, kept up to date from a [`ListWatch`].
 ///
 /// Clones share one cache and one watch. It starts with the first controller that names it as a
-/// source, and stops and empties with the last.
+/// source, and stops and empties with the last. [`ListWatch`] shows how to make one.
+///
+/// ```
+/// use steadyloop::{Action, BoxError, Context, Controller, Informer, Sources};
+///
+/// struct Team { size: usize }
+/// struct Seat { team: String }
+///
+/// struct Seating {
+///     teams: Informer<String, Team>,
+///     seats: Informer<u32, Seat>,
+/// }
+///
+/// impl Controller for Seating {
+///     type Key = String;
+///     type Error = BoxError;
+///
+///     fn sources(&self) -> Sources<'_, String> {
+///         Sources::new().with(self.teams.keys()).with(self.seats.map(|seat| [seat.team.clone()]))
+///     }
+///
+///     fn reconcile(&self, name: &String, _: &Context) -> Result<Action, BoxError> {
+///         let wanted = self.teams.get(name)?.map_or(0, |team| team.size);
+///         let found = self.seats.list()?.iter().filter(|seat| seat.team == *name).count();
+///         println!("{name} has {found} of {wanted} seats");
+///         Ok(Action::Done)
+///     }
+/// }
+/// ```
 pub struct Informer<K, T>(Arc<Shared<K, T>>);
 
 /// A cache was read before its first list was in, or after it stopped.
@@ -73,6 +101,7 @@ where
     }
 
     /// Reconnects when a list or a watch has been silent for this long, instead of five minutes.
+    /// It holds for every clone.
     #[must_use]
     pub fn idle_timeout(self, timeout: Duration) -> Self {
         self.0.hub.lock().idle_timeout = timeout;
@@ -243,3 +272,9 @@ impl fmt::Display for NotSynced {
 }
 
 impl error::Error for NotSynced {}
+
+impl From<NotSynced> for io::Error {
+    fn from(error: NotSynced) -> Self {
+        Self::other(error)
+    }
+}

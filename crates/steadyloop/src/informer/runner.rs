@@ -300,11 +300,7 @@ where
         }
         let now = self.cx.now();
         self.reflector.failed(error.kind, now);
-        let (doing, mut problem) = (format!("cannot {verb} "), report(error).to_string());
-        // A client's own error often says already what it was doing.
-        if !problem.starts_with(&doing) {
-            problem = format!("{doing}{}: {problem}", shared.name);
-        }
+        let problem = format!("cannot {verb} {}: {}", shared.name, report(error));
         let failures = self.reflector.failures();
         let is_routine = error.kind == FailureKind::Expired && failures == 1;
         let level = if is_routine { log::Level::Debug } else { repeat_level(failures) };

@@ -14,7 +14,7 @@ pub struct RunError {
 }
 
 /// What sort of [`RunError`] it was.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RunErrorKind {
     /// The settings cannot work.

@@ -8,9 +8,9 @@ use crossbeam_channel::Sender;
 
 use super::registry::{Registry, State};
 use super::{Enrolled, Message};
+use crate::WaitError;
 use crate::controller::Controller;
 use crate::observe::Snapshot;
-use crate::source::WaitError;
 use crate::stop::{Stop, Trigger};
 
 /// Sees and steers a manager from any thread, before and while it runs. Cheap to clone.
@@ -41,8 +41,9 @@ impl ManagerHandle {
             .unwrap_or_else(|| Err(WaitError::TimedOut(self.registry.what_is_missing(None))))
     }
 
-    /// Whether the manager is ready and no work is due: no informer is between watches, no change waits to be mapped, and no key is
-    /// waiting, in hand or parked. Timers, and news that has not reached a source yet, do not count.
+    /// Whether the manager is ready and no work is due: no informer is between watches, no change
+    /// waits to be mapped, and no key is waiting, in hand or parked. Timers, and news that has not
+    /// reached a source yet, do not count.
     pub fn is_idle(&self) -> bool {
         self.registry.is_idle()
     }

@@ -10,6 +10,7 @@ mod handle;
 mod observers;
 mod registry;
 pub mod step;
+mod task;
 mod threads;
 
 use std::fmt;
@@ -30,16 +31,41 @@ pub use handle::{ControllerHandle, ManagerHandle};
 pub(crate) use observers::Observers;
 use observers::OnNotice;
 use registry::Registry;
-
-type TaskBody<'a> = Box<dyn FnMut(&Context) -> Result<(), BoxError> + Send + 'a>;
+use task::{Runs, Task};
 
 /// Runs controllers, each with its own queue and workers, until it is told to stop.
 ///
-/// Controllers may borrow from the caller. See the [crate's front page](crate) for an example.
+/// See the [crate's front page](crate) for a whole program. Controllers may borrow from the caller;
+/// such a manager runs on the caller's thread or on a scoped one, and not under `thread::spawn`.
+///
+/// ```
+/// # use steadyloop::{Action, BoxError, Context, Controller, Sources, source};
+/// # struct Sweeper<'a>(&'a str);
+/// # impl Controller for Sweeper<'_> {
+/// #     type Key = ();
+/// #     type Error = BoxError;
+/// #     fn sources(&self) -> Sources<'_, ()> { Sources::new() }
+/// #     fn reconcile(&self, _: &(), _: &Context) -> Result<Action, BoxError> { Ok(Action::Done) }
+/// # }
+/// use std::{thread, time::Duration};
+/// use steadyloop::{Manager, Stop};
+///
+/// let folder = String::from("/var/spool");
+/// let manager = Manager::new().controller(Sweeper(&folder));
+/// let (handle, (shutdown, stop)) = (manager.handle(), Stop::new());
+/// thread::scope(|scope| {
+///     let running = scope.spawn(|| manager.run_until(4, &stop));
+///     let ready = handle.wait_ready(Duration::from_secs(30));
+///     shutdown.stop();
+///     running.join().unwrap()?;
+///     Ok::<(), BoxError>(ready?)
+/// })?;
+/// # Ok::<(), BoxError>(())
+/// ```
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager<'a> {
     controllers: Vec<Enrolled<'a>>,
-    tasks: Vec<(Arc<str>, parking_lot::Mutex<TaskBody<'a>>)>,
+    tasks: Vec<Task<'a>>,
     settings: Settings,
     inbox: Receiver<Message>,
     _ends_waits: EndOnDrop,
@@ -106,10 +132,23 @@ impl<'a> Manager<'a> {
     pub fn task<E: Into<BoxError>>(
         mut self,
         name: &str,
-        mut work: impl FnMut(&Context) -> Result<(), E> + Send + 'a,
+        work: impl FnMut(&Context) -> Result<(), E> + Send + 'a,
     ) -> Self {
-        let body: TaskBody<'a> = Box::new(move |cx| work(cx).map_err(Into::into));
-        self.tasks.push((name.into(), parking_lot::Mutex::new(body)));
+        self.tasks.push(Task::new(name, Runs::OnEveryReplica, work));
+        self
+    }
+
+    /// Like [`task`](Self::task), for work that only one replica may do at a time: the leader, or
+    /// the holder of the first shard. With no election it simply runs.
+    ///
+    /// It starts anew with each term that this replica wins. Its `cx` has that
+    /// [term](Context::term) and stops with it, and the lock is not given up until it has returned.
+    pub fn leader_task<E: Into<BoxError>>(
+        mut self,
+        name: &str,
+        work: impl FnMut(&Context) -> Result<(), E> + Send + 'a,
+    ) -> Self {
+        self.tasks.push(Task::new(name, Runs::OnTheLeader, work));
         self
     }
 
@@ -158,6 +197,9 @@ impl<'a> Manager<'a> {
     ///
     /// It returns `Ok` only after that stop, and either way with every thread joined. The one
     /// exception is the thread of an informer that another manager still uses.
+    ///
+    /// `stop` is a [crossbeam](crate::crossbeam_channel) channel of any type, such as
+    /// `bounded::<()>(0)`. For a [`Stop`], use [`run_until`](Self::run_until).
     pub fn run<T>(self, workers: usize, stop: Receiver<T>) -> Result<(), RunError> {
         let clock = self.settings.cx.clock.clone();
         let result = threads::run(self, workers, &mut |inbox| {
@@ -168,6 +210,12 @@ impl<'a> Manager<'a> {
         });
         clock.join_unused_thread();
         result
+    }
+
+    /// Like [`run`](Self::run), until `stop` fires. Unlike a value on a channel, one signal stops
+    /// any number of managers, and its [trigger](crate::Trigger) fits in a Ctrl-C handler.
+    pub fn run_until(self, workers: usize, stop: &Stop) -> Result<(), RunError> {
+        self.run(workers, stop.receiver().clone())
     }
 }
 

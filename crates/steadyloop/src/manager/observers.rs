@@ -43,12 +43,18 @@ impl<F: Fn(&Notice) + Send + Sync> Observer for OnNotice<F> {
     }
 }
 
-impl<O: Observer + ?Sized> Observer for Arc<O> {
-    fn reconciled(&self, reconciled: &Reconciled<'_>) {
-        O::reconciled(self, reconciled);
-    }
+macro_rules! forward_observer {
+    ($($pointer:ty),*) => {$(
+        impl<O: Observer + ?Sized> Observer for $pointer {
+            fn reconciled(&self, reconciled: &Reconciled<'_>) {
+                O::reconciled(self, reconciled);
+            }
 
-    fn notice(&self, notice: &Notice) {
-        O::notice(self, notice);
-    }
+            fn notice(&self, notice: &Notice) {
+                O::notice(self, notice);
+            }
+        }
+    )*};
 }
+
+forward_observer!(&O, Arc<O>, Box<O>);

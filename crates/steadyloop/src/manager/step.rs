@@ -17,7 +17,7 @@ use crate::clock::{Alarm, ManualClock, after};
 use crate::context::Context;
 use crate::election::Campaign;
 use crate::informer::AnyInformer;
-use crate::observe::Record;
+use crate::observe::PastReconcile;
 use crate::runtime::{FeedJob, Instance};
 use crate::stop::Trigger;
 
@@ -70,7 +70,7 @@ pub struct Step {
 }
 
 /// What a [`Step`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StepKind {
     /// An informer reads one page or one event, or opens its watch. Putting these off makes its
@@ -188,8 +188,8 @@ impl<'m> Stepper<'m> {
 
     /// Takes a step from [`due`](Self::due), if it still is. Returns the reconcile, if it was one,
     /// or the error with which [`Manager::run`] would have ended.
-    pub fn step(&self, step: &Step) -> Result<Option<Record>, RunError> {
-        let mut record: Option<Record> = None;
+    pub fn step(&self, step: &Step) -> Result<Option<PastReconcile>, RunError> {
+        let mut record: Option<PastReconcile> = None;
         match step.kind {
             StepKind::Election => self.play_round(),
             StepKind::Cache | StepKind::Source => {
@@ -216,9 +216,9 @@ impl<'m> Stepper<'m> {
     /// has passed and nothing is due. Returns the reconciles, in order.
     ///
     /// A controller that never comes to rest keeps it from returning.
-    pub fn run_for(&self, duration: Duration) -> Result<Vec<Record>, RunError> {
+    pub fn run_for(&self, duration: Duration) -> Result<Vec<PastReconcile>, RunError> {
         let end = after(self.time.now(), duration);
-        let mut records: Vec<Record> = Vec::new();
+        let mut records: Vec<PastReconcile> = Vec::new();
         loop {
             let due = self.due();
             if let Some(step) = due.get(self.cx.random.below(due.len())) {
@@ -238,11 +238,14 @@ impl<'m> Stepper<'m> {
         self.informers().iter().map(|informer| Arc::clone(informer.name())).collect()
     }
 
-    /// Breaks the watch of the informers with this name. They resume it, or with `relist` they list
-    /// again and so miss the steps in between.
-    pub fn break_watch(&self, cache: &str, relist: bool) {
-        let named = self.informers().into_iter().filter(|informer| &**informer.name() == cache);
-        named.for_each(|informer| informer.break_watch(relist));
+    /// Breaks the watch of the informers with this name. They resume it where it was.
+    pub fn break_watch(&self, cache: &str) {
+        self.informers_named(cache).for_each(|informer| informer.break_watch(false));
+    }
+
+    /// Has the informers with this name list again, and so miss the steps in between.
+    pub fn relist(&self, cache: &str) {
+        self.informers_named(cache).for_each(|informer| informer.break_watch(true));
     }
 
     /// Stops as a manager does when it is asked to, releasing its lock.
@@ -296,6 +299,10 @@ impl<'m> Stepper<'m> {
                 parts.push(Part::Cache(informer));
             }
         }
+    }
+
+    fn informers_named(&self, name: &str) -> impl Iterator<Item = Arc<dyn AnyInformer>> {
+        self.informers().into_iter().filter(move |informer| &**informer.name() == name)
     }
 
     fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {

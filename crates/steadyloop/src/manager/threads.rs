@@ -7,20 +7,16 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::registry::Phase;
-use super::{Enrolled, Manager, Message, RunError, Settings, TaskBody};
-use crate::backoff::Backoff;
+use super::{Enrolled, Manager, Message, RunError, Settings};
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::election::{Campaign, Seats};
-use crate::failure::{Panic, repeat_level, report};
 use crate::observe::{Notice, NoticeKind};
 use crate::runtime::{Instance, Monitor};
 use crate::stop::{Stop, Trigger};
 use crate::thread_name;
 
 const SLOW_STOP: Duration = Duration::from_secs(5);
-/// A task that ran for this long before it failed starts its backoff afresh.
-const TASK_HEALTHY_AFTER: Duration = Duration::from_secs(60);
 
 /// Blocks for the next message, or returns `None` when the user asks for a stop.
 type NextMessage<'a> = &'a mut dyn FnMut(&Receiver<Message>) -> Option<Message>;
@@ -71,9 +67,10 @@ pub(super) fn run(
             for enrolled in controllers {
                 run.start_controller(enrolled, &mut working)?;
             }
-            for (name, body) in tasks {
-                tasking.spawn(&name.clone(), "task", move || {
-                    run.supervise(&name, body.into_inner())
+            for task in tasks {
+                let cx = settings.cx.with_stop(&run.stop);
+                tasking.spawn(&Arc::clone(&task.name), "task", move || {
+                    task.run(&cx, run.seats.as_deref(), &settings.observers)
                 })?;
             }
             if let Some(campaign) = &mut campaign {
@@ -229,36 +226,6 @@ impl Run<'_> {
             }
         });
         (hook, alarms)
-    }
-
-    fn supervise(&self, name: &Arc<str>, mut body: TaskBody<'_>) {
-        let cx = self.settings.cx.with_stop(&self.stop);
-        let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30)).jitter(0.1);
-        let mut failures: u32 = 0;
-        loop {
-            let started = cx.now();
-            let attempt = Context { attempt: failures.saturating_add(1), ..cx.clone() };
-            let result = Panic::catch(|| body(&attempt)).unwrap_or_else(|panic| {
-                let kind = NoticeKind::Panic(panic.clone());
-                self.settings.observers.tell(&Notice {
-                    kind,
-                    name: Arc::clone(name),
-                    keys: Vec::new(),
-                });
-                Err(panic.into())
-            });
-            let Some(error) = result.err().filter(|_| !cx.stop().is_stopped()) else {
-                return;
-            };
-            let was_healthy = cx.now() - started >= TASK_HEALTHY_AFTER;
-            failures = if was_healthy { 1 } else { failures.saturating_add(1) };
-            let delay = backoff.delay(failures, cx.random());
-            let level = repeat_level(failures);
-            log::log!(level, task = &**name; "{} (restarting in {delay:.1?})", report(&*error));
-            if cx.sleep(delay).is_err() {
-                return;
-            }
-        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::election::Seats;
 use crate::failure::Panic;
 use crate::informer::AnyInformer;
 use crate::manager::{Observers, RunError};
-use crate::observe::Record;
+use crate::observe::PastReconcile;
 
 /// What a manager gives a controller to start with.
 pub(crate) struct Launch {
@@ -55,7 +55,7 @@ pub(crate) trait Instance<'a>: Send + Sync {
     /// Whether a key waits and a worker is free.
     fn can_reconcile(&self) -> bool;
     /// Reconciles a waiting key as a free worker.
-    fn reconcile_one(&self) -> Option<Record>;
+    fn reconcile_one(&self) -> Option<PastReconcile>;
 
     /// Ends the sources. Without a drain, the queue ends too.
     fn close(&self, drain: bool);
@@ -186,7 +186,7 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         self.work.queue.has_work() && self.contexts.iter().any(|cx| !cx.is_locked())
     }
 
-    fn reconcile_one(&self) -> Option<Record> {
+    fn reconcile_one(&self) -> Option<PastReconcile> {
         let mut free = self.contexts.iter().enumerate();
         let (number, mut cx) = free.find_map(|(number, cx)| Some((number, cx.try_lock()?)))?;
         let checkout = self.work.queue.try_take()?;

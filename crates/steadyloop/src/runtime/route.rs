@@ -63,6 +63,11 @@ impl<'a, K: Key> Route<'a, K> {
         cx: &Context,
     ) -> Result<Self, RunError> {
         let sink = Sink::new(work, part.name);
+        let is_taken = |what: &str| {
+            let problem =
+                format!("its `source::{what}` already serves a controller; give each its own");
+            RunError::setup(&work.name, &problem)
+        };
         let state = match part.kind {
             Kind::Informer(informer, mapper) => State::Informer {
                 mapper,
@@ -71,11 +76,9 @@ impl<'a, K: Key> Route<'a, K> {
             },
             Kind::Feed(feed) => State::Feed(feed, None),
             Kind::Handle(handle) if handle.attach(&sink) => State::Handle(handle),
-            Kind::Handle(_) => {
-                let problem = "its `source::Handle` already serves a controller; give each its own";
-                return Err(RunError::setup(&work.name, problem));
-            }
-            Kind::Dynamic(dynamic) => State::Dynamic(dynamic),
+            Kind::Handle(_) => return Err(is_taken("Handle")),
+            Kind::Dynamic(dynamic) if dynamic.attach(&work.bell) => State::Dynamic(dynamic),
+            Kind::Dynamic(_) => return Err(is_taken("Dynamic")),
         };
         Ok(Self { label, sink, state })
     }

@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::informer::AnyInformer;
 use crate::manager::RunError;
 use crate::queue::{Reason, Wake};
-use crate::source::{Edit, Source};
+use crate::source::{Dynamic, Edit, Source};
 
 /// Permissions that were just granted can take a moment to apply, but not minutes.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
@@ -123,7 +123,7 @@ impl<'a, K: Key> Router<'a, K> {
     fn apply_edits(&mut self) -> Result<(), RunError> {
         let mut position = 0;
         while let Some(route) = self.routes.get(position) {
-            let edits = route.dynamic().map(|dynamic| dynamic.take_edits(&self.work.bell));
+            let edits = route.dynamic().map(Dynamic::take_edits);
             for Edit { label, source } in edits.into_iter().flatten() {
                 // Labels of different sets must not collide.
                 let label = format!("{position}/{label}");

@@ -9,8 +9,8 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
 use super::Key;
+use crate::WaitError;
 use crate::clock::FOREVER;
-use crate::source::WaitError;
 
 type LastError = Mutex<Option<Arc<str>>>;
 

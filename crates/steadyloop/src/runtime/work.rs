@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::controller::Config;
 use crate::manager::Observers;
 use crate::observe::{
-    Cause, ControllerStatus, FailingKey, HeldKey, Notice, NoticeKind, Outcome, Record,
+    Cause, ControllerStatus, FailingKey, HeldKey, Notice, NoticeKind, Outcome, PastReconcile,
     SourceStatus, Totals,
 };
 use crate::queue::{Checkout, Reason, SharedQueue, Wake};
@@ -171,12 +171,12 @@ impl<K: Key> Work<K> {
         young.iter().map(|(_, since)| stuck_at(*since)).min()
     }
 
-    pub(super) fn last_record(&self, worker: usize) -> Option<Record> {
+    pub(super) fn last_record(&self, worker: usize) -> Option<PastReconcile> {
         let now = self.clock.now();
         self.journals[worker].lock().recent.back().map(|entry| self.record(entry, now))
     }
 
-    fn record(&self, entry: &Entry<K>, now: Instant) -> Record {
+    fn record(&self, entry: &Entry<K>, now: Instant) -> PastReconcile {
         let source = || {
             let name = self.source_names.read().get(usize::from(entry.wake.source)).cloned();
             name.unwrap_or_else(|| "a source".into())
@@ -189,7 +189,7 @@ impl<K: Key> Work<K> {
             Reason::Retry => Cause::Retry,
             Reason::Leadership => Cause::Leadership,
         };
-        Record {
+        PastReconcile {
             key: format!("{:?}", entry.key),
             cause,
             attempt: entry.attempt,
@@ -233,7 +233,7 @@ impl<K: Key> Monitor for Work<K> {
     fn status(&self) -> ControllerStatus {
         let (now, counts) = (self.clock.now(), self.queue.counts());
         let mut totals = Totals { adds: counts.adds, ..Totals::default() };
-        let mut recent: Vec<Record> = Vec::new();
+        let mut recent: Vec<PastReconcile> = Vec::new();
         for journal in &self.journals {
             let journal = journal.lock();
             totals.reconciles += journal.totals.reconciles;

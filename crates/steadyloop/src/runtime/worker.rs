@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::failures::Failure;
 use super::shards::Shards;
 use super::work::{Entry, Work};
+use crate::WaitError;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::controller::{Action, Controller, Retry};
@@ -13,7 +14,6 @@ use crate::failure::{BoxError, Panic, report};
 use crate::informer::{Latch, Writes, Written};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
 use crate::queue::{Checkout, Reason, Release, Timer, Wake};
-use crate::source::WaitError;
 
 /// Error texts are cut to this many bytes, since many are kept.
 const ERROR_LIMIT: usize = 4096;

@@ -1,4 +1,4 @@
-//! One sender, many watchers, and no waiting for the slow.
+//! One sender, many subscribers, and no waiting for the slow.
 
 use std::error::Error;
 use std::fmt;
@@ -10,67 +10,67 @@ use parking_lot::Mutex;
 
 use crate::context::Context;
 
-/// Sends each value to every watcher, in one order, and never blocks. Clones share their watchers.
+/// Sends each value to every subscriber, in one order, and never blocks. Clones share their subscribers.
 ///
-/// A watcher whose buffer is full is cut off: it reads what it had been sent, and is then told.
+/// A subscriber whose buffer is full is cut off: it reads what it had been sent, and is then told.
 ///
 /// ```
 /// use steadyloop::Context;
-/// use steadyloop::service::{Broadcaster, WatchEnd};
+/// use steadyloop::service::{Broadcaster, RecvError};
 ///
 /// let (news, cx) = (Broadcaster::new(1), Context::background());
-/// let slow = news.watch();
+/// let slow = news.subscribe();
 /// news.send("first");
 /// news.send("second");
-/// assert_eq!([slow.recv(&cx), slow.recv(&cx)], [Ok("first"), Err(WatchEnd::TooSlow)]);
+/// assert_eq!([slow.recv(&cx), slow.recv(&cx)], [Ok("first"), Err(RecvError::TooSlow)]);
 /// ```
 pub struct Broadcaster<T>(Arc<Mutex<Audience<T>>>);
 
 struct Audience<T> {
     buffer: usize,
     high_water: usize,
-    watchers: Vec<(Sender<T>, Arc<AtomicBool>)>,
+    subscribers: Vec<(Sender<T>, Arc<AtomicBool>)>,
 }
 
 /// Receives what a [`Broadcaster`] sends from the moment it was made.
-pub struct Watcher<T> {
+pub struct Subscriber<T> {
     values: Receiver<T>,
     was_cut_off: Arc<AtomicBool>,
 }
 
-/// Why a [`Watcher`] has no next value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a [`Subscriber`] has no next value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum WatchEnd {
-    /// Its buffer was full, so it has missed values. It should read the state afresh and watch anew.
+pub enum RecvError {
+    /// Its buffer was full, so it has missed values. It should read the state afresh and subscribe anew.
     TooSlow,
     /// Every clone of the broadcaster was dropped.
     Closed,
-    /// The context stopped. The watcher can still be used.
+    /// The context stopped. The subscriber can still be used.
     Stopped,
 }
 
 impl<T: Clone> Broadcaster<T> {
-    /// A broadcaster whose watchers may each fall `buffer` values behind, and at least one.
+    /// A broadcaster whose subscribers may each fall `buffer` values behind, and at least one.
     pub fn new(buffer: usize) -> Self {
-        let audience = Audience { buffer: buffer.max(1), high_water: 0, watchers: Vec::new() };
+        let audience = Audience { buffer: buffer.max(1), high_water: 0, subscribers: Vec::new() };
         Self(Arc::new(Mutex::new(audience)))
     }
 
-    /// Adds a watcher.
-    pub fn watch(&self) -> Watcher<T> {
+    /// Adds a subscriber.
+    pub fn subscribe(&self) -> Subscriber<T> {
         let mut audience = self.0.lock();
-        audience.watchers.retain(|(_, was_cut_off)| Arc::strong_count(was_cut_off) > 1);
+        audience.subscribers.retain(|(_, was_cut_off)| Arc::strong_count(was_cut_off) > 1);
         let (sender, values) = crossbeam_channel::bounded(audience.buffer);
         let was_cut_off: Arc<AtomicBool> = Arc::default();
-        audience.watchers.push((sender, Arc::clone(&was_cut_off)));
-        Watcher { values, was_cut_off }
+        audience.subscribers.push((sender, Arc::clone(&was_cut_off)));
+        Subscriber { values, was_cut_off }
     }
 
-    /// Sends `value` to every watcher that has room, and cuts off the others.
+    /// Sends `value` to every subscriber that has room, and cuts off the others.
     pub fn send(&self, value: T) {
-        let Audience { watchers, high_water, .. } = &mut *self.0.lock();
-        watchers.retain(|(sender, was_cut_off)| {
+        let Audience { subscribers, high_water, .. } = &mut *self.0.lock();
+        subscribers.retain(|(sender, was_cut_off)| {
             let sent = sender.try_send(value.clone());
             was_cut_off.store(matches!(sent, Err(TrySendError::Full(_))), Ordering::Release);
             *high_water = sender.len().max(*high_water);
@@ -78,19 +78,19 @@ impl<T: Clone> Broadcaster<T> {
         });
     }
 
-    /// The furthest that any watcher has fallen behind, for choosing the buffer's size.
+    /// The furthest that any subscriber has fallen behind, for choosing the buffer's size.
     pub fn high_water(&self) -> usize {
         self.0.lock().high_water
     }
 }
 
-impl<T> Watcher<T> {
+impl<T> Subscriber<T> {
     /// Blocks for the next value.
-    pub fn recv(&self, cx: &Context) -> Result<T, WatchEnd> {
+    pub fn recv(&self, cx: &Context) -> Result<T, RecvError> {
         select_biased! {
-            recv(cx.stop().receiver()) -> _ => Err(WatchEnd::Stopped),
+            recv(cx.stop().receiver()) -> _ => Err(RecvError::Stopped),
             recv(self.values) -> value => value.map_err(|_| {
-                if self.was_cut_off() { WatchEnd::TooSlow } else { WatchEnd::Closed }
+                if self.was_cut_off() { RecvError::TooSlow } else { RecvError::Closed }
             }),
         }
     }
@@ -118,20 +118,20 @@ impl<T> fmt::Debug for Broadcaster<T> {
     }
 }
 
-impl<T> fmt::Debug for Watcher<T> {
+impl<T> fmt::Debug for Subscriber<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Watcher").field("behind", &self.values.len()).finish_non_exhaustive()
+        f.debug_struct("Subscriber").field("behind", &self.values.len()).finish_non_exhaustive()
     }
 }
 
-impl fmt::Display for WatchEnd {
+impl fmt::Display for RecvError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::TooSlow => "the watcher fell too far behind, and was cut off",
+            Self::TooSlow => "the subscriber fell too far behind, and was cut off",
             Self::Closed => "the broadcaster is gone",
             Self::Stopped => "stopped",
         })
     }
 }
 
-impl Error for WatchEnd {}
+impl Error for RecvError {}

@@ -43,7 +43,7 @@ impl DeadlineCalls {
         }
         let token = Arc::new(());
         let held = Arc::clone(&token);
-        let operation = Operation::start(&self.name, cx, move |_| {
+        let operation = Operation::start(cx, &self.name, move |_| {
             let _held = held;
             work()
         });

@@ -41,8 +41,8 @@ pub struct KeyedWorkers<K, U> {
     state: Arc<Mutex<State<K, U>>>,
 }
 
-/// What a key's worker is to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a key's worker is to do. There will be no other kinds, since a worker could not ignore one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Order<U> {
     /// Bring the key to this state.
     Update(U),
@@ -52,6 +52,7 @@ pub enum Order<U> {
 
 struct State<K, U> {
     orders: HashMap<K, Standing<U>>,
+    backoff: Backoff,
     /// Present during [`KeyedWorkers::run`].
     queue: Option<Arc<SharedQueue<K>>>,
 }
@@ -70,8 +71,16 @@ where
 {
     /// No keys yet. Threads and log lines are named after `name`.
     pub fn new(name: &str) -> Self {
-        let state = State { orders: HashMap::new(), queue: None };
+        let state = State { orders: HashMap::new(), backoff: Backoff::default(), queue: None };
         Self { name: name.into(), state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// How each key's retries slow down, from the next [`run`](Self::run) of any clone. By default
+    /// from 5 ms to 5 minutes.
+    #[must_use]
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        self.state.lock().backoff = backoff;
+        self
     }
 
     /// Replaces the key's update. Returns false, and does nothing, while the key is being killed.
@@ -97,7 +106,8 @@ where
         cx: &Context,
         work: impl Fn(&K, Order<&U>, &Context) -> Result<Action, E> + Sync,
     ) {
-        let queue = SharedQueue::new(cx, Backoff::default(), Rate::UNLIMITED, false);
+        let backoff = self.state.lock().backoff;
+        let queue = SharedQueue::new(cx, backoff, Rate::UNLIMITED, false);
         let ending = Arc::clone(&queue);
         let _end_on_stop = cx.stop().on_stop(move || ending.end());
         let mut state = self.state.lock();

@@ -6,7 +6,7 @@
 //! | give each key a thread, and never lose its teardown | [`KeyedWorkers`] |
 //! | run something slow in the background | [`Operation`], or [`Operations`] for one per key |
 //! | call code that cannot be stopped | [`DeadlineCalls`] |
-//! | tell many watchers, without waiting for any | [`Broadcaster`] |
+//! | tell many subscribers, without waiting for any | [`Broadcaster`] |
 //! | end a backoff early | [`Nudge`] |
 //!
 //! See also [`Limiter`](crate::Limiter), [`Context::fan_out`](crate::Context::fan_out) and
@@ -21,7 +21,7 @@ mod operation;
 mod operations;
 mod pool;
 
-pub use broadcast::{Broadcaster, WatchEnd, Watcher};
+pub use broadcast::{Broadcaster, RecvError, Subscriber};
 pub use deadline::DeadlineCalls;
 pub use keyed::{KeyedWorkers, Order};
 pub use nudge::Nudge;

@@ -18,7 +18,7 @@ use crate::thread_name;
 /// use steadyloop::{BoxError, Context, service::Operation};
 ///
 /// let cx = Context::background();
-/// let download = Operation::start("download", &cx, |_| Ok::<_, BoxError>("42"));
+/// let download = Operation::start(&cx, "download", |_| Ok::<_, BoxError>("42"));
 /// let parsed = download.then(|text, _| text.parse::<u32>());
 /// assert_eq!(parsed.wait(&cx.with_timeout(Duration::from_secs(60)))?, 42);
 /// # Ok::<(), BoxError>(())
@@ -53,8 +53,8 @@ pub enum OperationError {
 impl<T: Send + 'static> Operation<T> {
     /// Starts `work` on a thread called `name`. Its context stops when `cx` does, or on a cancel.
     pub fn start<E: Into<BoxError>>(
-        name: &str,
         cx: &Context,
+        name: &str,
         work: impl FnOnce(&Context) -> Result<T, E> + Send + 'static,
     ) -> Self {
         Self::spawn(name, cx.clone(), |cx| work(cx).map_err(OperationError::failed))

@@ -20,6 +20,30 @@ use crate::source::{Handle, Source};
 ///
 /// A reconcile calls [`ensure`](Self::ensure) and returns. [`source`](Self::source) queues the key
 /// again when the operation has succeeded, or when the backoff after its failure is over.
+///
+/// ```
+/// use steadyloop::service::{OperationStatus, Operations};
+/// use steadyloop::{Action, BoxError, Context, Controller, Sources};
+///
+/// struct Images(Operations<String, Vec<u8>>);
+///
+/// impl Controller for Images {
+///     type Key = String;
+///     type Error = BoxError;
+///
+///     fn sources(&self) -> Sources<'_, String> {
+///         Sources::new().with(self.0.source()) // beside whatever names the images
+///     }
+///
+///     fn reconcile(&self, image: &String, cx: &Context) -> Result<Action, BoxError> {
+///         let path = image.clone();
+///         if let OperationStatus::Done(bytes) = self.0.ensure(cx, image, |_| std::fs::read(path)) {
+///             println!("{image} has {} bytes", bytes.len());
+///         }
+///         Ok(Action::Done)
+///     }
+/// }
+/// ```
 pub struct Operations<K, T> {
     name: String,
     backoff: Backoff,
@@ -37,8 +61,14 @@ pub enum OperationStatus<T> {
     Running,
     /// It has succeeded with this result, which is given once. The key is now forgotten.
     Done(T),
-    /// It failed or panicked with this message, and may be started again after this long.
-    BackingOff(Arc<str>, Duration),
+    /// It failed or panicked, and may not be started again yet.
+    #[non_exhaustive]
+    BackingOff {
+        /// The error or the panic, with its causes.
+        error: Arc<str>,
+        /// How long until the next try.
+        next_try: Duration,
+    },
 }
 
 /// An operation's result, or its error and the end of its backoff.
@@ -55,10 +85,17 @@ where
     K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static,
     T: Send + 'static,
 {
-    /// Operations run on threads called `name`, and back off by `backoff`.
-    pub fn new(name: &str, backoff: Backoff) -> Self {
-        let (by_key, finished, has_source) = Default::default();
+    /// Operations run on threads called `name`.
+    pub fn new(name: &str) -> Self {
+        let (backoff, by_key, finished, has_source) = Default::default();
         Self { name: name.to_owned(), backoff, by_key, finished, has_source }
+    }
+
+    /// How long a key waits after each failure. By default from 5 ms to 5 minutes.
+    #[must_use]
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.backoff = backoff;
+        self
     }
 
     /// Queues a key when its operation has succeeded, or may be tried again.
@@ -71,8 +108,8 @@ where
     /// give, or is backing off.
     pub fn ensure<E: Into<BoxError>>(
         &self,
-        key: &K,
         cx: &Context,
+        key: &K,
         work: impl FnOnce(&Context) -> Result<T, E> + Send + 'static,
     ) -> OperationStatus<T> {
         let mut by_key = self.by_key.lock();
@@ -82,7 +119,8 @@ where
             match &*ending {
                 None if !entry.operation.is_finished() => return OperationStatus::Running,
                 Some(Err((error, until))) if *until > cx.now() => {
-                    return OperationStatus::BackingOff(Arc::clone(error), *until - cx.now());
+                    let (error, next_try) = (Arc::clone(error), *until - cx.now());
+                    return OperationStatus::BackingOff { error, next_try };
                 }
                 _ => failures = entry.earlier_failures.saturating_add(1),
             }
@@ -92,21 +130,21 @@ where
                 return OperationStatus::Done(result);
             }
         }
-        by_key.insert(key.clone(), self.start(key, cx, failures, None, work));
+        by_key.insert(key.clone(), self.start(cx, key, failures, None, work));
         OperationStatus::Running
     }
 
     /// Cancels the key's operation and forgets its failures, and runs `work` once it has ended.
     pub fn replace<E: Into<BoxError>>(
         &self,
-        key: &K,
         cx: &Context,
+        key: &K,
         work: impl FnOnce(&Context) -> Result<T, E> + Send + 'static,
     ) {
         let mut by_key = self.by_key.lock();
         let older = by_key.remove(key).map(|entry| entry.operation);
         older.iter().for_each(Operation::cancel);
-        by_key.insert(key.clone(), self.start(key, cx, 0, older, work));
+        by_key.insert(key.clone(), self.start(cx, key, 0, older, work));
     }
 
     /// Cancels the key's operation, waits for it to end, and forgets the key.
@@ -117,8 +155,8 @@ where
 
     fn start<E: Into<BoxError>>(
         &self,
-        key: &K,
         cx: &Context,
+        key: &K,
         earlier_failures: u32,
         older: Option<Operation<()>>,
         work: impl FnOnce(&Context) -> Result<T, E> + Send + 'static,
@@ -129,7 +167,7 @@ where
         let finished = has_source.then(|| self.finished.clone());
         let attempt = earlier_failures.saturating_add(1);
         let operation =
-            Operation::start(&self.name, &Context { attempt, ..cx.clone() }, move |cx| {
+            Operation::start(&Context { attempt, ..cx.clone() }, &self.name, move |cx| {
                 drop(older);
                 let result = Panic::catch(|| {
                     cx.stop().check()?;

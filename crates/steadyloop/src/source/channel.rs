@@ -1,5 +1,7 @@
 //! Keys from a channel.
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, select_biased};
@@ -14,7 +16,7 @@ const BATCH: usize = 1024;
 /// Queues each key that arrives on `keys`. If the channel closes, the other sources go on.
 pub fn channel<'a, K>(keys: Receiver<K>) -> Source<'a, K>
 where
-    K: Clone + Eq + std::hash::Hash + std::fmt::Debug + Send + Sync + 'static,
+    K: Clone + Eq + Hash + Debug + Send + Sync + 'static,
 {
     Source::one("channel", Kind::Feed(Arc::new(Channel(keys))))
 }

@@ -64,11 +64,17 @@ impl<K> Dynamic<K> {
         set.bell.iter().for_each(Bell::ring);
     }
 
-    /// Returns the edits since the last call, and has `bell` rung for the next.
-    pub(crate) fn take_edits(&self, bell: &Bell) -> Vec<Edit<K>> {
+    /// Has `bell` rung for each edit. Returns false if another controller has the set.
+    pub(crate) fn attach(&self, bell: &Bell) -> bool {
         let mut set = self.0.lock();
+        let is_free = set.bell.is_none();
         set.bell.get_or_insert_with(|| bell.clone());
-        std::mem::take(&mut set.edits)
+        is_free
+    }
+
+    /// Returns the edits since the last call.
+    pub(crate) fn take_edits(&self) -> Vec<Edit<K>> {
+        std::mem::take(&mut self.0.lock().edits)
     }
 
     /// The sources ended with their controller.

@@ -1,6 +1,5 @@
 //! Keys from the code that embeds the controller, which may wait for them.
 
-use std::error::Error;
 use std::fmt;
 use std::hash::Hash;
 use std::mem;
@@ -11,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::{Kind, Source};
 use crate::runtime::{Key, Sink, Waiter};
+use crate::wait_error::WaitError;
 
 /// Queues keys from anywhere, and can wait until one has been reconciled. Cheap to clone.
 ///
@@ -39,7 +39,7 @@ use crate::runtime::{Key, Sink, Waiter};
 /// let orders = source::Handle::new();
 /// let (shutdown, stop) = Stop::new();
 /// let manager = Manager::new().controller(Orders(orders.clone()));
-/// let running = thread::spawn(move || manager.run(2, stop.receiver().clone()));
+/// let running = thread::spawn(move || manager.run_until(2, &stop));
 ///
 /// orders.add_and_wait(7, Duration::from_secs(60))?;
 /// shutdown.stop();
@@ -58,20 +58,6 @@ enum Request {
     Now,
     After(Duration),
     Wait(Waiter),
-}
-
-/// Why a wait ended without what it waited for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WaitError {
-    /// The time ran out, with the last error or the thing that was missing, if there is one.
-    TimedOut(Option<Arc<str>>),
-    /// It failed with this error, and will not be tried again by itself.
-    Failed(Arc<str>),
-    /// The key's shard belongs to another replica.
-    OtherReplica,
-    /// The controller or the manager stopped.
-    Stopped,
 }
 
 impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
@@ -156,17 +142,3 @@ impl<K> fmt::Debug for Handle<K> {
         f.debug_struct("Handle").finish_non_exhaustive()
     }
 }
-
-impl fmt::Display for WaitError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TimedOut(None) => f.write_str("timed out"),
-            Self::TimedOut(Some(reason)) => write!(f, "timed out: {reason}"),
-            Self::Failed(error) => f.write_str(error),
-            Self::OtherReplica => f.write_str("the key's shard belongs to another replica"),
-            Self::Stopped => f.write_str("stopped"),
-        }
-    }
-}
-
-impl Error for WaitError {}

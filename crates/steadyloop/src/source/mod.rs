@@ -24,7 +24,7 @@ use crate::runtime::Sink;
 pub use channel::channel;
 pub use dynamic::Dynamic;
 pub(crate) use dynamic::Edit;
-pub use handle::{Handle, WaitError};
+pub use handle::Handle;
 pub use poll::{every, poll};
 
 /// All the sources of one controller. They may borrow from it.
@@ -102,7 +102,8 @@ impl<'a, K> Sources<'a, K> {
         Self(Source::none())
     }
 
-    /// Adds a source.
+    /// Adds a source: a function of [this module](self), or a method such as [`Handle::source`] or
+    /// [`Informer::keys`](crate::Informer::keys), makes one.
     pub fn with(self, source: Source<'a, K>) -> Self {
         Self(Source::from_iter([self.0, source]))
     }

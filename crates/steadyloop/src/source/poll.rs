@@ -34,6 +34,18 @@ where
 /// New and vanished keys go ahead of the others. A call that fails or panics removes nothing, and
 /// is retried with backoff. The controller is ready once a call has succeeded. A period is at
 /// least a millisecond.
+///
+/// If nothing in `list` tells the compiler its error type, name one:
+///
+/// ```
+/// use std::{sync::Mutex, time::Duration};
+/// use steadyloop::{BoxError, source};
+///
+/// let hosts = Mutex::new(vec!["a.example", "b.example"]);
+/// let source = source::poll(Duration::from_secs(10), |_| {
+///     Ok::<_, BoxError>(hosts.lock().unwrap().clone())
+/// });
+/// ```
 pub fn poll<'a, K, I, E>(
     period: Duration,
     mut list: impl FnMut(&Context) -> Result<I, E> + Send + 'a,

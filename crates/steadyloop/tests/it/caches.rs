@@ -53,7 +53,7 @@ fn a_relist_reports_what_changed_while_the_watch_was_down() {
     table.put("changed", 3);
     table.delete("deleted");
     table.put("new", 1);
-    stepper.break_watch("rows", true);
+    stepper.relist("rows");
     assert_eq!(ran_now(&stepper), "changed deleted new");
     assert_eq!(seen(&changes), "deleted 1>-, changed 1>3, new ->1");
 }
@@ -69,7 +69,7 @@ fn an_object_made_again_under_one_name_is_a_deletion_and_an_addition() {
     table.state().silent = true;
     table.delete("a");
     table.put("a", 2);
-    stepper.break_watch("rows", true);
+    stepper.relist("rows");
     ran_now(&stepper);
     assert_eq!(seen(&changes), "a 1>-, a ->2");
 }
@@ -135,7 +135,11 @@ fn an_expired_version_relists_with_backoff_and_never_in_a_hot_loop() {
             "stream" => table.state().stream_fault = Some(expired),
             _ => table.state().list_fault = Some(expired),
         }
-        stepper.break_watch("rows", place == "list");
+        if place == "list" {
+            stepper.relist("rows")
+        } else {
+            stepper.break_watch("rows")
+        }
         ran(&stepper, secs(60));
         let lists = table.state().lists.len();
         assert!((8..=15).contains(&lists), "{lists} lists in a minute, for the {place}");
@@ -183,7 +187,7 @@ fn a_lagging_server_never_takes_the_cache_back_in_time() {
     ran_now(&stepper);
 
     table.state().scripted_lists.push_back(Ok(Page::new(vec![Row::item("a", 1, 1)], 1)));
-    stepper.break_watch("rows", true);
+    stepper.relist("rows");
     assert_eq!(ran_now(&stepper), "");
     assert_eq!((values(&rows), table.state().lists.len()), (vec![("a", 2)], 2));
     assert_eq!(ran(&stepper, secs(1)), "");
@@ -216,7 +220,7 @@ fn an_object_that_does_not_decode_is_named_and_the_others_keep_flowing() {
     table.put("bad", GARBLED);
     table.put("good", 2);
     assert_eq!(ran_now(&stepper), "good");
-    stepper.break_watch("rows", true);
+    stepper.relist("rows");
     assert_eq!(ran_now(&stepper), "");
     assert_eq!(values(&rows), [("bad", 1), ("good", 2)]);
     assert_eq!(last_error().unwrap(), r#"cannot read rows "bad": expected a number"#);
@@ -240,7 +244,7 @@ fn a_relist_keeps_no_second_copy_and_shows_no_half_of_itself() {
     let unchanged = steadyloop::informer::Item::new("a", 1, before.0).uid(1u64);
     let first_page = Page::new(vec![unchanged, Row::item("new", 1, 3)], 3).next_token("more");
     table.state().scripted_lists.push_back(Ok(first_page));
-    stepper.break_watch("rows", true);
+    stepper.relist("rows");
     while table.state().lists.len() < 2 {
         stepper.step(&stepper.due()[0]).unwrap();
     }
@@ -501,7 +505,7 @@ fn a_key_runs_again_once_when_a_relist_hid_its_write_before_the_reconcile_ended(
     std::thread::scope(|scope| {
         scope.spawn(|| stepper.step(&stepper.due()[0]).unwrap());
         written.recv().unwrap();
-        stepper.break_watch("rows", true);
+        stepper.relist("rows");
         run_without(&stepper, StepKind::Reconcile);
         finish.send(()).unwrap();
     });

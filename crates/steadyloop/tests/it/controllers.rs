@@ -238,3 +238,12 @@ fn a_seed_replays_the_same_trace_without_threads() {
     assert_eq!(trace(1), trace(1));
     assert_ne!(trace(1), trace(2));
 }
+
+#[test]
+fn a_dynamic_set_that_serves_another_controller_is_refused() {
+    let set = steadyloop::source::Dynamic::new();
+    let [first, second] = [set.clone(), set].map(|set| Probe::on(move || set.source()));
+    let manager = first.manager().controller(second);
+    let error = manager.stepper(1, &ManualClock::new(), 1).unwrap_err().to_string();
+    assert!(error.contains("`source::Dynamic` already serves a controller"), "{error}");
+}

@@ -292,3 +292,56 @@ fn a_controller_for_every_replica_runs_without_the_lock() {
     let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
     assert_eq!(keys(&run_without(&stepper, StepKind::Election)), ["a"]);
 }
+
+#[test]
+fn a_leader_task_runs_once_in_each_term_and_ends_before_the_lock_is_released() {
+    let (lock, time, (report, events)) = (MemoryLock::new(), ManualClock::new(), unbounded());
+    let cx = Context::background().with_clock(time.clock());
+    let mut foreign = Record::default();
+    (foreign.holder, foreign.duration, foreign.term) = (Some("other".to_owned()), secs(15), 6);
+    lock.write("work", &foreign, &cx).unwrap();
+    let (watched, (finish, finished)) = (lock.clone(), unbounded());
+    let manager = Manager::new()
+        .context(&cx)
+        .election(Election::new(lock.clone(), "work").identity("me").stand_again())
+        .leader_task("once", move |cx| finish.send(cx.term()))
+        .leader_task("lasting", move |cx| {
+            report.send((cx.term(), holder(&watched)))?;
+            cx.stop().wait();
+            report.send((cx.term(), holder(&watched)))
+        });
+    let manager = Threaded::start(manager, 1);
+    // The time moves only while the election sleeps, so no renewal can come too late.
+    let play_until = |is_reached: &dyn Fn() -> bool| {
+        time.wait_for_timer(secs(2));
+        while !is_reached() {
+            time.advance_to_next_timer();
+            time.wait_for_timer(secs(2));
+        }
+    };
+    let next = || events.recv_timeout(PATIENT).map(|(term, by)| (term.unwrap(), by.unwrap()));
+    for term in [7, 9] {
+        play_until(&|| holder(&lock).unwrap() == "me");
+        assert_eq!(next(), Ok((term, "me".to_owned())));
+        assert_eq!(finished.recv_timeout(PATIENT), Ok(Some(term)));
+        if term == 7 {
+            foreign.revision = lock.read("work", &cx).unwrap().unwrap().revision;
+            foreign.term = 8;
+            lock.write("work", &foreign, &cx).unwrap().unwrap();
+            time.advance_to_next_timer();
+            assert_eq!(next(), Ok((7, "other".to_owned())));
+        }
+    }
+    manager.stop().unwrap();
+    assert_eq!((next(), holder(&lock)), (Ok((9, "me".to_owned())), None));
+    assert!(events.is_empty() && finished.is_empty());
+}
+
+#[test]
+fn a_leader_task_runs_when_there_is_no_election() {
+    let (report, terms) = unbounded();
+    let manager = Manager::new().leader_task("alone", move |cx| report.send(cx.term()));
+    let manager = Threaded::start(manager, 1);
+    assert_eq!(terms.recv_timeout(PATIENT), Ok(None));
+    manager.stop().unwrap();
+}

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use steadyloop::WaitError;
 use steadyloop::crossbeam_channel::{Receiver, Sender, bounded, never, unbounded};
 use steadyloop::informer::WatchError;
 use steadyloop::observe::NoticeKind;
-use steadyloop::source::WaitError;
 use steadyloop::{
     Action, Config, Context, Informer, Manager, ManualClock, Retry, RunErrorKind, source,
 };

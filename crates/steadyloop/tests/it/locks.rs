@@ -1,6 +1,6 @@
 use std::fs;
 
-use steadyloop::election::{FileLock, Lock, MemoryLock, Record, check_lock};
+use steadyloop::election::{FileLock, Lock, MemoryLock, Record, check_lock, check_lock_for_shards};
 use steadyloop::{BoxError, Context};
 
 use crate::secs;
@@ -14,7 +14,7 @@ fn claim(holder: &str) -> Record {
 #[test]
 fn the_file_lock_passes_the_suite() {
     let folder = tempfile::tempdir().unwrap();
-    check_lock(|| FileLock::new(folder.path().join("locks")), true, &Context::background())
+    check_lock_for_shards(&Context::background(), || FileLock::new(folder.path().join("locks")))
         .unwrap();
 }
 
@@ -38,7 +38,7 @@ fn the_suite_catches_a_lock_that_ignores_revisions() {
         }
     }
     let lock = MemoryLock::new();
-    let error = check_lock(|| Careless(lock.clone()), false, &Context::background()).unwrap_err();
+    let error = check_lock(&Context::background(), || Careless(lock.clone())).unwrap_err();
     assert!(error.to_string().starts_with(r#"the lock breaks "a stale revision is refused""#));
 }
 

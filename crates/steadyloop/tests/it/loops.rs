@@ -13,7 +13,7 @@ fn skipping_sleeps() -> (Context, ManualClock) {
 /// The seconds at which calls that each take `work` seconds begin.
 fn starts(looped: Loop<'_>, work: u64) -> Vec<f64> {
     let ((cx, time), mut starts) = (skipping_sleeps(), Vec::new());
-    looped.attempts(4).run(&cx, || {
+    looped.max_attempts(4).run(&cx, || {
         starts.push(time.elapsed().as_secs_f64());
         time.advance(secs(work));
     });
@@ -47,7 +47,7 @@ fn a_panic_reaches_every_handler_and_the_loop_goes_on_after_its_period() {
 #[test]
 fn a_loop_with_period_zero_that_always_panics_does_not_spin() {
     let ((cx, _), mut calls) = (skipping_sleeps(), 0);
-    Loop::every(ms(0)).attempts(1000).run(&cx.with_timeout(secs(10)), || {
+    Loop::every(ms(0)).max_attempts(1000).run(&cx.with_timeout(secs(10)), || {
         calls += 1;
         panic!("always");
     });
@@ -66,7 +66,7 @@ fn a_poll_returns_the_value_or_says_that_time_ran_out() {
 #[test]
 fn a_retry_backs_off_and_gives_up_with_the_last_error() {
     let (cx, time) = skipping_sleeps();
-    let retrying = Loop::backoff(Backoff::new(secs(1), secs(3))).attempts(4);
+    let retrying = Loop::backoff(Backoff::new(secs(1), secs(3))).max_attempts(4);
     let error =
         retrying.retry(&cx, || Err::<(), _>(format!("at {:?}", time.elapsed()))).unwrap_err();
     assert_eq!(report(&error).to_string(), "gave up after 4 attempts: at 6s");

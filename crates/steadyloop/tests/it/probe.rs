@@ -4,7 +4,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use steadyloop::crossbeam_channel::{Receiver, unbounded};
-use steadyloop::observe::{Notice, Record};
+use steadyloop::observe::{Notice, PastReconcile};
 use steadyloop::step::{StepKind, Stepper};
 use steadyloop::{
     Action, BoxError, Config, Context, Controller, Manager, ManagerHandle, Retry, RunError, Source,
@@ -82,7 +82,7 @@ impl Controller for Probe {
     }
 }
 
-pub(crate) fn keys(records: &[Record]) -> Vec<&str> {
+pub(crate) fn keys(records: &[PastReconcile]) -> Vec<&str> {
     records.iter().map(|record| record.key.trim_matches('"')).collect()
 }
 
@@ -100,7 +100,7 @@ pub(crate) fn ran_now(stepper: &Stepper<'_>) -> String {
 }
 
 /// Takes every due step except those of one kind.
-pub(crate) fn run_without(stepper: &Stepper<'_>, kind: StepKind) -> Vec<Record> {
+pub(crate) fn run_without(stepper: &Stepper<'_>, kind: StepKind) -> Vec<PastReconcile> {
     let mut records = Vec::new();
     while let Some(step) = stepper.due().into_iter().find(|step| step.kind() != kind) {
         records.extend(stepper.step(&step).unwrap());
@@ -124,7 +124,7 @@ impl Threaded {
     pub(crate) fn start(manager: Manager<'static>, workers: usize) -> Self {
         let (trigger, stop) = Stop::new();
         let handle = manager.handle();
-        let thread = crate::spawn(move || manager.run(workers, stop.receiver().clone()));
+        let thread = crate::spawn(move || manager.run_until(workers, &stop));
         Self { handle, trigger, thread }
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use steadyloop::crossbeam_channel::unbounded;
 use steadyloop::service::{
     Broadcaster, DeadlineCalls, KeyedWorkers, Nudge, Operation, OperationError, OperationStatus,
-    Operations, Order, Pool, WatchEnd,
+    Operations, Order, Pool, RecvError,
 };
 use steadyloop::{Action, Backoff, BoxError, Context, Loop, ManualClock, Panic, Stopped};
 
@@ -41,15 +41,15 @@ fn a_wait_for_a_full_pool_can_be_stopped() {
 #[test]
 fn a_slow_watcher_is_cut_off_and_told_while_the_others_go_on() {
     let (news, cx) = (Broadcaster::new(3), Context::background());
-    let (slow, quick) = (news.watch(), news.watch());
+    let (slow, quick) = (news.subscribe(), news.subscribe());
     for number in 0..5 {
         news.send(number);
         assert_eq!((quick.recv(&cx), news.high_water()), (Ok(number), (number + 1).min(3)));
     }
-    assert_eq!([(); 4].map(|()| slow.recv(&cx)), [Ok(0), Ok(1), Ok(2), Err(WatchEnd::TooSlow)]);
-    assert_eq!(quick.recv(&cx.with_timeout(ms(0))), Err(WatchEnd::Stopped));
+    assert_eq!([(); 4].map(|()| slow.recv(&cx)), [Ok(0), Ok(1), Ok(2), Err(RecvError::TooSlow)]);
+    assert_eq!(quick.recv(&cx.with_timeout(ms(0))), Err(RecvError::Stopped));
     drop(news);
-    assert_eq!(quick.recv(&cx), Err(WatchEnd::Closed));
+    assert_eq!(quick.recv(&cx), Err(RecvError::Closed));
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_nudge_ends_one_backoff_early() {
     let (clock, retrying) =
         (time.clone(), Loop::backoff(Backoff::new(secs(10), secs(99))).nudged_by(&nudge));
     let thread =
-        spawn(move || retrying.attempts(3).run(&cx, || call.send(clock.elapsed()).unwrap()));
+        spawn(move || retrying.max_attempts(3).run(&cx, || call.send(clock.elapsed()).unwrap()));
     time.wait_for_timer(secs(10));
     time.advance(secs(1));
     nudge.nudge();
@@ -75,7 +75,7 @@ fn a_nudge_ends_one_backoff_early() {
 #[test]
 fn an_operation_outlives_a_wait_that_timed_out() {
     let (cx, time) = on_manual_clock();
-    let operation = Operation::start("slow", &cx, |cx| cx.sleep(secs(60)).map(|()| 6))
+    let operation = Operation::start(&cx, "slow", |cx| cx.sleep(secs(60)).map(|()| 6))
         .then(|number, _| Ok::<_, Stopped>(number * 7));
     assert!(matches!(operation.wait(&cx.with_timeout(ms(0))), Err(OperationError::Unfinished)));
     assert_eq!(time.advance_to_next_timer(), secs(60));
@@ -86,7 +86,7 @@ fn an_operation_outlives_a_wait_that_timed_out() {
 #[test]
 fn a_panic_skips_the_rest_of_a_chain_and_reaches_the_waiter() {
     let cx = Context::background();
-    let chain = Operation::start("first", &cx, |_| -> Result<(), Stopped> { panic!("first") })
+    let chain = Operation::start(&cx, "first", |_| -> Result<(), Stopped> { panic!("first") })
         .then(|(), _| -> Result<(), Stopped> { panic!("second") });
     assert_eq!(chain.wait(&cx).unwrap_err().to_string(), "panicked: first");
 }
@@ -95,7 +95,7 @@ fn a_panic_skips_the_rest_of_a_chain_and_reaches_the_waiter() {
 fn dropping_a_chain_cancels_and_joins_its_first_step() {
     let (end, ended) = unbounded();
     let first =
-        Operation::start("first", &Context::background(), move |cx| end.send(cx.sleep(PATIENT)));
+        Operation::start(&Context::background(), "first", move |cx| end.send(cx.sleep(PATIENT)));
     drop(first.then(|(), _| -> Result<(), Stopped> { panic!("cancelled") }));
     assert_eq!(ended.try_recv(), Ok(Err(Stopped)));
 }
@@ -103,13 +103,13 @@ fn dropping_a_chain_cancels_and_joins_its_first_step() {
 #[test]
 fn a_keys_operation_backs_off_after_a_failure_and_wakes_its_controller() {
     let ((cx, time), (report, statuses)) = (on_manual_clock(), unbounded());
-    let operations = Arc::new(Operations::new("attach", Backoff::new(secs(10), secs(99))));
+    let operations = Arc::new(Operations::new("attach").backoff(Backoff::new(secs(10), secs(99))));
     let (handle, kept) = (steadyloop::source::Handle::new(), Arc::clone(&operations));
     let poked = handle.clone();
     let probe = Probe::on(move || [kept.source(), poked.source()].into_iter().collect());
     let probe = probe.doing(move |key, cx| {
         let attach = |cx: &Context| if cx.attempt() == 1 { Err("busy") } else { Ok("attached") };
-        Ok(report.send(operations.ensure(&key, cx, attach)).map(|()| Action::Done)?)
+        Ok(report.send(operations.ensure(cx, &key, attach)).map(|()| Action::Done)?)
     });
     let manager = Threaded::start(probe.manager().context(&cx), 1);
     let next = || statuses.recv_timeout(PATIENT).unwrap();
@@ -117,7 +117,8 @@ fn a_keys_operation_backs_off_after_a_failure_and_wakes_its_controller() {
     assert_eq!(next(), OperationStatus::Running);
     time.wait_for_timer(secs(10));
     handle.add("disk");
-    assert_eq!(next(), OperationStatus::BackingOff("busy".into(), secs(10)));
+    let OperationStatus::BackingOff { error, next_try, .. } = next() else { panic!("no backoff") };
+    assert_eq!((&*error, next_try), ("busy", secs(10)));
     time.advance(secs(10));
     assert_eq!([next(), next()], [OperationStatus::Running, OperationStatus::Done("attached")]);
     manager.stop().unwrap();
@@ -125,19 +126,19 @@ fn a_keys_operation_backs_off_after_a_failure_and_wakes_its_controller() {
 
 #[test]
 fn a_newer_operation_cancels_the_older_and_never_overlaps_it() {
-    let (cx, operations) = (Context::background(), Operations::new("copy", Backoff::default()));
+    let (cx, operations) = (Context::background(), Operations::new("copy"));
     let (older, events) = unbounded();
     let newer = older.clone();
-    operations.ensure(&"a", &cx, move |cx| {
+    operations.ensure(&cx, &"a", move |cx| {
         older.send("older began")?;
         cx.stop().wait();
         older.send("older ended")
     });
     assert_eq!(events.recv(), Ok("older began"));
     let refused =
-        operations.ensure(&"a", &cx, |_| -> Result<(), Stopped> { panic!("one at a time") });
+        operations.ensure(&cx, &"a", |_| -> Result<(), Stopped> { panic!("one at a time") });
     assert_eq!(refused, OperationStatus::Running);
-    operations.replace(&"a", &cx, move |_| newer.send("newer began"));
+    operations.replace(&cx, &"a", move |_| newer.send("newer began"));
     assert_eq!(events.iter().collect::<Vec<_>>(), ["older ended", "newer began"]);
 }
 
@@ -160,7 +161,8 @@ fn an_abandoned_call_is_counted_until_it_ends_and_too_many_refuse_more() {
 
 #[test]
 fn the_latest_update_wins_and_a_kill_is_never_overwritten() {
-    let ((cx, time), workers) = (on_manual_clock(), KeyedWorkers::new("pod"));
+    let ((cx, time), workers) =
+        (on_manual_clock(), KeyedWorkers::new("pod").backoff(Backoff::new(secs(7), secs(7))));
     let ((begin, began), (finish, may_finish)) = (unbounded(), unbounded::<()>());
     let ((trigger, cx), running) = (cx.child(), workers.clone());
     let thread = spawn(move || {
@@ -186,9 +188,9 @@ fn the_latest_update_wins_and_a_kill_is_never_overwritten() {
 
     assert!(workers.kill("a", 4));
     assert_eq!(next(), "a Kill(4)");
-    time.wait_for_timer(ms(10));
+    time.wait_for_timer(secs(7));
     assert!(!workers.update("a", 5));
-    time.advance(ms(10));
+    assert_eq!(time.advance_to_next_timer(), secs(7));
     assert_eq!(next(), "a Kill(4)");
     trigger.stop();
     thread.join().unwrap();
@@ -199,7 +201,7 @@ fn the_latest_update_wins_and_a_kill_is_never_overwritten() {
 fn a_step_that_ends_does_not_cancel_the_steps_after_it() {
     let cx = Context::background();
     let add_one = |sum: u32, cx: &Context| cx.stop().check().map(|()| sum + 1);
-    let first = Operation::start("sum", &cx, move |cx| add_one(0, cx));
+    let first = Operation::start(&cx, "sum", move |cx| add_one(0, cx));
     assert_eq!(first.then(add_one).then(add_one).then(add_one).wait(&cx).unwrap(), 4);
 }
 
@@ -211,11 +213,11 @@ fn a_cancel_reaches_every_step_of_a_chain() {
         Ok::<_, Stopped>(())
     };
     let skipped = |(), _: &Context| -> Result<(), Stopped> { panic!("it was cancelled") };
-    let chain = Operation::start("chain", &cx, until_stopped).then(skipped).then(skipped);
+    let chain = Operation::start(&cx, "chain", until_stopped).then(skipped).then(skipped);
     chain.cancel();
     assert!(matches!(chain.wait(&cx), Err(OperationError::Failed(_))));
 
-    let early = Operation::start("early", &cx, until_stopped);
+    let early = Operation::start(&cx, "early", until_stopped);
     early.cancel();
     assert!(matches!(early.then(skipped).wait(&cx), Err(OperationError::Failed(_))));
 }

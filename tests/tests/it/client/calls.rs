@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::ClusterRole;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{from_value, json};
-use steadyloop::election::check_lock;
+use steadyloop::election::check_lock_for_shards;
 use steadyloop::{Clock, Context, Manager, ManualClock, Random};
 use steadyloop_cluster::InProcess;
 use steadyloop_kube::{
@@ -193,5 +193,5 @@ fn events_about_cluster_wide_objects_and_names_with_colons_are_accepted(
 }
 
 fn leases_pass_the_lock_suite(client: &Client, cx: &Context) {
-    check_lock(|| LeaseLock::new(client), true, cx).unwrap();
+    check_lock_for_shards(cx, || LeaseLock::new(client)).unwrap();
 }

@@ -2,7 +2,7 @@ use std::thread;
 use std::time::Duration;
 
 use steadyloop::crossbeam_channel::{Sender, unbounded};
-use steadyloop::election::{Lock, Record, check_lock};
+use steadyloop::election::{Lock, Record, check_lock_for_shards};
 use steadyloop::{Action, BoxError, Context, Controller, Manager, Sources, Stop, source};
 use steadyloop_etcd::{ErrorKind, LeaseLock};
 use steadyloop_tests::{EtcdCluster, eventually};
@@ -16,7 +16,7 @@ fn the_lock_keeps_every_promise_across_the_members_of_a_cluster() {
         let client = etcd.client_of(members.next().unwrap()).timeout(Duration::from_secs(60));
         LeaseLock::new(&client.build().unwrap(), "/locks/")
     };
-    check_lock(connect, true, &Context::background()).unwrap();
+    check_lock_for_shards(&Context::background(), connect).unwrap();
 }
 
 #[test]
