@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use steadyloop::observe::{Notice, NoticeKind, Snapshot};
 use steadyloop::step::{Step, Stepper};
-use steadyloop::{Controller, Manager, report};
+use steadyloop::{Controller, Manager, RunErrorKind, report};
 
 use crate::agenda::Errand;
 use crate::failure::FailureKind;
@@ -16,6 +16,7 @@ use crate::timeline::{Actor, Mark};
 
 /// Two, so that one key can be reconciled in the middle of another.
 const WORKERS: usize = 2;
+const START_RETRY: Duration = Duration::from_secs(1);
 
 self_cell::self_cell!(
     pub(crate) struct Running {
@@ -97,15 +98,24 @@ impl Sim {
         };
         let (name, life, factory) = (Arc::clone(name), *life, Arc::clone(factory));
         drop(state);
-        if life > 0 {
-            self.note_of(index, "starts again".to_owned());
-        }
         let seed = mix(mix(self.0.seed, hash(&name)), life);
         let sim = self.clone();
         let started = self.as_test(|| {
             let manager = factory().on_notice(move |notice| sim.hear(notice));
             Running::try_new(manager, |manager| manager.stepper(WORKERS, &self.0.time, seed))
         });
+        let mut state = self.state();
+        // A life that is still to be unwound has not let go of the handles that the factory captured.
+        if matches!(&started, Some(Err(error)) if error.kind() == RunErrorKind::Setup)
+            && state.stack.iter().any(|it| matches!(it, Frame::Step(turn) if turn.process == index))
+        {
+            let again = Errand::Start { process: index, life };
+            return state.agenda.add(self.context().clock().deadline(START_RETRY), again);
+        }
+        drop(state);
+        if life > 0 {
+            self.note_of(index, "starts again".to_owned());
+        }
         match started {
             Some(Ok(running)) => {
                 let mut state = self.state();

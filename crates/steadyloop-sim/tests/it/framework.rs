@@ -1,5 +1,8 @@
 //! Guarantees of the framework itself, under faults.
 
+use std::time::Duration;
+
+use steadyloop::source;
 use steadyloop_sim::{Fault, Simulation, ensure};
 
 use crate::fakes::{Table, keyed, sharing, tell};
@@ -29,4 +32,37 @@ fn a_key_runs_again_when_a_list_hides_that_its_write_was_undone() {
     });
     let report = simulation.only([Fault::Lag, Fault::Relist]).seeds(0..200).check();
     assert!(report.faults.contains_key(&Fault::Relist));
+}
+
+#[test]
+fn a_handle_outlives_a_crash_that_comes_while_other_processes_wait() {
+    let simulation = Simulation::new(|sim| {
+        let (jobs, done) = (source::Handle::new(), Table::new(sim, "done"));
+        let nap = Duration::from_secs(30);
+        // "slow" waits at the bottom of the stack, the sleeper above it, and "quick" crashes on top.
+        sim.controller(
+            "worker",
+            sharing!(jobs, done => move || {
+                keyed([jobs.source()], sharing!(done => move |key, cx| match key {
+                    "slow" => Ok(cx.sleep(Duration::from_secs(5))?),
+                    _ => Ok(done.put(key, ()).map(drop)?),
+                }))
+            }),
+        );
+        let naps = source::Handle::new();
+        sim.controller(
+            "sleeper",
+            sharing!(naps => move || keyed([naps.source()], move |_, cx| Ok(cx.sleep(nap)?))),
+        );
+        jobs.add("slow".to_owned());
+        naps.add_after("nap".to_owned(), Duration::from_secs(1));
+        jobs.add_after("quick".to_owned(), Duration::from_secs(2));
+        sim.settle();
+        jobs.add("later".to_owned());
+        sim.eventually("the handle still works", move || {
+            ensure!(done.contents().contains_key("later"));
+            Ok(())
+        });
+    });
+    assert_eq!(simulation.crash_after_each_write().check().faults[&Fault::Crash], 2);
 }
