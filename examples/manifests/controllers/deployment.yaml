@@ -1,8 +1,10 @@
 # Two replicas of `steadyloop controllers`: one leads, and the other keeps its caches warm.
 #
-# Build an image that has the steadyloop binary as its entry point, and name it below. Then turn the
-# same controllers off in kube-controller-manager, with `--controllers=*,-deployment` and so on. This
-# Deployment needs a deployment and a replicaset controller itself, so apply it first.
+# Build an image that has the steadyloop binary as its entry point, and name it below. Narrow
+# --controllers as you like, and turn the same ones off in kube-controller-manager, with
+# `--controllers=*,-deployment` and so on. This Deployment needs a deployment and a replicaset
+# controller itself, so apply it first. If both of its pods are lost at once, nothing replaces them
+# until you run `steadyloop controllers` somewhere else.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,7 +31,14 @@ spec:
           image: registry.example/steadyloop:0.1.0
           args:
             - controllers
-            - --controllers=endpoint,endpointslice,replicationcontroller,replicaset,deployment,statefulset,daemonset,job,cronjob,ttl-after-finished
+            - --controllers=*
+            - --observe=0.0.0.0:8080
+          ports:
+            - {name: observe, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: observe}
+          readinessProbe:
+            httpGet: {path: /readyz, port: observe}
           resources:
             requests: {cpu: 100m, memory: 64Mi}
           securityContext:

@@ -1,5 +1,5 @@
-# What the workload and endpoint controllers in deployment.yaml need. The others need more:
-# garbagecollector, namespace and resourcequota list every kind, and the first two delete any.
+# What `steadyloop controllers` needs. Each ClusterRole is enough for the controllers that its
+# annotation names, so leave out the roles of those that you do not run.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -9,7 +9,9 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: steadyloop
+  name: steadyloop-workloads
+  annotations:
+    steadyloop/controllers: endpoint,endpointslice,replicationcontroller,replicaset,deployment,statefulset,daemonset,job,cronjob,ttl-after-finished
 rules:
   # What they follow.
   - apiGroups: [""]
@@ -72,8 +74,129 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: steadyloop
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop}
+  name: steadyloop-workloads
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop-workloads}
+subjects:
+  - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: steadyloop-nodes
+  annotations:
+    steadyloop/controllers: nodelifecycle,taint-eviction-controller,podgc,attachdetach
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status, pods/status]
+    verbs: [patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: steadyloop-nodes
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop-nodes}
+subjects:
+  - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
+---
+# A quota may count any kind, so this role can read every object, Secrets included.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: steadyloop-namespaces
+  annotations:
+    steadyloop/controllers: serviceaccount,resourcequota
+rules:
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [resourcequotas/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: steadyloop-namespaces
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop-namespaces}
+subjects:
+  - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
+---
+# Any kind may have an owner or be in a namespace. Guard this role as an administrator's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: steadyloop-cleanup
+  annotations:
+    steadyloop/controllers: garbagecollector,namespace
+rules:
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces/finalize]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: steadyloop-cleanup
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop-cleanup}
+subjects:
+  - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
+---
+# The scheduler runs only if --controllers names it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: steadyloop-scheduler
+  annotations:
+    steadyloop/controllers: scheduler
+rules:
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumeclaims, persistentvolumes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: steadyloop-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop-scheduler}
 subjects:
   - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
 ---

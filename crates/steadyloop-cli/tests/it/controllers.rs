@@ -1,12 +1,10 @@
 //! `steadyloop controllers`, with `steadyloop up` as its API server.
 
-use std::fs;
-
 use serde_json::Value;
 use steadyloop_kube::Client;
-use steadyloop_tests::{ControlPlane, Program, eventually};
+use steadyloop_tests::{Program, eventually};
 
-use crate::command::{Served, get, repository, run, send, steadyloop};
+use crate::command::{Served, get, run, send, steadyloop};
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/steadyloop";
 const WEB: &str = "/apis/apps/v1/namespaces/default/deployments/web";
@@ -65,45 +63,4 @@ fn timings_that_cannot_work_exit_2() {
     let served = Served::bare();
     let mut command = steadyloop("controllers --leader-elect-renew-deadline 1m --kubeconfig");
     run(command.arg(served.kubeconfig()), "").exits(2).says("renew deadline");
-}
-
-#[test]
-#[ignore = "needs a real API server"]
-fn the_example_roles_allow_all_that_the_example_deployment_does() {
-    let plane = ControlPlane::start_with(&[
-        "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-    ]);
-    let example = |name: &str| repository().join("examples/manifests").join(name);
-    let apply = |name| plane.kubectl(&["apply", "-f", example(name).to_str().unwrap()]);
-    apply("controllers/rbac.yaml");
-    plane.kubectl(&["apply", "--dry-run=server", "-f", example("controllers").to_str().unwrap()]);
-    let token = plane.kubectl(&["create", "token", "steadyloop", "--namespace=kube-system"]);
-    let kubeconfig = plane.folder().join("account");
-    let as_administrator = fs::read_to_string(plane.kubeconfig()).unwrap();
-    fs::write(&kubeconfig, as_administrator.replace(plane.token(), token.trim())).unwrap();
-
-    let deployment = fs::read_to_string(example("controllers/deployment.yaml")).unwrap();
-    let chosen = deployment.split_whitespace().find(|word| word.starts_with("--controllers="));
-    let mut command = steadyloop(&format!("controllers {} --kubeconfig", chosen.unwrap()));
-    command.arg(kubeconfig).env("RUST_LOG", "steadyloop=debug");
-    let mut controllers = Program::spawn(&mut command, &plane.folder().join("controllers.log"));
-    exercise_every_controller(&plane, &|| drop(apply("shop")));
-    assert_eq!(controllers.terminate().code(), Some(0));
-    assert!(!controllers.output().contains("forbidden"), "{}", controllers.output());
-}
-
-/// There are no nodes, so pods stay pending.
-fn exercise_every_controller(plane: &ControlPlane, apply_shop: &dyn Fn()) {
-    let count = |what: &str| plane.kubectl(&["get", what, "--output=name"]).lines().count();
-    let until = |what: &str, wanted| eventually(what, || (count(what) == wanted).then_some(()));
-    apply_shop();
-    for (what, wanted) in [("pods", 5), ("endpointslices", 2), ("endpoints", 2), ("pvc", 1)] {
-        until(what, wanted);
-    }
-    assert!(count("events") > 0);
-    plane.kubectl(&["set", "image", "deployment/web", "web=other"]);
-    until("replicasets", 2);
-    plane.kubectl(&["scale", "deployment/web", "statefulset/db", "--replicas=0"]);
-    plane.kubectl(&["patch", "job/migrate", "--patch", r#"{"spec": {"suspend": true}}"#]);
-    until("pods", 0);
 }

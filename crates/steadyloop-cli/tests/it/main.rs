@@ -7,6 +7,7 @@ mod input;
 mod kubectl;
 mod nodes;
 mod real_cluster;
+mod roles;
 mod server;
 mod simulate;
 mod up;
