@@ -9,8 +9,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use log::LevelFilter;
 use steadyloop::{Context, Manager, report};
 use steadyloop_etcd::Prefix;
-use steadyloop_kube::{Amount, Client, Name, ObjectKey, Recorder};
+use steadyloop_kube::{Amount, Client, ObjectKey, Recorder};
 use steadyloop_node::SimulatedNodes;
+use steadyloop_types::Name;
 use tempfile::TempDir;
 
 use crate::connection::ConnectionFlags;

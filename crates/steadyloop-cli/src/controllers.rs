@@ -5,7 +5,9 @@ use std::time::Duration;
 use clap::Args;
 use log::LevelFilter;
 use steadyloop::{Election, Manager};
-use steadyloop_kube::{Client, Name};
+use steadyloop_controllers::StockControllers;
+use steadyloop_kube::Client;
+use steadyloop_types::Name;
 
 use crate::connection::ConnectionFlags;
 use crate::failure::Failure;
@@ -64,10 +66,10 @@ struct ElectionFlags {
 impl Controllers {
     pub(crate) fn run(self) -> Result<(), Failure> {
         output::start_logging(LevelFilter::Info);
-        let stock = self.stock.choose(&[])?;
-        let names: Vec<_> = stock.chosen().map(|entry| entry.name()).collect();
+        let stock = self.stock.select(StockControllers::new())?;
+        let names: Vec<_> = stock.selected().map(|entry| entry.name()).collect();
         if names.is_empty() {
-            return Err(Failure::bad_input("--controllers chooses none; start the list with *"));
+            return Err(Failure::bad_input("--controllers is empty, so there is nothing to run"));
         }
         let service = self.service.start()?;
         let client = self.connection.client()?;

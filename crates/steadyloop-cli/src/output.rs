@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use console::Term;
-use log::{Level, LevelFilter, Log, Metadata, Record};
+use log::LevelFilter;
 
 use crate::failure::Failure;
 
@@ -54,29 +54,7 @@ pub(crate) fn printable(text: &str) -> String {
 pub(crate) fn start_logging(level: LevelFilter) {
     let mut logger = env_logger::Builder::new();
     logger.filter_level(level).parse_default_env();
-    let logger = logger.target(env_logger::Target::Pipe(Box::new(LogLines))).build();
-    log::set_max_level(logger.filter());
-    log::set_boxed_logger(Box::new(Patient(logger))).expect("each command starts logging once");
-}
-
-/// Two controllers that write one object at once are routine, and the loser's retry mends it. So
-/// a key's first failure is logged only when more than warnings are asked for.
-struct Patient(env_logger::Logger);
-
-impl Log for Patient {
-    fn enabled(&self, metadata: &Metadata) -> bool {
-        self.0.enabled(metadata)
-    }
-
-    fn log(&self, record: &Record) {
-        let attempt = record.key_values().get("attempt".into()).and_then(|it| it.to_u64());
-        let is_routine = record.level() == Level::Warn && attempt == Some(1);
-        if !is_routine || self.0.filter() > LevelFilter::Warn {
-            self.0.log(record);
-        }
-    }
-
-    fn flush(&self) {}
+    logger.target(env_logger::Target::Pipe(Box::new(LogLines))).init();
 }
 
 struct LogLines;

@@ -1,5 +1,6 @@
 //! The one place where a long-running command's manager is run and stopped.
 
+use std::net::SocketAddr;
 use std::thread;
 
 use clap::Args;
@@ -11,7 +12,7 @@ use steadyloop_observe::Observe;
 
 use crate::failure::Failure;
 use crate::output;
-use crate::values::Switch;
+use crate::values::{Switch, address};
 
 /// Workers for a controller that sets no number of its own.
 const WORKERS: usize = 2;
@@ -20,9 +21,9 @@ const WORKERS: usize = 2;
 #[derive(Args)]
 pub(crate) struct ServiceFlags {
     /// Serve /metrics, /healthz, /readyz and a live page here, such as 127.0.0.1:9090 (a bare
-    /// :PORT means loopback)
-    #[arg(long, value_name = "ADDR")]
-    observe: Option<String>,
+    /// PORT means loopback)
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    observe: Option<SocketAddr>,
     /// Show keys and errors on an --observe address that is not loopback
     #[arg(long, switch = false, requires = "observe")]
     observe_show_keys: bool,
@@ -38,7 +39,7 @@ impl ServiceFlags {
     /// Call it after reading standard input, which a stop could not interrupt, and before changing
     /// anything.
     pub(crate) fn start(&self) -> Result<Service, Failure> {
-        let observe = self.observe.as_deref().map(|address| self.listen(address)).transpose()?;
+        let observe = self.observe.map(|address| self.listen(address)).transpose()?;
         let (trigger, stop) = Stop::new();
         let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(Failure::caused_by)?;
         let listen = move || {
@@ -51,10 +52,9 @@ impl ServiceFlags {
         Ok(Service { stop, observe })
     }
 
-    fn listen(&self, address: &str) -> Result<Observe, Failure> {
-        let host = if address.starts_with(':') { "127.0.0.1" } else { "" };
+    fn listen(&self, address: SocketAddr) -> Result<Observe, Failure> {
         let observe = Observe::new().show_keys(self.observe_show_keys);
-        let observe = observe.listen(format!("{host}{address}")).map_err(|error| {
+        let observe = observe.listen(address).map_err(|error| {
             Failure::bad_input(format!("cannot listen on --observe {address}: {error}"))
         })?;
         observe.address().inspect(|bound| output::note(format_args!("live page: http://{bound}/")));

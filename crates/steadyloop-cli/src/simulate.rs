@@ -52,9 +52,7 @@ impl Simulate {
         for warning in Cluster::builder().build()?.apply(&manifests)? {
             output::note(format_args!("warning: {warning}"));
         }
-        let names: Vec<&str> = StockControllers::catalogue().iter().map(|it| it.name()).collect();
-        let controllers = StockControllers::new().select(&names.join(","));
-        let controllers = controllers.map_err(Failure::caused_by)?.without_events();
+        let controllers: StockControllers = StockControllers::all().without_events();
         let unprinted: Cell<Option<Failure>> = Cell::new(None);
         let mut simulation = Simulation::new(|sim| {
             sim.quiet_for(QUIET);

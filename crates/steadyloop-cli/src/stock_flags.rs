@@ -38,28 +38,29 @@ pub(crate) struct StockFlags {
 struct WorkerFlags(Vec<(&'static str, usize)>);
 
 impl StockFlags {
-    /// `extra` names controllers that this command adds to any list but an empty one.
-    pub(crate) fn choose(&self, extra: &[&str]) -> Result<StockControllers, Failure> {
-        let mut list =
+    /// `usual` is what `*` stands for in this command.
+    pub(crate) fn select(&self, usual: StockControllers) -> Result<StockControllers, Failure> {
+        let list: String =
             if self.controllers.is_empty() { "*".into() } else { self.controllers.join(",") };
-        if !list.is_empty() {
-            // The first mention of a name counts, so the user's `-name` wins.
-            list.extend(extra.iter().flat_map(|name| [",", name]));
-        }
         let monitoring = NodeMonitoring::new()
             .period(self.node_monitor_period)
             .grace_period(self.node_monitor_grace_period)
             .eviction_rate(self.node_eviction_rate);
-        let stock = StockControllers::new()
+        let stock = usual
             .node_monitoring(monitoring)
             .terminated_pod_gc_threshold(self.terminated_pod_gc_threshold);
-        let chosen = stock.select(&list).and_then(|stock| {
+        let selected = stock.select(&list).and_then(|stock| {
             self.workers
                 .0
                 .iter()
                 .try_fold(stock, |stock, (name, count)| stock.workers(name, *count))
         });
-        chosen.map_err(|error| Failure::bad_input(format_args!("--controllers: {error}")))
+        let stock: StockControllers =
+            selected.map_err(|error| Failure::bad_input(format_args!("--controllers: {error}")))?;
+        if stock.selected().next().is_none() && list.contains('-') {
+            return Err(Failure::bad_input("--controllers only leaves out; start the list with *"));
+        }
+        Ok(stock)
     }
 }
 
@@ -68,11 +69,17 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 fn controllers_help() -> String {
-    let names: Vec<_> = StockControllers::catalogue().iter().map(|entry| entry.name()).collect();
+    let names = |is_on_by_default: bool| -> String {
+        let entries = StockControllers::catalogue().iter();
+        let entries = entries.filter(|entry| entry.is_on_by_default() == is_on_by_default);
+        Vec::from_iter(entries.map(|entry| entry.name())).join(", ")
+    };
     format!(
-        "Which controllers run, between commas: * for the usual ones, NAME to add one, -NAME to \
-         leave one out. Names, which also have their long forms: {} [default: *]",
-        names.join(", ")
+        "Exactly which controllers run, between commas: NAME for one, * for the usual ones, -NAME \
+         to leave one out. The usual ones are {}; and in `up` also {}. kube-controller-manager's \
+         long names work too [default: *]",
+        names(true),
+        names(false)
     )
 }
 

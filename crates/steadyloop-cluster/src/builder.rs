@@ -1,7 +1,7 @@
 //! The settings of a cluster.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use steadyloop::report;
 use steadyloop_controllers::StockControllers;
@@ -28,13 +28,9 @@ pub struct ClusterBuilder {
 
 impl ClusterBuilder {
     pub(crate) fn new() -> Self {
-        let names: Vec<_> = StockControllers::catalogue().iter().map(|it| it.name()).collect();
-        let controllers = StockControllers::new()
-            .select(&names.join(","))
-            .expect("the names are the catalogue's");
         Self {
             nodes: 3,
-            controllers,
+            controllers: StockControllers::all(),
             address: None,
             data_dir: None,
             runs_processes: false,
@@ -62,13 +58,13 @@ impl ClusterBuilder {
         Self { has_proxy, ..self }
     }
 
-    /// Which stock controllers run. By default all of them, the scheduler included.
-    pub fn controllers(self, controllers: StockControllers) -> Self {
+    /// Which stock controllers run. By default [all of them](StockControllers::all).
+    pub fn stock_controllers(self, controllers: StockControllers) -> Self {
         Self { controllers, ..self }
     }
 
-    /// The network from which Services get their addresses. By default `10.96.0.0/12`.
-    /// A cluster that runs processes always uses a loopback network.
+    /// The network from which Services get their addresses. By default `10.96.0.0/12`. The
+    /// length is kept between 8 and 29. A cluster that runs processes always uses a loopback network.
     pub fn service_range(self, network: Ipv4Addr, prefix_length: u8) -> Self {
         Self { options: self.options.service_range(network, prefix_length), ..self }
     }
@@ -96,9 +92,16 @@ impl ClusterBuilder {
             None => Store::new(options),
         };
         let server = self.address.map(|address| ApiServer::bind(&store, address)).transpose()?;
-        let nodes = SimulatedNodes::new(self.nodes);
-        let open = || Processes::open(&nodes.names(), self.data_dir.as_deref(), self.has_proxy);
+        let lifts_taint: bool = !runs(&self.controllers, "nodelifecycle");
+        let nodes = SimulatedNodes::new(self.nodes).lift_taint(lifts_taint);
+        let data_dir: Option<&Path> = self.data_dir.as_deref();
+        let open = || Processes::open(&nodes.names(), data_dir, self.has_proxy, lifts_taint);
         let processes = self.runs_processes.then(open).transpose()?;
         Ok(Cluster::assemble(store, server, self.controllers, nodes, processes))
     }
+}
+
+/// Whether the controller of this short name is among `controllers`.
+pub(crate) fn runs(controllers: &StockControllers, name: &str) -> bool {
+    controllers.selected().any(|entry| entry.name() == name)
 }

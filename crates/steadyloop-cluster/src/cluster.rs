@@ -14,7 +14,7 @@ use steadyloop_kube::Client;
 use steadyloop_node::{Agent, SimulatedNodes};
 use steadyloop_store::Store;
 
-use crate::builder::ClusterBuilder;
+use crate::builder::{ClusterBuilder, runs};
 use crate::error::{Error, ErrorKind};
 use crate::in_process::InProcess;
 use crate::manifests::Manifests;
@@ -96,8 +96,8 @@ impl Cluster {
 
     /// A client that shares its caches with the stock controllers. It works before the manager
     /// runs, and after.
-    pub fn client(&self) -> Client {
-        self.0.client.clone()
+    pub fn client(&self) -> &Client {
+        &self.0.client
     }
 
     /// Where its API server is reached from this machine, if it [listens](ClusterBuilder::listen).
@@ -206,7 +206,7 @@ impl Cluster {
     }
 
     fn runs(&self, controller: &str) -> bool {
-        self.0.controllers.chosen().any(|entry| entry.name() == controller)
+        runs(&self.0.controllers, controller)
     }
 
     /// Why objects of a kind that asks for pods will get none.

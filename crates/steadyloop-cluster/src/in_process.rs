@@ -10,6 +10,8 @@ use steadyloop_kube::transport::{Lines, Transport, lines_of};
 use steadyloop_store::{Body, Store, Watch};
 
 /// Hands each request to a store, on the caller's thread.
+///
+/// It is exported for steadyloop's own tests of the store, and is not part of the API.
 #[derive(Clone, Debug)]
 pub struct InProcess(pub Store);
 

@@ -5,6 +5,10 @@
 //!
 //! A [`TestCluster`] is the same on virtual time, for tests and for the simulator.
 
+// Refused now, so that no program comes to rely on it before there is another release to choose.
+#[cfg(not(feature = "k8s-openapi-0-29"))]
+compile_error!("choose a release of k8s-openapi: keep the default feature `k8s-openapi-0-29`");
+
 mod builder;
 mod cluster;
 mod error;
@@ -16,8 +20,7 @@ mod rest;
 mod server;
 mod testing;
 
-pub use steadyloop_controllers::StockControllers;
-pub use steadyloop_node::SimulatedNodes;
+pub use steadyloop_controllers::{NodeMonitoring, SelectError, StockControllers};
 pub use steadyloop_sim as sim;
 
 pub use builder::ClusterBuilder;

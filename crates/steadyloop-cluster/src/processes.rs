@@ -28,6 +28,7 @@ impl Processes {
         nodes: &[String],
         data_dir: Option<&Path>,
         has_proxy: bool,
+        lifts_taint: bool,
     ) -> Result<Self, Error> {
         if nodes.len() > MOST_NODES {
             return Err(Error::setup(format_args!("at most {MOST_NODES} nodes can run processes")));
@@ -37,6 +38,7 @@ impl Processes {
         let root =
             scratch.as_ref().map(TempDir::path).or(data_dir).expect("there is one or the other");
         let agents = nodes.iter().map(|name| Agent::open(name, root).map_err(Error::setup));
+        let agents = agents.map(|agent| Ok::<Agent, Error>(agent?.lift_taint(lifts_taint)));
         Ok(Self { agents: agents.collect::<Result<_, _>>()?, has_proxy, _scratch: scratch })
     }
 

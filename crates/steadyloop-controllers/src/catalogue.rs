@@ -19,8 +19,8 @@ pub(crate) const CATALOGUE: &[CatalogueEntry] = &[
     entry("taint-eviction-controller", "taint-eviction-controller", |w, m| w.add(m, crate::TaintEvictionController::new(w.client, w.recorder))).workers(4, ""),
     entry("podgc", "pod-garbage-collector-controller", |w, m| w.add(m, crate::PodGarbageCollector::new(w.client).threshold(w.options.finished_pods))),
     entry("attachdetach", "persistentvolume-attach-detach-controller", |w, m| w.add(m, crate::AttachDetachController::new(w.client, w.recorder))).workers(2, ""),
-    entry("simulated-binder", "simulated-binder-controller", |w, m| w.add(m, crate::VolumeBinder::new(w.client, w.recorder))).only_when_named(),
-    entry("simulated-attacher", "simulated-attacher-controller", |w, m| w.add(m, crate::VolumeAttacher::new(w.client))).only_when_named(),
+    entry("simulated-binder", "simulated-binder-controller", |w, m| w.add(m, crate::SimulatedBinder::new(w.client, w.recorder))).only_when_named(),
+    entry("simulated-attacher", "simulated-attacher-controller", |w, m| w.add(m, crate::SimulatedAttacher::new(w.client))).only_when_named(),
     entry("replicationcontroller", "replicationcontroller-controller", |w, m| w.add(m, crate::ReplicationController::new(w.client, w.recorder))).workers(5, "concurrent-rc-syncs"),
     entry("replicaset", "replicaset-controller", |w, m| w.add(m, crate::ReplicationController::for_replica_sets(w.client, w.recorder))).workers(5, "concurrent-replicaset-syncs"),
     entry("job", "job-controller", |w, m| w.add(m, crate::JobController::new(w.client, w.recorder))).workers(5, "concurrent-job-syncs"),
@@ -57,7 +57,7 @@ impl CatalogueEntry {
         self.long_name
     }
 
-    /// Whether `*` chooses it.
+    /// Whether [`StockControllers::new`](crate::StockControllers::new) selects it.
     pub fn is_on_by_default(&self) -> bool {
         self.is_on_by_default
     }

@@ -14,7 +14,12 @@
 //! ```
 //!
 //! Each can also be made alone, by its constructor. Controllers that are given the same client
-//! share their caches.
+//! share their caches. How one divides its work into keys is its own affair: the type of its
+//! `Controller::Key` is not part of the API.
+
+// Refused now, so that no program comes to rely on it before there is another release to choose.
+#[cfg(not(feature = "k8s-openapi-0-29"))]
+compile_error!("choose a release of k8s-openapi: keep the default feature `k8s-openapi-0-29`");
 
 // What the controllers share.
 mod catalogue;
@@ -59,17 +64,51 @@ pub use daemonset::DaemonSetController;
 pub use deployment::DeploymentController;
 pub use endpoints::EndpointsController;
 pub use endpointslice::EndpointSliceController;
-pub use garbagecollector::{GarbageCollector, GarbageKey, KindListener};
-pub use job::{JobController, JobKey};
+pub use garbagecollector::GarbageCollector;
+pub use job::JobController;
 pub use namespace::NamespaceController;
 pub use nodelifecycle::{NodeLifecycleController, NodeMonitoring};
-pub use podgc::{PodGarbageCollector, PodGarbageKey};
-pub use provisioning::{VolumeAttacher, VolumeBinder};
+pub use podgc::PodGarbageCollector;
+pub use provisioning::{SimulatedAttacher, SimulatedBinder};
 pub use replication::ReplicationController;
 pub use resourcequota::ResourceQuotaController;
 pub use scheduler::Scheduler;
 pub use serviceaccount::ServiceAccountController;
 pub use statefulset::StatefulSetController;
-pub use stock::{ChoiceError, StockControllers};
+pub use stock::{SelectError, StockControllers};
 pub use tainteviction::TaintEvictionController;
 pub use ttl_after_finished::TtlAfterFinishedController;
+
+/// A controller's state is its caches, which are too large to print.
+macro_rules! debug_by_name {
+    ($($controller:ident),* $(,)?) => {$(
+        impl std::fmt::Debug for $controller {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($controller)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+debug_by_name!(
+    AttachDetachController,
+    CronJobController,
+    DaemonSetController,
+    DeploymentController,
+    EndpointSliceController,
+    EndpointsController,
+    GarbageCollector,
+    JobController,
+    NamespaceController,
+    NodeLifecycleController,
+    PodGarbageCollector,
+    ReplicationController,
+    ResourceQuotaController,
+    Scheduler,
+    ServiceAccountController,
+    SimulatedAttacher,
+    SimulatedBinder,
+    StatefulSetController,
+    TaintEvictionController,
+    TtlAfterFinishedController
+);

@@ -7,14 +7,24 @@ use steadyloop::{Action, Config, Context, Controller, Manager, Retry, Sources};
 use steadyloop_kube::{Client, Recorder};
 
 use crate::catalogue::{CATALOGUE, CatalogueEntry};
-use crate::garbagecollector::KindsInUse;
-use crate::{KindListener, NodeMonitoring, podgc};
+use crate::garbagecollector::{KindListener, KindsInUse};
+use crate::{NodeMonitoring, podgc};
 
-/// A choice of stock controllers, with their options.
+/// A selection of stock controllers, with their options.
+///
+/// ```
+/// use steadyloop_controllers::StockControllers;
+///
+/// let stock = StockControllers::new().select("job,replicaset-controller")?.workers("job", 10)?;
+/// let names: Vec<_> = stock.selected().map(|entry| entry.name()).collect();
+/// assert_eq!(names, ["replicaset", "job"]);
+/// # Ok::<(), steadyloop_controllers::SelectError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct StockControllers {
-    has_defaults: bool,
+    has_star: bool,
+    star_is_all: bool,
     /// Whether each controller that was named is on, by its short name.
     named: BTreeMap<&'static str, bool>,
     workers: BTreeMap<&'static str, usize>,
@@ -24,16 +34,17 @@ pub struct StockControllers {
     pub(crate) kinds_in_use: Option<KindsInUse>,
 }
 
-/// A choice that names no controller, or gives one no workers.
+/// A name that is no controller's, or a controller that is given no workers.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ChoiceError(String);
+pub struct SelectError(String);
 
 impl StockControllers {
-    /// Every controller that is on by default, as `*` chooses.
+    /// Those that are kube-controller-manager's work, for a real cluster.
     pub fn new() -> Self {
         Self {
-            has_defaults: true,
+            has_star: true,
+            star_is_all: false,
             named: BTreeMap::new(),
             workers: BTreeMap::new(),
             has_events: true,
@@ -43,19 +54,26 @@ impl StockControllers {
         }
     }
 
-    /// Every controller that there is.
+    /// All of them, for an embedded cluster: also `scheduler`, `simulated-binder` and
+    /// `simulated-attacher`.
+    pub fn all() -> Self {
+        Self { star_is_all: true, ..Self::new() }
+    }
+
+    /// The names and defaults of every controller that there is.
     pub fn catalogue() -> &'static [CatalogueEntry] {
         CATALOGUE
     }
 
-    /// Replaces the choice with a list as in kube-controller-manager's `--controllers`: short or
-    /// long names between commas, `*` for those that are on by default, and `-name` to leave one
-    /// out. Of two mentions the first counts. An empty list chooses none.
-    pub fn select(mut self, list: &str) -> Result<Self, ChoiceError> {
-        (self.has_defaults, self.named) = (false, BTreeMap::new());
+    /// Replaces the selection with a list as in kube-controller-manager's `--controllers`: short or
+    /// long names between commas, `*` for those that [`new`](Self::new) or [`all`](Self::all) began
+    /// with, and `-name` to leave one out. Of two mentions the first counts. An empty list selects
+    /// none.
+    pub fn select(mut self, list: &str) -> Result<Self, SelectError> {
+        (self.has_star, self.named) = (false, BTreeMap::new());
         for word in list.split(',').map(str::trim).filter(|word| !word.is_empty()) {
             if word == "*" {
-                self.has_defaults = true;
+                self.has_star = true;
             } else {
                 let left_out = word.strip_prefix('-');
                 let name = find(left_out.unwrap_or(word))?.name();
@@ -66,10 +84,10 @@ impl StockControllers {
     }
 
     /// Sets how many keys the controller called `name` reconciles at once.
-    pub fn workers(mut self, name: &str, workers: usize) -> Result<Self, ChoiceError> {
+    pub fn workers(mut self, name: &str, workers: usize) -> Result<Self, SelectError> {
         let name = find(name)?.name();
         if workers == 0 {
-            return Err(ChoiceError(format!("the {name} controller needs at least one worker")));
+            return Err(SelectError(format!("the {name} controller needs at least one worker")));
         }
         self.workers.insert(name, workers);
         Ok(self)
@@ -92,19 +110,22 @@ impl StockControllers {
 
     /// For a server that can say which kinds have objects, so that `garbagecollector` watches only
     /// those. `subscribe` must tell its listener of each such kind, at once and from then on.
+    ///
+    /// This is for the embedded cluster, and is not part of the API.
+    #[doc(hidden)]
     pub fn kinds_in_use(self, subscribe: impl Fn(KindListener) + Send + Sync + 'static) -> Self {
         Self { kinds_in_use: Some(KindsInUse(Arc::new(subscribe))), ..self }
     }
 
-    /// The chosen controllers, in the catalogue's order.
-    pub fn chosen(&self) -> impl Iterator<Item = &'static CatalogueEntry> {
+    /// The selected controllers, in the catalogue's order.
+    pub fn selected(&self) -> impl Iterator<Item = &'static CatalogueEntry> {
         CATALOGUE.iter().filter(|entry| {
-            let by_default = self.has_defaults && entry.is_on_by_default();
+            let by_default = self.has_star && (self.star_is_all || entry.is_on_by_default());
             self.named.get(entry.name()).copied().unwrap_or(by_default)
         })
     }
 
-    /// Adds new instances of the chosen controllers to `manager`, and the recorder of their
+    /// Adds new instances of the selected controllers to `manager`, and the recorder of their
     /// events. Each has its own number of workers, whatever the manager is given.
     pub fn add_to<'a>(&self, mut manager: Manager<'a>, client: &Client) -> Manager<'a> {
         let mut recorder = Recorder::log_only("steadyloop");
@@ -113,7 +134,7 @@ impl StockControllers {
             let controller = recorder.clone();
             manager = manager.controller(Configured { controller, name: "events", workers: 1 });
         }
-        self.chosen().fold(manager, |manager, entry| {
+        self.selected().fold(manager, |manager, entry| {
             (entry.add)(&Wiring { client, recorder: &recorder, options: self, entry }, manager)
         })
     }
@@ -125,11 +146,11 @@ impl Default for StockControllers {
     }
 }
 
-fn find(name: &str) -> Result<&'static CatalogueEntry, ChoiceError> {
+fn find(name: &str) -> Result<&'static CatalogueEntry, SelectError> {
     let found = CATALOGUE.iter().find(|entry| entry.name() == name || entry.long_name() == name);
     found.ok_or_else(|| {
         let known: Vec<_> = CATALOGUE.iter().map(CatalogueEntry::name).collect();
-        ChoiceError(format!("there is no controller {name:?}; choose from {}", known.join(", ")))
+        SelectError(format!("there is no controller {name:?}; choose from {}", known.join(", ")))
     })
 }
 
@@ -200,9 +221,15 @@ mod tests {
         ];
         for (list, expected) in cases {
             let stock = StockControllers::new().select(list).unwrap();
-            let is_on = |name| stock.chosen().any(|entry| entry.name() == name);
+            let is_on = |name| stock.selected().any(|entry| entry.name() == name);
             assert_eq!(["job", "replicaset", "scheduler"].map(is_on), expected, "{list}");
         }
+    }
+
+    #[test]
+    fn a_star_stands_for_what_the_selection_began_with() {
+        let count = |list| StockControllers::all().select(list).unwrap().selected().count();
+        assert_eq!(["*", "*,-job", "job"].map(count), [CATALOGUE.len(), CATALOGUE.len() - 1, 1]);
     }
 
     #[test]

@@ -19,6 +19,16 @@ use crate::transport::Transport;
 /// Clones share connections, the rate limit and [informers](Self::informer). A write made with a
 /// reconcile's `cx` holds that key back until those informers show it, so the next reconcile never
 /// reads a cache that is older than its own write.
+///
+/// ```no_run
+/// use steadyloop::{Context, Rate};
+/// use steadyloop_kube::Client;
+/// use steadyloop_kube::k8s_openapi::api::core::v1::Node;
+///
+/// let client = Client::infer()?.with_field_manager("census").with_rate(Rate::per_second(5.0));
+/// println!("{} nodes", client.api::<Node>().list(&Context::background())?.len());
+/// # Ok::<(), steadyloop_kube::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Client {
     pub(crate) connection: Connection,

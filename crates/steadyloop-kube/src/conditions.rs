@@ -36,6 +36,17 @@ pub fn condition(
 /// Puts `condition` in the place of the one of its type, and returns whether anything changed.
 ///
 /// The transition time moves only when the status does, so saying the same again changes nothing.
+///
+/// ```
+/// use steadyloop::Context;
+/// use steadyloop_kube::k8s_openapi::api::core::v1::Service;
+/// use steadyloop_kube::{condition, set_condition};
+///
+/// let (cx, service, mut conditions) = (Context::background(), Service::default(), Vec::new());
+/// let ready = || condition(&cx, &service, "Ready", true, "Serving", "all ports answer");
+/// assert!(set_condition(&mut conditions, ready()));
+/// assert!(!set_condition(&mut conditions, ready()));
+/// ```
 pub fn set_condition(conditions: &mut Vec<Condition>, mut condition: Condition) -> bool {
     let Some(old) = conditions.iter_mut().find(|old| old.type_ == condition.type_) else {
         conditions.push(condition);

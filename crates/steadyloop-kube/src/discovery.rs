@@ -70,7 +70,7 @@ impl Client {
 
     /// Asks for the kind that a manifest or an owner reference names, such as `apps/v1` and
     /// `Deployment`. One that is not served is [`ErrorKind::NotFound`].
-    pub fn kind(&self, cx: &Context, api_version: &str, kind: &str) -> Result<Kind> {
+    pub fn discover_kind(&self, cx: &Context, api_version: &str, kind: &str) -> Result<Kind> {
         let served = self.served_in(cx, api_version)?.into_iter().map(|(served, _)| served);
         let missing = || format!("the server has no kind {kind} in {api_version}");
         ({ served }.find(|served| served.name() == kind))

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use kube_core::Status;
 use steadyloop::informer::NotSynced;
-use steadyloop::{BoxError, Stopped};
+use steadyloop::{BoxError, Stopped, report};
+use steadyloop_types::SyntaxError;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on which object, and why. Match on its [`kind`](Self::kind).
-#[derive(Debug)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug)]
 struct Details {
     kind: ErrorKind,
     /// Such as `create pods default/web`.
@@ -194,6 +193,12 @@ impl From<NotSynced> for Error {
     }
 }
 
+impl From<SyntaxError> for Error {
+    fn from(error: SyntaxError) -> Self {
+        Self::caused_by(ErrorKind::Invalid, error)
+    }
+}
+
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::undecodable(error)
@@ -206,6 +211,13 @@ impl fmt::Display for Error {
             write!(f, "cannot {attempt}: ")?;
         }
         f.write_str(&self.0.message)
+    }
+}
+
+/// In words, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", report(self), self.kind())
     }
 }
 

@@ -29,8 +29,8 @@ impl Kind {
         K::served_as()
     }
 
-    /// A kind whose objects live in namespaces. [`Client::kind`](crate::Client::kind) asks the
-    /// server instead.
+    /// A kind whose objects live in namespaces.
+    /// [`Client::discover_kind`](crate::Client::discover_kind) asks the server instead.
     pub fn namespaced(api_version: &str, kind: &str, plural: &str) -> Self {
         Self::named(api_version, kind, plural, true)
     }

@@ -24,8 +24,37 @@
 //! | own children, and report on them | [`child_of`], [`set_condition`], [`Recorder`] |
 //! | run one replica at a time | [`Client::election`] |
 //!
-//! The final program chooses the Kubernetes version of the built-in types, by depending on
-//! `k8s-openapi` with a feature such as `v1_34`.
+//! The derive for a custom resource is kube-rs's. It must be told where `kube_core` is, and the crate
+//! that uses it must depend on `k8s-openapi`, `schemars`, `serde` and `serde_json`:
+//!
+//! ```
+//! use schemars::JsonSchema;
+//! use serde::{Deserialize, Serialize};
+//! use steadyloop_kube::{CustomResource, Kind};
+//!
+//! #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+//! #[kube(crates(kube_core = "steadyloop_kube::kube_core"))]
+//! #[kube(group = "example.com", version = "v1", kind = "Backup", namespaced)]
+//! struct BackupSpec {
+//!     volume: String,
+//! }
+//!
+//! assert_eq!(Kind::of::<Backup>().to_string(), "backups.example.com");
+//! ```
+//!
+//! The built-in types are those of `k8s-openapi` 0.29. The final program chooses their Kubernetes
+//! version, by depending on that crate with one of its features `v1_33` to `v1_37`:
+//!
+//! ```toml
+//! k8s-openapi = { version = "0.29", features = ["v1_34"] }
+//! ```
+//!
+//! The default feature `k8s-openapi-0-29` names that release. A later one will be a feature of its
+//! own, so no update of this crate changes the types that a program uses.
+
+// Refused now, so that no program comes to rely on it before there is another release to choose.
+#[cfg(not(feature = "k8s-openapi-0-29"))]
+compile_error!("choose a release of k8s-openapi: keep the default feature `k8s-openapi-0-29`");
 
 mod api;
 mod call;
@@ -49,8 +78,8 @@ mod wire;
 pub use kube_core::{CustomResourceExt, DynamicObject, Resource, Status};
 pub use kube_derive::CustomResource;
 pub use serde_json::json;
-pub use steadyloop_types::{Amount, Name, Selector, SyntaxError};
-pub use {k8s_openapi, kube_core, schemars, serde_json};
+pub use steadyloop_types::{Amount, Selector, SyntaxError};
+pub use {k8s_openapi, kube_core, schemars, serde, serde_json};
 
 pub use api::{
     Api, Delete, Logs, Page, Patch, Propagation, Watch, WatchEvent, Written, retry_on_conflict,
@@ -61,7 +90,7 @@ pub use discovery::Discovery;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Recorder, Subject};
 pub use https::{ClientConfig, Kubeconfig};
-pub use informer::{Index, Informer};
+pub use informer::{Index, Informer, RunningInformer};
 pub use key::ObjectKey;
 pub use kind::Kind;
 pub use lease::LeaseLock;

@@ -15,6 +15,13 @@ use crate::kind::Kind;
 ///
 /// [`DynamicObject`]: crate::DynamicObject
 /// [`Metadata`]: crate::Metadata
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object",
+    note = "an informer gives an `Arc`: pass what is in it, as `&*object`",
+    note = "`#[derive(CustomResource)]` on `BackupSpec` makes the object `Backup`; use that one",
+    note = "a built-in kind must come from the release of k8s-openapi that steadyloop-kube uses, 0.29",
+    note = "for a slim view of your own, implement `steadyloop_kube::Object`"
+)]
 pub trait Object: DeserializeOwned + Send + Sync + 'static {
     /// Whether to ask the server for nothing but `metadata`.
     fn is_metadata_only() -> bool {
@@ -37,11 +44,20 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
 }
 
 /// An [`Object`] whose kind is known from its type.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a Kubernetes object of a known kind",
+    note = "an informer gives an `Arc`: pass what is in it, as `&*object`",
+    note = "`#[derive(CustomResource)]` on `BackupSpec` makes the object `Backup`; use that one",
+    note = "a built-in kind must come from the release of k8s-openapi that steadyloop-kube uses, 0.29",
+    note = "for a `DynamicObject`, name the kind with `Client::dynamic`",
+    note = "for a slim view of your own, implement `steadyloop_kube::Typed`"
+)]
 pub trait Typed: Object {
     /// For a view of pods, `Kind::of::<Pod>()`.
     fn served_as() -> Kind;
 }
 
+#[diagnostic::do_not_recommend]
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Object for K {
     fn is_metadata_only() -> bool {
         K::metadata_api()
@@ -64,6 +80,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Object for K {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<K> Typed for K
 where
     K: Resource<DynamicType = (), Scope: 'static> + DeserializeOwned + Send + Sync + 'static,

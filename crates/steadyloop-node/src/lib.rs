@@ -1,6 +1,7 @@
 //! The node side of a cluster.
 //!
-//! This crate is internal to steadyloop. Use it through `steadyloop-cluster` or the command.
+//! This crate is internal to steadyloop and promises nothing: its API may change in any release.
+//! Use it through `steadyloop-cluster` or the command.
 
 mod agent;
 mod alarm;

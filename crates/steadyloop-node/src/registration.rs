@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
@@ -45,6 +45,7 @@ pub(crate) struct Registration {
     name: String,
     machines: Arc<dyn Machines>,
     heartbeat: Duration,
+    lifts_taint: bool,
     wake: source::Handle<ObjectKey>,
     node_api: Api<Node>,
     lease_api: Api<Lease>,
@@ -71,6 +72,7 @@ impl Registration {
             name: "node-registration".to_owned(),
             machines,
             heartbeat,
+            lifts_taint: true,
             wake,
             node_api: client.api(),
             // Behind a backlog of pod statuses, a late heartbeat would get those pods evicted.
@@ -89,6 +91,10 @@ impl Registration {
         Self { name, ..self }
     }
 
+    pub(crate) fn lifting_taint(self, lifts_taint: bool) -> Self {
+        Self { lifts_taint, ..self }
+    }
+
     fn register(&self, cx: &Context, key: &ObjectKey, machine: &Machine) -> Result<()> {
         let node = json!({
             "metadata": { "name": key.name(), "labels": machine.all_labels(key.name()),
@@ -96,18 +102,27 @@ impl Registration {
             },
             "status": machine.status(cx, key.name()),
         });
-        let created = self.node_api.create(cx, &from_value(node)?)?.object()?;
+        self.node_api.create(cx, &from_value(node)?).map(drop)
+    }
 
-        // A real server taints a new Node, and a node lifecycle controller may not be running.
-        let mut taints = created.spec.and_then(|spec| spec.taints).unwrap_or_default();
-        if taints.extract_if(.., |taint| taint.key == NOT_READY_TAINT).count() > 0 {
-            let patch = json!({
-                "metadata": { "resourceVersion": created.metadata.resource_version },
-                "spec": { "taints": taints },
-            });
-            self.node_api.patch(cx, key, Patch::Merge(patch))?;
+    /// A server taints each new Node, and the cluster may have no controller to lift that.
+    fn lift_taint(&self, cx: &Context, node: &Node) -> Result<()> {
+        let mut taints: Vec<Taint> =
+            node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+        let is_for_new_nodes =
+            |it: &mut Taint| it.key == NOT_READY_TAINT && it.effect == "NoSchedule";
+        if taints.extract_if(.., is_for_new_nodes).count() == 0 {
+            return Ok(());
         }
-        Ok(())
+        let patch: Value = json!({
+            "metadata": { "resourceVersion": node.metadata.resource_version },
+            "spec": { "taints": taints },
+        });
+        match self.node_api.patch(cx, &node.key(), Patch::Merge(patch)) {
+            // It has one after all, or the Node changed otherwise. That change queues it again.
+            Err(error) if error.is_conflict() => Ok(()),
+            lifted => lifted.map(drop),
+        }
     }
 
     fn report(&self, cx: &Context, node: &Node, machine: &Machine) -> Result<()> {
@@ -210,6 +225,9 @@ impl Controller for Registration {
             self.renew_lease(cx, &node)?;
             due = cx.clock().deadline(self.heartbeat);
             self.renewals.lock().insert(key.clone(), due);
+        }
+        if self.lifts_taint {
+            self.lift_taint(cx, &node)?;
         }
         self.report(cx, &node, &machine)?;
         Ok(Action::RequeueAfter(due.saturating_duration_since(cx.now())))

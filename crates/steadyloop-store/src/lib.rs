@@ -5,7 +5,8 @@
 //! - Every write gets the next version, and every watcher sees writes in that order.
 //! - A write's cost does not grow with the number of objects, beyond one tree look-up.
 //!
-//! This crate is internal to steadyloop. Use it through `steadyloop-cluster`.
+//! This crate is internal to steadyloop and promises nothing: its API may change in any release.
+//! Use it through `steadyloop-cluster`.
 
 mod admission;
 mod defaults;

@@ -1,4 +1,8 @@
 //! The small languages inside Kubernetes objects, shared by the client and the embedded store.
+//!
+//! It is a crate because both need it and neither may depend on the other. It is internal to
+//! steadyloop and promises nothing, except that [`Amount`], [`Selector`] and [`SyntaxError`] are
+//! part of the API of `steadyloop-kube`. Use them from there.
 
 mod amount;
 mod error;

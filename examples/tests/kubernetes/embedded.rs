@@ -9,7 +9,7 @@ use crate::{controller, scenarios};
 const HELLO: &str = include_str!("../../operator/hello.yaml");
 
 fn with_operator(cluster: TestCluster) -> TestCluster {
-    cluster.client().install_crd::<Website>(cluster.context()).unwrap();
+    cluster.install_crd::<Website>();
     cluster.process("operator", controller::manager);
     cluster
 }

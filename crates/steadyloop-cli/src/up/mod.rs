@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 use log::LevelFilter;
 use serde_json::json;
 use steadyloop::Context;
-use steadyloop_cluster::{Cluster, Progress};
+use steadyloop_cluster::{Cluster, Progress, StockControllers};
 
 use crate::failure::Failure;
 use crate::input::ManifestFlags;
@@ -85,12 +85,15 @@ impl Up {
                 "there is nothing to run; give -f PATH or --listen ADDR",
             ));
         }
-        let controllers =
-            self.stock.choose(&["scheduler", "simulated-binder", "simulated-attacher"])?;
+        let controllers: StockControllers = self.stock.select(StockControllers::all())?;
+        if self.nodes > 0 && controllers.selected().all(|entry| entry.name() != "scheduler") {
+            output::note("warning: --controllers leaves out scheduler, so no pod is given a node");
+        }
         let manifests = self.manifests.read()?;
         let service = self.service.start()?;
         let display = Display::new(&Context::background());
-        let mut builder = Cluster::builder().nodes(self.nodes.into()).controllers(controllers);
+        let mut builder =
+            Cluster::builder().nodes(self.nodes.into()).stock_controllers(controllers);
         if self.runtime == Runtime::Process {
             output::note(
                 "warning: pods run as local processes, as you, with no images and no isolation",

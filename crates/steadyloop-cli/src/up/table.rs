@@ -24,5 +24,5 @@ pub(super) fn lines(objects: &[Standing]) -> Vec<String> {
 
 fn cells(object: &Standing) -> [&str; 5] {
     let why = object.shortfall.as_deref().unwrap_or_default();
-    [&object.namespace, object.kind, &object.name, &object.summary, why]
+    [&object.namespace, &object.kind, &object.name, &object.summary, why]
 }

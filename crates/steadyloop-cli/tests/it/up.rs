@@ -18,7 +18,7 @@ fn the_shop_converges_with_its_endpoints_filled_and_no_warning() {
         .prints("default Endpoints db 2 addresses default Endpoints web 3 addresses")
         .says("5 of 5 pods ready");
     assert!(!ran.stderr.contains("warning:"), "{}", ran.stderr);
-    assert!(!ran.stderr.contains("attempt=1\n"), "{}", ran.stderr);
+    assert!(!ran.stderr.contains("WARN"), "{}", ran.stderr);
     assert!(!ran.stderr.contains('\x1b'), "a pipe gets plain lines");
 }
 
@@ -47,6 +47,16 @@ fn a_workload_with_no_controller_is_said_so() {
     (run(&mut up, web(1, "")).exits(1))
         .says("warning: standard input:1: ReplicaSet web: it has no controller")
         .prints("0/1 ready it has no controller: replicaset is not running");
+}
+
+#[test]
+fn a_list_of_controllers_gets_none_added() {
+    let up = |list: &str, timeout: &str| {
+        let args = format!("up -f - --controllers {list} --until-converged --timeout {timeout}");
+        run(&mut steadyloop(&args), web(1, ""))
+    };
+    up("replicaset", "300ms").exits(1).says("warning: --controllers leaves out scheduler");
+    up("replicaset,scheduler", "3m").exits(0);
 }
 
 #[test]
@@ -80,7 +90,8 @@ fn bad_flags_exit_2_and_name_the_flag() {
         ("up -f - --timeout 1s", "--until-converged"),
         ("up -f - --controllers jobs", "there is no controller \"jobs\""),
         ("up --listen 127.0.0.1", "--listen"),
-        ("up -f examples/manifests/shop --observe nowhere", "--observe nowhere"),
+        ("up -f examples/manifests/shop --observe nowhere", "'nowhere' for '--observe"),
+        ("up -f - --controllers=-job", "only leaves out"),
         ("controllers --concurrent-job-syncs 0", "--concurrent-job-syncs"),
         ("controllers --leader-elect-resource-name Upper", "--leader-elect-resource-name"),
         ("controllers --kubeconfig no-such-file", "no-such-file"),

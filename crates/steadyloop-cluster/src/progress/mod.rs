@@ -37,7 +37,7 @@ pub struct Standing {
     /// Its namespace.
     pub namespace: String,
     /// Its kind, such as `Deployment`.
-    pub kind: &'static str,
+    pub kind: String,
     /// Its name.
     pub name: String,
     /// What it has, in words for people, such as `2/3 ready`.
@@ -86,13 +86,19 @@ impl Progress {
 }
 
 impl Standing {
-    fn of(kind: &'static str, object: &Value, summary: String, shortfall: Option<String>) -> Self {
+    fn of(kind: &str, object: &Value, summary: String, shortfall: Option<String>) -> Self {
         let metadata = |field| fields::text(&object["metadata"][field]).to_owned();
-        Self { namespace: metadata("namespace"), kind, name: metadata("name"), summary, shortfall }
+        Self {
+            namespace: metadata("namespace"),
+            kind: kind.to_owned(),
+            name: metadata("name"),
+            summary,
+            shortfall,
+        }
     }
 
     fn order(&self) -> (&str, bool, &str, &str) {
-        (&self.namespace, self.kind == "Endpoints", self.kind, &self.name)
+        (&self.namespace, self.kind == "Endpoints", &self.kind, &self.name)
     }
 }
 

@@ -97,7 +97,7 @@ impl<'a> Pods<'a> {
         };
         self.all.iter().filter(speaks_for_itself).map(|pod| Standing {
             namespace: pod.metadata.namespace.clone(),
-            kind: "Pod",
+            kind: "Pod".to_owned(),
             name: pod.metadata.name.clone(),
             summary: match &*pod.status.phase {
                 _ if pod.metadata.deletion_timestamp.is_some() => "terminating".to_owned(),

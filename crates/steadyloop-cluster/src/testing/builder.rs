@@ -5,18 +5,31 @@ use std::time::Duration;
 
 use steadyloop::Manager;
 use steadyloop_controllers::StockControllers;
+use steadyloop_kube::Amount;
 use steadyloop_node::SimulatedNodes;
 use steadyloop_sim::{Sim, Standalone};
 use steadyloop_store::{Options, Store};
 
+use super::objects::succeeded;
 use super::transport::Marked;
 use super::{TestCluster, rules};
+use crate::builder::runs;
 
 /// Sets up a [`TestCluster`]. Made by [`TestCluster::builder`].
+///
+/// ```
+/// use steadyloop_cluster::TestCluster;
+/// use steadyloop_kube::k8s_openapi::api::core::v1::Node;
+///
+/// let small = TestCluster::builder().nodes(4).zones(2).capacity("cpu", "2");
+/// let cluster = small.controllers(["scheduler", "job"]).build();
+/// assert_eq!(cluster.list::<Node>().len(), 4);
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct TestClusterBuilder {
     nodes: SimulatedNodes,
+    binds_pods: Option<bool>,
     controllers: StockControllers,
     seed: u64,
     tests_stock: bool,
@@ -24,37 +37,58 @@ pub struct TestClusterBuilder {
 
 impl TestClusterBuilder {
     pub(super) fn new() -> Self {
-        let builder = Self {
+        Self {
             nodes: SimulatedNodes::new(3),
-            controllers: StockControllers::new(),
+            binds_pods: None,
+            controllers: StockControllers::all(),
             seed: 0,
             tests_stock: false,
-        };
-        builder.controllers(StockControllers::catalogue().iter().map(|entry| entry.name()))
+        }
     }
 
     /// How many nodes there are, called `node-0` and so on. By default 3.
     pub fn nodes(self, count: usize) -> Self {
-        self.simulated_nodes(SimulatedNodes::new(count))
+        Self { nodes: self.nodes.count(count), ..self }
     }
 
-    /// Nodes with zones, capacities or other settings.
-    pub fn simulated_nodes(self, nodes: SimulatedNodes) -> Self {
-        Self { nodes, ..self }
+    /// Deals the nodes out to this many zones, `zone-0` and so on. By default they have none.
+    pub fn zones(self, count: usize) -> Self {
+        Self { nodes: self.nodes.zones(count), ..self }
+    }
+
+    /// How much of a resource each node has, such as `("cpu", "4")`. By default they have plenty of
+    /// CPU, memory, storage and room for pods.
+    ///
+    /// # Panics
+    ///
+    /// If `amount` is not a quantity.
+    #[track_caller]
+    pub fn capacity(self, resource: &str, amount: &str) -> Self {
+        succeeded(amount.parse::<Amount>());
+        Self { nodes: self.nodes.capacity(resource, amount), ..self }
+    }
+
+    /// How long a pod that is meant to finish runs, unless its annotations say. By default no time.
+    pub fn job_duration(self, duration: Duration) -> Self {
+        Self { nodes: self.nodes.job_duration(duration), ..self }
+    }
+
+    /// Whether the nodes take unscheduled pods in turn, without looking at what they ask for. By
+    /// default they do so unless `scheduler` runs. Turn it off to test a scheduler of your own.
+    pub fn bind_pods(self, binds_pods: bool) -> Self {
+        Self { binds_pods: Some(binds_pods), ..self }
     }
 
     /// Which stock controllers run, in the words of [`StockControllers::select`]. By default all of
-    /// them. Without `scheduler`, the nodes take pods in turn.
+    /// them.
     ///
     /// # Panics
     ///
     /// If a name is not known.
     #[track_caller]
     pub fn controllers<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        match StockControllers::new().select(&Vec::from_iter(names).join(",")) {
-            Ok(controllers) => self.stock_controllers(controllers),
-            Err(error) => panic!("{error}"),
-        }
+        let controllers = succeeded(self.controllers.select(&Vec::from_iter(names).join(",")));
+        Self { controllers, ..self }
     }
 
     /// Stock controllers with options of their own.
@@ -82,13 +116,15 @@ impl TestClusterBuilder {
 
     /// Makes the cluster of one run of a simulation.
     pub fn build_within(self, sim: &Sim) -> TestCluster {
-        let Self { nodes, controllers, tests_stock, .. } = self;
+        let Self { nodes, binds_pods, controllers, tests_stock, .. } = self;
         let cx = sim.context();
         let store = Store::new(Options::new(cx.clock().clone(), cx.random().fork()));
         let transport = Marked::new(sim, &store);
-        let nodes = nodes.bind_pods(!controllers.chosen().any(|it| it.name() == "scheduler"));
+        let nodes = nodes
+            .bind_pods(binds_pods.unwrap_or(!runs(&controllers, "scheduler")))
+            .lift_taint(!runs(&controllers, "nodelifecycle"));
         let fleet = nodes.clone();
-        let chosen: Vec<_> = controllers.chosen().map(|entry| entry.name()).collect();
+        let chosen: Vec<_> = controllers.selected().map(|entry| entry.name()).collect();
         let controllers = crate::in_process::fitted_to(&store, controllers);
         transport.process("nodes", move |client| fleet.add_to(Manager::new(), client)).reliable();
         let control_plane =

@@ -4,6 +4,7 @@ mod builder;
 mod difference;
 mod harm;
 mod objects;
+mod orders;
 mod rules;
 mod transport;
 
@@ -134,27 +135,6 @@ impl TestCluster {
         self.sim.meanwhile(move || action(&cluster));
     }
 
-    /// Has its node end a pod as `Failed`, whatever its restart policy.
-    pub fn fail_pod(&self, name: &str) {
-        let key = key_in_namespace(name);
-        self.tell_nodes(format_args!("fail pod {key}"), |nodes| nodes.end_pod(&key, 1));
-    }
-
-    /// Cuts off a node, such as `node-0`: it renews no Lease, and its pods stay as they are.
-    pub fn silence_node(&self, name: &str) {
-        self.tell_nodes(format_args!("silence {name}"), |nodes| nodes.silence(name));
-    }
-
-    /// Brings a silent node back.
-    pub fn revive_node(&self, name: &str) {
-        self.tell_nodes(format_args!("revive {name}"), |nodes| nodes.resume(name));
-    }
-
-    /// The simulated nodes, for their other orders.
-    pub fn nodes(&self) -> &SimulatedNodes {
-        &self.nodes
-    }
-
     /// The process that runs the stock controllers.
     pub fn control_plane(&self) -> &Process {
         &self.control_plane
@@ -183,11 +163,6 @@ impl TestCluster {
 
     fn unowned(&self) -> Self {
         Self { _owner: None, ..self.clone() }
-    }
-
-    fn tell_nodes(&self, what: fmt::Arguments<'_>, order: impl FnOnce(&SimulatedNodes)) {
-        // Only a process's calls can fail.
-        let _ = self.sim.write(what, || order(&self.nodes));
     }
 }
 

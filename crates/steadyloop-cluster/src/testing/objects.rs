@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use steadyloop_kube::{Kind, ObjectKey, Patch, Typed};
+use steadyloop_kube::{CustomResourceExt, Kind, ObjectKey, Patch, Typed};
 
 use super::{TestCluster, key_in_namespace};
 use crate::manifests::Manifests;
@@ -30,6 +30,12 @@ impl TestCluster {
     pub fn apply_manifests(&self, manifests: &Manifests) -> Vec<String> {
         let what = format_args!("apply {}", manifests.summary());
         succeeded(succeeded(self.sim.write(what, || manifests.apply_to(&self.store))))
+    }
+
+    /// Creates or updates the CustomResourceDefinition of `K`, whose objects are then served.
+    #[track_caller]
+    pub fn install_crd<K: CustomResourceExt>(&self) {
+        succeeded(self.client.install_crd::<K>(self.context()));
     }
 
     /// The object as the store has it now.
@@ -71,7 +77,7 @@ fn key_of(kind: &Kind, name: &str) -> ObjectKey {
 
 /// Like `unwrap`, with the error's words and not its structure.
 #[track_caller]
-fn succeeded<T>(result: Result<T, impl std::error::Error>) -> T {
+pub(super) fn succeeded<T>(result: Result<T, impl std::error::Error>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}"),

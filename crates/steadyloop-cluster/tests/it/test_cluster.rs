@@ -64,3 +64,45 @@ fn objects_are_applied_as_types_as_json_and_as_text() {
 fn a_misspelt_field_fails_the_test() {
     TestCluster::new().apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, dada: {}}");
 }
+
+#[test]
+fn one_writer_lifts_the_taint_of_a_new_node() {
+    for (list, writer) in [("*", "stock/nodelifecycle"), ("", "nodes/node-registration")] {
+        for seed in 0..10 {
+            let cluster = TestCluster::builder().nodes(1).controllers([list]).seed(seed).build();
+            let timeline = cluster.sim().timeline().to_string();
+            let lifts =
+                Vec::from_iter(timeline.lines().filter(|it| it.contains("patch nodes node-0")));
+            assert!(matches!(lifts[..], [only] if only.contains(writer)), "{timeline}");
+            assert!(
+                cluster.list::<Node>()[0]
+                    .spec
+                    .clone()
+                    .unwrap()
+                    .taints
+                    .unwrap_or_default()
+                    .is_empty()
+            );
+        }
+    }
+}
+
+#[test]
+fn pods_are_left_to_a_scheduler_of_the_test_and_obey_orders() {
+    let cluster = TestCluster::builder().controllers([]).bind_pods(false).build();
+    let pod = |name: &str, node: Option<&str>| {
+        let spec = json!({ "nodeName": node, "containers": [{ "name": "main", "image": "app" }] });
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec })
+    };
+    cluster.apply([pod("free", None), pod("placed", Some("node-0"))]);
+    cluster.complete_pod("placed");
+    cluster.settle();
+    let phases = cluster.list::<Pod>().into_iter().map(|pod| pod.status.unwrap().phase.unwrap());
+    assert_eq!(Vec::from_iter(phases), ["Pending", "Succeeded"]);
+}
+
+#[test]
+#[should_panic(expected = "no node \"node-3\"")]
+fn silencing_a_node_that_is_not_there_fails_the_test() {
+    TestCluster::builder().controllers([]).build().silence_node("node-3");
+}

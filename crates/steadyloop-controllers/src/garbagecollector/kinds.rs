@@ -14,7 +14,7 @@ use super::{GarbageCollector, GarbageKey};
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(30);
 
 /// Is told of a kind that has objects, and returns whether it wants to hear of more.
-pub type KindListener = Box<dyn Fn(Kind) -> bool + Send + Sync>;
+pub(crate) type KindListener = Box<dyn Fn(Kind) -> bool + Send + Sync>;
 
 /// Registers a listener with a server that can say which kinds have objects.
 #[derive(Clone)]

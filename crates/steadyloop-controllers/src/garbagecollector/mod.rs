@@ -15,13 +15,11 @@ use serde_json::json;
 use steadyloop::{Action, Context, Controller, Sources, source};
 use steadyloop_kube::{Client, Error, Kind, ObjectKey, Recorder, Result, Subject};
 
-pub use graph::GarbageKey;
-pub use kinds::KindListener;
-pub(crate) use kinds::KindsInUse;
+pub(crate) use kinds::{KindListener, KindsInUse};
 
 use crate::requests::{delete_if_unchanged, merge_if_unchanged, unless_gone};
 use crate::view::{AnyObject, Meta, OwnerReference};
-use graph::{Graph, meta, owner_key, reference};
+use graph::{GarbageKey, Graph, meta, owner_key, reference};
 use plan::{FOREGROUND, Fate, ORPHAN, OwnerState, is_held_by, plan};
 
 /// An owner that no cache has shown could go without any event.
@@ -104,11 +102,12 @@ impl GarbageCollector {
         owner: &OwnerReference,
     ) -> Result<OwnerState> {
         let known = self.graph.kind_of(owner);
-        let owner_kind =
-            match known.map_or_else(|| self.client.kind(cx, &owner.api_version, &owner.kind), Ok) {
-                Err(error) if error.is_not_found() => return Ok(OwnerState::Present),
-                found => found?,
-            };
+        let owner_kind = match known
+            .map_or_else(|| self.client.discover_kind(cx, &owner.api_version, &owner.kind), Ok)
+        {
+            Err(error) if error.is_not_found() => return Ok(OwnerState::Present),
+            found => found?,
+        };
         let Some(key) = owner_key(&owner_kind, owner, object) else {
             let message = format!(
                 "the owner {} {} is namespaced, and this object is not",

@@ -8,19 +8,19 @@ use crate::requests::{merge_if_unchanged, unless_gone};
 use crate::storage::Attachment;
 
 /// Reports every VolumeAttachment as attached, whatever its driver. For clusters with no storage.
-pub struct VolumeAttacher {
+pub struct SimulatedAttacher {
     api: Api<Attachment>,
     attachments: Informer<Attachment>,
 }
 
-impl VolumeAttacher {
+impl SimulatedAttacher {
     /// An attacher for every driver.
     pub fn new(client: &Client) -> Self {
         Self { api: client.api(), attachments: client.informer() }
     }
 }
 
-impl Controller for VolumeAttacher {
+impl Controller for SimulatedAttacher {
     type Key = ObjectKey;
     type Error = Error;
 

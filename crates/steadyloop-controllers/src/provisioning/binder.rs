@@ -14,7 +14,7 @@ use crate::requests::{create, delete_if_unchanged, merge_if_unchanged, unless_go
 use crate::storage::{Attachment, Claim, Volume};
 
 /// Binds claims to existing volumes, and makes a simulated one for a claim that none fits.
-pub struct VolumeBinder {
+pub struct SimulatedBinder {
     client: Client,
     recorder: Recorder,
     claims: Informer<Claim>,
@@ -59,7 +59,7 @@ fn storage_in(amounts: &Amounts) -> Value {
     json!({ "storage": amounts.get("storage").map(ToString::to_string) })
 }
 
-impl VolumeBinder {
+impl SimulatedBinder {
     /// A binder for the claims of every namespace.
     pub fn new(client: &Client, recorder: &Recorder) -> Self {
         let (claims, volumes, attachments) =
@@ -177,7 +177,7 @@ impl VolumeBinder {
 }
 
 /// A key with a namespace is a claim's, and one without is a volume's.
-impl Controller for VolumeBinder {
+impl Controller for SimulatedBinder {
     type Key = ObjectKey;
     type Error = Error;
 

@@ -3,8 +3,8 @@
 mod attacher;
 mod binder;
 
-pub use attacher::VolumeAttacher;
-pub use binder::VolumeBinder;
+pub use attacher::SimulatedAttacher;
+pub use binder::SimulatedBinder;
 
 /// The CSI driver that the volumes made here name.
 const DRIVER: &str = "simulated.steadyloop";

@@ -29,6 +29,21 @@ use crate::object::Object;
 /// A call on one object takes its [`ObjectKey`](crate::ObjectKey), and so works in any namespace.
 /// [`within`](Self::within), [`labels`](Self::labels) and [`fields`](Self::fields) narrow the calls
 /// on many: lists, watches and informers.
+///
+/// ```
+/// use steadyloop::Context;
+/// use steadyloop_kube::k8s_openapi::api::core::v1::Pod;
+/// use steadyloop_kube::{Client, ObjectKey, Result};
+///
+/// fn delete_failed_builds(client: &Client, cx: &Context) -> Result<()> {
+///     let builds = client.api::<Pod>().within("ci").labels("app=build".parse()?);
+///     let failed = builds.fields("status.phase=Failed");
+///     for pod in failed.list(cx)? {
+///         failed.delete(cx, &ObjectKey::of(&pod))?;
+///     }
+///     Ok(())
+/// }
+/// ```
 pub struct Api<K> {
     pub(crate) collection: Collection,
     decoded_as: PhantomData<fn() -> K>,

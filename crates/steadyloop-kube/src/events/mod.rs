@@ -31,6 +31,20 @@ const MOST_ATTEMPTS: u32 = 12;
 ///
 /// It has no thread: it is itself the [`Controller`] that sends its events, so add one clone to
 /// the manager. Every event also goes to the log, warnings at `info` and the rest at `debug`.
+///
+/// ```no_run
+/// use steadyloop::{Context, Manager};
+/// use steadyloop_kube::k8s_openapi::api::core::v1::Pod;
+/// use steadyloop_kube::{Client, Recorder};
+///
+/// let events = Recorder::new(&Client::infer()?, "backups");
+/// let manager = Manager::new().controller(events.clone());
+///
+/// // In a reconcile of another controller of that manager:
+/// # let (cx, pod) = (&Context::background(), Pod::default());
+/// events.warning(cx, &pod, "BackupFailed", "the volume is full");
+/// # Ok::<(), steadyloop_kube::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Recorder {
     component: Arc<str>,

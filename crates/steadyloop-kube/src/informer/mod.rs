@@ -12,7 +12,6 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use steadyloop::Context;
-use steadyloop::informer::RunningInformer;
 
 pub(crate) use registry::Registry;
 
@@ -29,6 +28,33 @@ use feed::Scope;
 /// sources with [`keys`](Self::keys), [`owners`](Self::owners) or their neighbours. The manager
 /// then runs it, and starts the controller once it is synced. Reading it before that is an error,
 /// not an empty list.
+///
+/// ```
+/// use steadyloop::{Action, Context, Controller, Sources};
+/// use steadyloop_kube::k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::Pod};
+/// use steadyloop_kube::{Error, Informer, ObjectKey, Result};
+///
+/// struct Census {
+///     sets: Informer<ReplicaSet>,
+///     pods: Informer<Pod>,
+/// }
+///
+/// impl Controller for Census {
+///     type Key = ObjectKey;
+///     type Error = Error;
+///
+///     fn sources(&self) -> Sources<'_, ObjectKey> {
+///         Sources::new().with(self.sets.keys()).with(self.pods.owners::<ReplicaSet>())
+///     }
+///
+///     fn reconcile(&self, key: &ObjectKey, _: &Context) -> Result<Action> {
+///         if let Some(set) = self.sets.get(key)? {
+///             println!("{key} has {} pods", self.pods.owned_by(&*set)?.len());
+///         }
+///         Ok(Action::Done)
+///     }
+/// }
+/// ```
 pub struct Informer<K> {
     kind: Kind,
     /// In the order of their namespaces.
@@ -45,6 +71,13 @@ struct Part<K> {
 /// Finds cached objects by a value other than their key. Made by [`Informer::index`].
 pub struct Index<V, K>(Vec<steadyloop::informer::Index<V, ObjectKey, K>>);
 
+/// Keeps an informer running outside a manager, until it is dropped. Made by [`Informer::start`].
+#[derive(Debug)]
+#[must_use = "the informer stops when this is dropped"]
+pub struct RunningInformer {
+    _parts: Vec<steadyloop::informer::RunningInformer>,
+}
+
 impl<K: Object> Informer<K> {
     pub(crate) fn shared(collection: &Collection) -> Self {
         let Collection { client, kind, filter, .. } = collection;
@@ -56,8 +89,12 @@ impl<K: Object> Informer<K> {
         Self { kind: kind.clone(), parts: parts.collect() }
     }
 
-    /// The cached object, or `None` if there is none.
+    /// The cached object, or `None` if there is none. For a kind that has no namespaces, the key's
+    /// is ignored, as it is by an [`Api`](crate::Api).
     pub fn get(&self, key: &ObjectKey) -> Result<Option<Arc<K>>> {
+        if !self.kind.is_namespaced() && !key.namespace().is_empty() {
+            return self.get(&ObjectKey::cluster(key.name()));
+        }
         self.part_for(key.namespace()).map_or(Ok(None), |part| Ok(part.cache.get(key)?))
     }
 
@@ -104,9 +141,9 @@ impl<K: Object> Informer<K> {
 
     /// Runs the informer outside a manager until the result is dropped, and returns once it is
     /// synced. If `cx` stops first, the error says what stood in the way.
-    pub fn start(&self, cx: &Context) -> Result<impl Send + Sync + use<K>> {
+    pub fn start(&self, cx: &Context) -> Result<RunningInformer> {
         let running = self.parts.iter().map(|part| part.cache.start(cx).map_err(Error::other));
-        let running: Vec<RunningInformer> = running.collect::<Result<_>>()?;
+        let running = RunningInformer { _parts: running.collect::<Result<_>>()? };
         self.parts.iter().try_for_each(|part| part.cache.wait_synced(cx))?;
         Ok(running)
     }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::{Value, from_value, json};
 use steadyloop::{Manager, ManualClock};
 use steadyloop_kube::{ErrorKind, Informer, Object, ObjectKey};
@@ -37,6 +37,17 @@ fn an_empty_page_goes_on_and_an_empty_token_finishes() {
         ["default/web"]
     );
     assert_eq!(script.take_calls()[1..], ["GET /api/v1/pods?limit=500&continue=a%2Fb%3D"]);
+}
+
+#[test]
+fn a_kind_without_namespaces_ignores_that_of_a_key() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[json!({ "metadata": { "name": "a", "resourceVersion": "1" } })]);
+    let nodes = client.informer::<Node>();
+    let manager = Manager::new().controller(Closures(|| nodes.keys(), idle));
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(reconciled(&stepper, 0), ["a"]);
+    assert!(nodes.get(&key("web").sibling("a")).unwrap().is_some());
 }
 
 #[test]

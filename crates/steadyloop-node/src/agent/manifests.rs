@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use steadyloop::{Action, BoxError, Config, Context, Controller, Sources, source};
 use steadyloop_etcd::Prefix;
-use steadyloop_kube::{Name, Object, ObjectKey, documents};
+use steadyloop_kube::{Object, ObjectKey, documents};
+use steadyloop_types::Name;
 
 use super::roster::{Origin, Roster};
 

@@ -32,7 +32,8 @@ use std::{env, fmt, io, thread};
 use steadyloop::source::Handle;
 use steadyloop::{Context, Manager};
 use steadyloop_etcd::Prefix;
-use steadyloop_kube::{Client, Name, ObjectKey, Recorder};
+use steadyloop_kube::{Client, ObjectKey, Recorder};
+use steadyloop_types::Name;
 
 use crate::pod_view::PodView;
 use crate::registration::{HEARTBEAT, Machine, Machines, Registration};
@@ -53,6 +54,7 @@ const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::LOCALHOST;
 pub struct Agent {
     roster: Arc<Roster>,
     heartbeat: Duration,
+    lifts_taint: bool,
     shelves: Vec<Shelf>,
 }
 
@@ -66,12 +68,18 @@ impl Agent {
             rule.check(name).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
         }
         let roster = Arc::new(Roster::new(name, NodeFolder::open(root, name)?));
-        Ok(Self { roster, heartbeat: HEARTBEAT, shelves: Vec::new() })
+        Ok(Self { roster, heartbeat: HEARTBEAT, lifts_taint: true, shelves: Vec::new() })
     }
 
     /// How often the node renews its Lease. By default every 10 seconds.
     pub fn heartbeat(self, period: Duration) -> Self {
         Self { heartbeat: period.max(Duration::from_millis(1)), ..self }
+    }
+
+    /// Whether it lifts the `not-ready` taint that a new Node gets, as by default. Turn this off
+    /// where a node lifecycle controller is known to run, or the two race to do it.
+    pub fn lift_taint(self, lifts_taint: bool) -> Self {
+        Self { lifts_taint, ..self }
     }
 
     /// Also runs the pods in the YAML and JSON files of `folder`, which is read every second.
@@ -103,7 +111,8 @@ impl Agent {
         let (pods, wake) = (client.api::<PodView>().fields(&own).informer(), Handle::new());
         wake.add(ObjectKey::cluster(node));
         let host = Arc::new(Host { name: node.clone() });
-        let registration = Registration::new(client, host, pods, wake, self.heartbeat);
+        let registration = Registration::new(client, host, pods, wake, self.heartbeat)
+            .lifting_taint(self.lifts_taint);
 
         let (recorder, pods) = (recorder.named("node-agent"), client.api().fields(&own).informer());
         let oom = OomWatch::new(Path::new("/proc/vmstat"));

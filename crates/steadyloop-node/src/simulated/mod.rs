@@ -49,6 +49,7 @@ struct Settings {
     heartbeat: Duration,
     job_duration: Duration,
     binds_pods: bool,
+    lifts_taint: bool,
 }
 
 impl SimulatedNodes {
@@ -64,8 +65,15 @@ impl SimulatedNodes {
             heartbeat: HEARTBEAT,
             job_duration: Duration::ZERO,
             binds_pods: false,
+            lifts_taint: true,
         };
         Self { settings, orders: Arc::default() }
+    }
+
+    /// Changes how many there are.
+    pub fn count(mut self, count: usize) -> Self {
+        self.settings.count = count;
+        self
     }
 
     /// Calls the nodes `PREFIX-0`, `PREFIX-1` and so on.
@@ -105,6 +113,13 @@ impl SimulatedNodes {
         self
     }
 
+    /// Whether they lift the `not-ready` taint that a new Node gets, as by default. Turn this off
+    /// where a node lifecycle controller is known to run, or the two race to do it.
+    pub fn lift_taint(mut self, lifts_taint: bool) -> Self {
+        self.settings.lifts_taint = lifts_taint;
+        self
+    }
+
     /// The nodes' names.
     pub fn names(&self) -> Vec<String> {
         (0..self.settings.count).map(|index| self.settings.name(index)).collect()
@@ -128,6 +143,7 @@ impl SimulatedNodes {
         self.names().iter().for_each(|name| wake.add(ObjectKey::cluster(name)));
         let fleet = Arc::new(self.fleet());
         Registration::new(client, fleet, client.informer(), wake, self.settings.heartbeat)
+            .lifting_taint(self.settings.lifts_taint)
     }
 
     /// The controller that starts, finishes and removes the nodes' pods. A newer one takes over

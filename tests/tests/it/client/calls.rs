@@ -154,7 +154,7 @@ struct DialStatus {
 }
 
 fn custom_resources_are_installed_discovered_and_read_dynamically(client: &Client, cx: &Context) {
-    assert!(client.kind(cx, "example.com/v1", "Dial").unwrap_err().is_not_found());
+    assert!(client.discover_kind(cx, "example.com/v1", "Dial").unwrap_err().is_not_found());
     client.install_crd::<Dial>(cx).unwrap();
     client.install_crd::<Dial>(cx).unwrap();
     let (dials, wanted) = (client.api(), Dial::new("volume", DialSpec { setting: 11 }));

@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use std::thread;
 
 use steadyloop::{Context, Manager};
-use steadyloop_cluster::{SimulatedNodes, StockControllers};
+use steadyloop_cluster::StockControllers;
 use steadyloop_kube::Client;
+use steadyloop_node::SimulatedNodes;
 use steadyloop_tests::{ControlPlane, Running, Stage};
 
 /// Under the long names, which both programs know.

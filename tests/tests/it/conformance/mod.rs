@@ -92,7 +92,8 @@ fn the_real_server_passes_every_case_and_answers_as_the_store_does() {
 #[test]
 fn the_embedded_server_passes_every_case_and_answers_as_the_store_does() {
     let none = StockControllers::new().select("").unwrap();
-    let cluster = Cluster::builder().nodes(0).controllers(none).listen((Ipv4Addr::LOCALHOST, 0));
+    let cluster =
+        Cluster::builder().nodes(0).stock_controllers(none).listen((Ipv4Addr::LOCALHOST, 0));
     let cluster = cluster.service_range(Ipv4Addr::new(198, 51, 100, 0), 24).build().unwrap();
     let kubeconfig = tempfile::NamedTempFile::new().unwrap();
     cluster.write_kubeconfig(&kubeconfig).unwrap();

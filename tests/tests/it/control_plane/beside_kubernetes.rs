@@ -4,9 +4,10 @@
 use std::thread;
 
 use steadyloop::{Context, Manager, Stop};
-use steadyloop_cluster::{SimulatedNodes, StockControllers};
+use steadyloop_cluster::StockControllers;
 use steadyloop_controllers::NodeMonitoring;
 use steadyloop_kube::{Api, Client, Delete, Patch, Propagation};
+use steadyloop_node::SimulatedNodes;
 use steadyloop_tests::{ControlPlane, eventually};
 
 use super::*;

@@ -39,7 +39,7 @@ fn one_silent_nodes_pods_move(nodes: usize, pods: usize) {
 
 fn no_pod_is_evicted_when_every_node_is_silent(nodes: usize, pods: usize) {
     let cluster = running(nodes, pods);
-    let names = cluster.nodes().names();
+    let names = Vec::from_iter((0..nodes).map(|index| format!("node-{index}")));
     names.iter().for_each(|name| cluster.silence_node(name));
     cluster.advance(seconds(600));
     assert!(

@@ -1,5 +1,4 @@
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
-use steadyloop_cluster::SimulatedNodes;
 
 use super::*;
 
@@ -22,8 +21,7 @@ fn a_pod_says_why_it_waits_and_is_placed_the_moment_that_a_node_fits() {
 
 #[test]
 fn a_finished_pod_makes_room_at_once() {
-    let cluster =
-        TestCluster::builder().simulated_nodes(SimulatedNodes::new(1).capacity("cpu", "1")).build();
+    let cluster = TestCluster::builder().nodes(1).capacity("cpu", "1").build();
     for name in ["first", "second"] {
         cluster.apply(pod(name, asking_for_cpu("600m")));
         cluster.advance(seconds(20));

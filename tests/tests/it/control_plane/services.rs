@@ -52,7 +52,7 @@ fn a_large_service_is_sliced_and_one_change_rewrites_one_slice() {
 
     let before = cluster.writes().len();
     let first = ObjectKey::of(&cluster.list::<Pod>()[0]);
-    cluster.nodes().set_ready(&first, false);
+    cluster.set_pod_ready(&first.to_string(), false);
     cluster.settle();
     assert_eq!(
         cluster.writes()[before..].iter().filter(|it| it.contains("endpointslices")).count(),

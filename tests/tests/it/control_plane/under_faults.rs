@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node};
-use steadyloop_cluster::SimulatedNodes;
 use steadyloop_cluster::sim::{Simulation, ensure};
 use steadyloop_kube::Propagation;
 
@@ -11,12 +10,8 @@ use super::*;
 
 fn check(scenario: fn(&TestCluster)) {
     Simulation::new(move |sim| {
-        let nodes = SimulatedNodes::new(3).capacity("cpu", "2");
         scenario(
-            &TestCluster::builder()
-                .simulated_nodes(nodes)
-                .test_stock_controllers()
-                .build_within(sim),
+            &TestCluster::builder().capacity("cpu", "2").test_stock_controllers().build_within(sim),
         );
     })
     .seeds(0..12)
