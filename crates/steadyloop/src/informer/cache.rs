@@ -139,6 +139,10 @@ impl<K: Ord, T> Listing<K, T> {
         Self { seen: BTreeMap::new() }
     }
 
+    pub(super) fn contains(&self, key: &K) -> bool {
+        self.seen.contains_key(key)
+    }
+
     /// Notes a listed object; `None` if it could not be read.
     pub(super) fn see(&mut self, key: K, stored: Option<Stored<T>>, cache: &Cache<K, T>) {
         let cached = cache.objects.get(&key).map(|old| (old.version, old.uid));

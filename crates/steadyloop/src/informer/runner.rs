@@ -150,6 +150,7 @@ where
         self.reflector.page_read(page.version, page.next);
         if *self.reflector.phase() == Phase::Open {
             let listing = mem::replace(&mut self.listing, Listing::new());
+            shared.hub.lock().unreadable.retain(|key, _| listing.contains(key));
             self.commit(shared, Some(self.listing_mark), |cache| {
                 cache.replace(listing, page.version)
             });

@@ -227,6 +227,13 @@ fn an_object_that_does_not_decode_is_named_and_the_others_keep_flowing() {
 
     table.put("bad", 3);
     assert_eq!((&*ran_now(&stepper), last_error()), ("bad", None));
+
+    table.put("bad", GARBLED);
+    assert_eq!((&*ran_now(&stepper), last_error().is_some()), ("", true));
+    table.state().silent = true;
+    table.delete("bad");
+    stepper.relist("rows");
+    assert_eq!((&*ran_now(&stepper), last_error()), ("bad", None), "only a list saw it go");
 }
 
 #[test]
