@@ -115,6 +115,10 @@ impl<T> Operation<T> {
         self.cancel.stop();
     }
 
+    pub(super) fn has_thread(&self) -> bool {
+        self.thread.is_some()
+    }
+
     /// Cancels the work, and lets its thread go without waiting.
     pub(super) fn abandon(mut self) {
         self.thread = None;

@@ -166,24 +166,30 @@ where
         let has_source = self.has_source.load(Ordering::Acquire);
         let finished = has_source.then(|| self.finished.clone());
         let attempt = earlier_failures.saturating_add(1);
-        let operation =
-            Operation::start(&Context { attempt, ..cx.clone() }, &self.name, move |cx| {
-                drop(older);
-                let result = Panic::catch(|| {
-                    cx.stop().check()?;
-                    work(cx).map_err(Into::into)
-                });
-                let result = result.unwrap_or_else(|panic| Err(panic.into()));
-                let delay = result
-                    .as_ref()
-                    .map_or_else(|_| backoff.delay(attempt, cx.random()), |_| Duration::ZERO);
-                let describe = |error: BoxError| {
-                    (report(&*error).to_string().into(), cx.clock.deadline(delay))
-                };
-                *reported.lock() = Some(result.map_err(describe));
-                finished.inspect(|finished| finished.add_after(key, delay));
-                Ok::<(), BoxError>(())
+        let conclude = move |result: Result<T, BoxError>, cx: &Context| {
+            let delay =
+                if result.is_ok() { Duration::ZERO } else { backoff.delay(attempt, cx.random()) };
+            let describe =
+                |error: BoxError| (report(&*error).to_string().into(), cx.clock.deadline(delay));
+            *reported.lock() = Some(result.map_err(describe));
+            finished.inspect(|finished| finished.add_after(key, delay));
+        };
+        let (cx, conclude_here) = (Context { attempt, ..cx.clone() }, conclude.clone());
+        let operation = Operation::start(&cx, &self.name, move |cx| {
+            drop(older);
+            let result = Panic::catch(|| {
+                cx.stop().check()?;
+                work(cx).map_err(Into::into)
             });
+            conclude(result.unwrap_or_else(|panic| Err(panic.into())), cx);
+            Ok::<(), BoxError>(())
+        });
+        // Work that got no thread has failed too, or nothing would queue its key again.
+        if !operation.has_thread()
+            && let Err(error) = operation.wait(&cx)
+        {
+            conclude_here(Err(error.into()), &cx);
+        }
         Entry { operation, ending, earlier_failures }
     }
 }
