@@ -67,7 +67,7 @@ fn main() -> Result<(), BoxError> {
             let manager = Manager::new()
                 .controller(Billing { folder: folder.into(), replica: replica.clone() })
                 .election(election(folder.as_ref()).identity(replica));
-            Ok(manager.run(2, cx.stop().receiver().clone())?)
+            Ok(manager.run_until(2, cx.stop())?)
         }
         _ => Err("usage: sharded [FOLDER REPLICA]".into()),
     }

@@ -158,11 +158,11 @@ fn main() -> Result<(), BoxError> {
     let (handle, (shutdown, stop)) = (manager.handle(), Stop::new());
     if let Some(address) = address {
         println!("open http://{address}/");
-        return Ok(manager.run(4, stop.receiver().clone())?);
+        return Ok(manager.run_until(4, &stop)?);
     }
 
     thread::scope(|scope| {
-        let running = scope.spawn(|| manager.run(4, stop.receiver().clone()));
+        let running = scope.spawn(|| manager.run_until(4, &stop));
         let cx = Context::background().with_timeout(Duration::from_secs(60));
         let found = Loop::every(Duration::from_millis(50)).until(&cx, || {
             let [invoices, plans] = <[_; 2]>::try_from(handle.snapshot().controllers).ok()?;

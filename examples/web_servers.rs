@@ -37,7 +37,7 @@ fn main() -> Result<(), BoxError> {
     let cluster = Cluster::builder().run_processes(true).build()?;
     let (manager, (trigger, stop)) = (cluster.manager(), Stop::new());
     thread::scope(|scope| {
-        let running = scope.spawn(move || manager.run(2, stop.receiver().clone()));
+        let running = scope.spawn(move || manager.run_until(2, &stop));
         let outcome = show(&cluster, &Context::background().with_timeout(PATIENCE));
         trigger.stop();
         running.join().map_err(|_| "the manager panicked")??;

@@ -38,7 +38,7 @@ fn main() -> Result<(), BoxError> {
 }
 
 fn run(mirror: Mirror, cx: &Context) -> Result<(), BoxError> {
-    Ok(Manager::new().controller(mirror).run(4, cx.stop().receiver().clone())?)
+    Ok(Manager::new().controller(mirror).run_until(4, cx.stop())?)
 }
 
 fn demonstrate(cx: &Context) -> Result<(), BoxError> {

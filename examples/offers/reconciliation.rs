@@ -113,8 +113,7 @@ mod tests {
         let reconciliation =
             Reconciliation::new(SECOND, 5 * SECOND, move |cx| Ok(report.send(cx.now())?));
         let manager = Manager::new().context(&cx).controller(reconciliation);
-        let _running =
-            Operation::start(&cx, "manager", |cx| manager.run(1, cx.stop().receiver().clone()));
+        let _running = Operation::start(&cx, "manager", |cx| manager.run_until(1, cx.stop()));
         let first = runs.recv().unwrap();
         time.wait_for_timer(5 * SECOND);
         time.advance(5 * SECOND);

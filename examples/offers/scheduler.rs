@@ -35,7 +35,7 @@ impl Cluster {
 pub(crate) fn run(cluster: Arc<Cluster>, name: &str, cx: &Context) -> Result<(), BoxError> {
     let ((abort, cx), election) = (cx.child(), cluster.election().identity(name));
     let leader = Leader { cluster, abort, mismatch: Mutex::default() };
-    Manager::new().election(election).controller(&leader).run(1, cx.stop().receiver().clone())?;
+    Manager::new().election(election).controller(&leader).run_until(1, cx.stop())?;
     leader.mismatch.into_inner().unwrap().map_or(Ok(()), Err)
 }
 

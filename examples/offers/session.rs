@@ -60,7 +60,7 @@ pub(crate) fn run(
             end.stop();
             Ok::<_, Stopped>(())
         });
-    manager.run(1, cx.stop().receiver().clone())?;
+    manager.run_until(1, cx.stop())?;
     // Missed events fail the session, and the retry registers again.
     if events.was_cut_off() { Err(RecvError::TooSlow.into()) } else { Ok(()) }
 }

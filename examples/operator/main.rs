@@ -35,5 +35,5 @@ fn run() -> Result<(), BoxError> {
 
     let client = Client::infer()?;
     client.install_crd::<website::Website>(&Context::new(&stop))?;
-    Ok(controller::manager(&client).run(4, stop.receiver().clone())?)
+    Ok(controller::manager(&client).run_until(4, &stop)?)
 }

@@ -37,7 +37,7 @@ pub(crate) fn run(
         println!("listening on {}", listener.local_addr()?);
         http::serve(&listener, cx, |path, body| accept(&outbox, path, body, cx))
     });
-    Ok(manager.run(WORKERS, cx.stop().receiver().clone())?)
+    Ok(manager.run_until(WORKERS, cx.stop())?)
 }
 
 fn accept(outbox: &Outbox, path: &str, body: &str, cx: &Context) -> Reply {

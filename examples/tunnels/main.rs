@@ -44,7 +44,7 @@ fn main() -> Result<(), BoxError> {
 
 fn run(tunnels: &Tunnels, listener: &TcpListener, cx: &Context) -> Result<(), BoxError> {
     let manager = tunnels.manager().task("relay", |cx| relay::serve(listener, tunnels, cx));
-    Ok(manager.run(1, cx.stop().receiver().clone())?)
+    Ok(manager.run_until(1, cx.stop())?)
 }
 
 fn demonstrate(cx: &Context) -> Result<(), BoxError> {

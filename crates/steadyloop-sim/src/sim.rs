@@ -35,6 +35,34 @@ pub struct Sim(pub(crate) Arc<Shared>);
 
 /// A [`Sim`] with no faults and no [`Simulation`](crate::Simulation) around it, for an ordinary
 /// test. A check that fails panics with the timeline. Dropping this ends the run.
+///
+/// ```
+/// use std::time::Duration;
+/// use steadyloop::{Action, BoxError, Context, Controller, Sources, source};
+/// use steadyloop_sim::{Sim, Standalone};
+///
+/// struct Backups(Sim);
+///
+/// impl Controller for Backups {
+///     type Key = ();
+///     type Error = BoxError;
+///
+///     fn sources(&self) -> Sources<'_, ()> {
+///         Sources::new().with(source::every(Duration::from_hours(6), ()))
+///     }
+///
+///     fn reconcile(&self, _: &(), _: &Context) -> Result<Action, BoxError> {
+///         self.0.write("take a backup", || ())?;
+///         Ok(Action::Done)
+///     }
+/// }
+///
+/// let sim = Standalone::new(0);
+/// let fake = sim.clone();
+/// sim.controller("backups", move || Backups(fake.clone()));
+/// sim.advance(Duration::from_hours(23));
+/// assert_eq!(sim.writes().len(), 4);
+/// ```
 #[derive(Debug)]
 pub struct Standalone(Sim);
 

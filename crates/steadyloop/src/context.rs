@@ -13,6 +13,16 @@ use crate::term::Term;
 ///
 /// A reconcile is handed one. Work that takes these from here, and not from the system, runs
 /// unchanged on a [`ManualClock`](crate::ManualClock) and in the simulator.
+///
+/// ```
+/// use std::time::Duration;
+/// use steadyloop::{Context, Stopped};
+///
+/// let (trigger, cx) = Context::background().child();
+/// let call = cx.with_timeout(Duration::from_secs(30));
+/// trigger.stop();
+/// assert_eq!(call.sleep(Duration::from_secs(10)), Err(Stopped));
+/// ```
 #[derive(Clone)]
 pub struct Context {
     pub(crate) stop: Stop,
@@ -83,12 +93,14 @@ impl Context {
     }
 
     /// Fires when the work should end. Waits and watches end with it.
+    #[must_use = "this returns the signal, and stops nothing; a `Trigger` does that"]
     pub fn stop(&self) -> &Stop {
         &self.stop
     }
 
     /// Fires when requests in flight should be abandoned: in a reconcile, a short grace after
     /// [`stop`](Self::stop), so that a write that has begun can finish.
+    #[must_use]
     pub fn cutoff(&self) -> &Stop {
         &self.cutoff
     }

@@ -12,6 +12,23 @@ use crate::failure::Panic;
 /// Hears of each reconcile and of anything unusual, on the thread where it happens.
 ///
 /// Give one to [`Manager::observer`](crate::Manager::observer). Its methods should be quick.
+///
+/// ```
+/// use steadyloop::Manager;
+/// use steadyloop::observe::{Observer, Reconciled};
+///
+/// struct SlowOnes;
+///
+/// impl Observer for SlowOnes {
+///     fn reconciled(&self, it: &Reconciled<'_>) {
+///         if it.took.as_secs() >= 1 {
+///             eprintln!("{} took {:?} for {:?}", it.controller, it.took, it.key);
+///         }
+///     }
+/// }
+///
+/// let manager = Manager::new().observer(SlowOnes);
+/// ```
 pub trait Observer: Send + Sync {
     /// A reconcile has ended.
     fn reconciled(&self, reconciled: &Reconciled<'_>) {

@@ -61,5 +61,5 @@ fn main() -> Result<(), BoxError> {
         .retry_period(Duration::from_secs(1));
     let (_running, stop) = Stop::new();
     let manager = Manager::new().controller(Journal { folder: folder.into(), identity });
-    Ok(manager.election(election).run(Fleet::WORKERS, stop.receiver().clone())?)
+    Ok(manager.election(election).run_until(Fleet::WORKERS, &stop)?)
 }

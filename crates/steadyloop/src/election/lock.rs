@@ -10,6 +10,8 @@ use crate::failure::BoxError;
 ///
 /// Every call must end when [`cx.cutoff()`](Context::cutoff) fires. No clock is compared with
 /// another: a record has expired once it has been seen unchanged for its own `duration`.
+///
+/// Test an implementation with [`check_lock`](super::check_lock).
 pub trait Lock: Send + Sync {
     /// The record under `name`, if there is one.
     fn read(&self, name: &str, cx: &Context) -> Result<Option<Record>, BoxError>;

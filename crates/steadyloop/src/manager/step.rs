@@ -233,12 +233,7 @@ impl<'m> Stepper<'m> {
         }
     }
 
-    /// The names of the informers that it has run.
-    pub fn caches(&self) -> Vec<Arc<str>> {
-        self.informers().iter().map(|informer| Arc::clone(informer.name())).collect()
-    }
-
-    /// Breaks the watch of the informers with this name. They resume it where it was.
+    /// Breaks the watch of the informers with this [name](Step::name). They resume it where it was.
     pub fn break_watch(&self, cache: &str) {
         self.informers_named(cache).for_each(|informer| informer.break_watch(false));
     }

@@ -15,6 +15,15 @@ use crate::failure::BoxError;
 /// A call that overruns is abandoned, and its thread is counted until it ends. While too many are,
 /// new calls are refused, so that a service that hangs cannot use up the process's threads. Clones
 /// share one count.
+///
+/// ```
+/// use std::{fs, time::Duration};
+/// use steadyloop::{Context, service::DeadlineCalls};
+///
+/// let (mount, cx) = (DeadlineCalls::new("mount", 8), Context::background());
+/// assert!(mount.call(&cx, Duration::from_secs(60), || fs::metadata("."))?.is_dir());
+/// # Ok::<(), steadyloop::BoxError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct DeadlineCalls {
     name: Arc<str>,

@@ -13,6 +13,16 @@ use crate::bell::Bell;
 ///
 /// The controller does not wait for these to sync, and goes on if one never does, so reading such
 /// a cache can fail with [`NotSynced`](crate::informer::NotSynced).
+///
+/// ```
+/// use std::time::Duration;
+/// use steadyloop::source;
+///
+/// let tenants = source::Dynamic::new(); // the controller returns `tenants.source()`
+/// tenants.insert("acme", source::every(Duration::from_secs(60), "acme"));
+/// tenants.remove("acme");
+/// assert!(!tenants.contains("acme"));
+/// ```
 pub struct Dynamic<K>(Arc<Mutex<Set<K>>>);
 
 struct Set<K> {

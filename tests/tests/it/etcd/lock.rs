@@ -80,7 +80,7 @@ fn a_leader_outlasts_etcds_own_and_cannot_write_after_it_hands_over() {
             let (running, stop) = Stop::new();
             let manager = Manager::new().controller(Witness(name, tell.clone()));
             let manager = manager.election(client.election("boss").identity(name));
-            scope.spawn(move || manager.run(1, stop.receiver().clone()).unwrap());
+            scope.spawn(move || manager.run_until(1, &stop).unwrap());
             running
         };
         let first = stand("first");

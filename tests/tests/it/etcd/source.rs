@@ -154,7 +154,7 @@ fn a_controller_reads_its_writes_while_etcds_leaders_are_killed() {
     thread::scope(|scope| {
         let (_running, stop) = Stop::new();
         let manager = Manager::new().controller(&counter);
-        scope.spawn(move || manager.run(4, stop.receiver().clone()).unwrap());
+        scope.spawn(move || manager.run_until(4, &stop).unwrap());
         for _ in 0..2 {
             wait_for_progress();
             let leader = etcd.leader();
