@@ -46,7 +46,7 @@ pub(crate) struct Subscription {
 /// The keys that one round of mapping gave.
 pub(crate) struct Mapped<C> {
     /// Each with the low bits of the version of the change that gave it.
-    pub(crate) keys: Vec<(C, u32)>,
+    pub(crate) keys: Vec<(C, u16)>,
     /// Whether these come from every object, and not from changes.
     pub(crate) is_listing: bool,
     /// The object on which the mapper panicked, if it did.
@@ -106,7 +106,7 @@ impl<K: Debug, T, F> MapWith<K, T, F> {
     {
         let mut mapped = Mapped { keys: Vec::new(), is_listing, panic: None };
         for change in changes {
-            let mut emit = |key: C| mapped.keys.push((key, change.version as u32));
+            let mut emit = |key: C| mapped.keys.push((key, change.version as u16));
             if let Err(panic) = Panic::catch(|| (self.map)(&change, &mut emit)) {
                 mapped.panic.get_or_insert_with(|| (format!("{:?}", change.key), panic));
             }

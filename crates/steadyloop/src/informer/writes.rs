@@ -123,7 +123,7 @@ pub(crate) struct Writes(Arc<Mutex<Written>>);
 pub(crate) struct Written {
     pub(super) by_cache: Vec<Box<dyn CacheWrites>>,
     /// The low bits of each version, as a [`Wake`](crate::queue::Wake) keeps them.
-    pub(crate) versions: Vec<u32>,
+    pub(crate) versions: Vec<u16>,
 }
 
 pub(super) trait CacheWrites: Any + Send {
@@ -134,7 +134,7 @@ impl Writes {
     pub(super) fn record<K>(&self, wrote: &Wrote<K>) -> parking_lot::MutexGuard<'_, Written> {
         let mut written = self.0.lock();
         if let Effect::Version(version) = wrote.0 {
-            written.versions.push(version as u32);
+            written.versions.push(version as u16);
         }
         written
     }

@@ -1,59 +1,79 @@
-//! The order of the queue's timers: a heap from which cancelled ones are cleared lazily.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! The order of the queue's timers: a heap from which any timer can be taken, by its position.
 
 use super::slots::SlotId;
 
-/// So few cancelled timers are not worth a pass over the heap.
-const KEPT_STALE: usize = 64;
+pub(super) type Position = u32;
 
-/// The slot holds a timer's true deadline. An entry here that disagrees with it is stale, and the
-/// first entry never is.
+/// The position of a timer that is not set.
+pub(super) const UNSET: Position = Position::MAX;
+/// With four children to a parent, a timer moves half as often as with two, and each move is a write
+/// to a slot that is far away.
+const CHILDREN: usize = 4;
+
+/// Whoever changes it is told the new position of each timer that moves.
 #[derive(Default)]
-pub(super) struct Deadlines {
-    /// The deadline's high and low halves, then the slot: 12 bytes, where a tuple would take 16.
-    heap: BinaryHeap<Reverse<[u32; 3]>>,
-    live: usize,
-}
+pub(super) struct Deadlines(Vec<Packed>);
 
-fn unpack(&Reverse([high, low, id]): &Reverse<[u32; 3]>) -> (u64, SlotId) {
+/// The deadline's high and low halves, then the slot: 12 bytes, where a tuple would take 16.
+type Packed = [u32; 3];
+
+#[inline]
+fn unpack(&[high, low, id]: &Packed) -> (u64, SlotId) {
     (u64::from(high) << 32 | u64::from(low), id)
 }
 
 impl Deadlines {
     pub(super) fn len(&self) -> usize {
-        self.live
+        self.0.len()
     }
 
-    pub(super) fn first(&self) -> Option<(u64, SlotId)> {
-        self.heap.peek().map(unpack)
+    /// The earliest is at position 0.
+    #[inline]
+    pub(super) fn get(&self, position: Position) -> Option<(u64, SlotId)> {
+        self.0.get(position as usize).map(unpack)
     }
 
-    pub(super) fn insert(&mut self, at: u64, id: SlotId) {
-        self.heap.push(Reverse([(at >> 32) as u32, at as u32, id]));
-        self.live += 1;
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u64, SlotId)> {
+        self.0.iter().map(unpack)
     }
 
-    /// Notes that one timer has been taken off its slot.
-    pub(super) fn one_cancelled(&mut self, is_live: impl Fn((u64, SlotId)) -> bool) {
-        self.live -= 1;
-        if self.heap.len() > 2 * self.live + KEPT_STALE {
-            let mut entries = std::mem::take(&mut self.heap).into_vec();
-            entries.retain(|entry| is_live(unpack(entry)));
-            // A timer that was cancelled and set again for the same moment is there twice.
-            entries.sort_unstable();
-            entries.dedup();
-            entries.shrink_to_fit();
-            self.heap = entries.into();
+    pub(super) fn insert(&mut self, at: u64, id: SlotId, moved: impl FnMut(SlotId, Position)) {
+        self.0.push([(at >> 32) as u32, at as u32, id]);
+        self.settle(self.0.len() - 1, moved);
+    }
+
+    pub(super) fn remove(&mut self, position: Position, moved: impl FnMut(SlotId, Position)) {
+        self.0.swap_remove(position as usize);
+        if (position as usize) < self.0.len() {
+            self.settle(position as usize, moved);
         }
-        while self.first().is_some_and(|first| !is_live(first)) {
-            self.heap.pop();
+    }
+
+    /// Moves the timer at `hole` up or down to where it belongs.
+    fn settle(&mut self, mut hole: usize, mut moved: impl FnMut(SlotId, Position)) {
+        let heap = &mut self.0;
+        let timer: Packed = heap[hole];
+        loop {
+            let parent = hole.checked_sub(1).map(|index| index / CHILDREN);
+            let children = (hole * CHILDREN + 1..heap.len()).take(CHILDREN);
+            let later_parent = parent.filter(|&parent| unpack(&heap[parent]) > unpack(&timer));
+            let earlier_child = || {
+                let earliest = children.min_by_key(|&child| unpack(&heap[child]));
+                earliest.filter(|&child| unpack(&heap[child]) < unpack(&timer))
+            };
+            let Some(next) = later_parent.or_else(earlier_child) else {
+                break;
+            };
+            heap[hole] = heap[next];
+            moved(unpack(&heap[hole]).1, hole as Position);
+            hole = next;
         }
+        heap[hole] = timer;
+        moved(unpack(&timer).1, hole as Position);
     }
 
     #[cfg(test)]
     pub(super) fn capacity(&self) -> usize {
-        self.heap.capacity()
+        self.0.capacity()
     }
 }

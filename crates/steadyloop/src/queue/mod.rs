@@ -8,6 +8,7 @@
 //! - A key with nothing ahead of it takes no memory.
 
 mod deadlines;
+mod lines;
 mod shared;
 mod slots;
 mod state;

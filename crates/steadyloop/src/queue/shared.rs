@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::slots::Line;
+use super::lines::Line;
 use super::state::{Checkout, Counts, QueueState, Release, Timer};
 use super::sync::{Condvar, Mutex, MutexGuard};
 use super::wake::Wake;
@@ -93,10 +93,9 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             if batch.is_empty() {
                 return;
             }
-            let (batch, now) = (batch.drain(..), self.stamp());
-            self.change_if_open(|state| {
-                batch.for_each(|(hash, key, wake)| state.add(key, hash, wake, now));
-            });
+            let now = self.stamp();
+            self.change_if_open(|state| state.add_all(&mut batch, now));
+            batch.clear();
         }
     }
 
@@ -120,7 +119,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     pub(crate) fn release(&self, checkout: &Checkout<K>, release: Release) {
         let now = if release.again.is_some() { self.now() } else { self.stamp() };
         let mut inner = self.inner.lock();
-        inner.release(checkout, release, now);
+        let _forgotten: Option<K> = inner.release(checkout, release, now);
         self.settle(inner);
     }
 
@@ -133,7 +132,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     ) -> Option<Checkout<K>> {
         let now = self.nanos(now);
         let mut inner = self.inner.lock();
-        inner.release(checkout, release, now);
+        let _forgotten: Option<K> = inner.release(checkout, release, now);
         self.take_locked(inner, now)
     }
 
@@ -313,9 +312,9 @@ impl<K: Clone + Eq> Inner<K> {
         self.phase == Phase::Draining && (self.paused || self.state.is_idle())
     }
 
-    fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: u64) {
+    fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: u64) -> Option<K> {
         // A key that always asks to run again at once must not keep a drain from ending.
         release.again = release.again.filter(|_| self.phase == Phase::Open);
-        self.state.release(&checkout.key, checkout.hash, release, now);
+        self.state.release(checkout, release, now)
     }
 }

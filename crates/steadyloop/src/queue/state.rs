@@ -2,11 +2,11 @@
 //!
 //! Times are nanoseconds since the queue was made: half the size of an `Instant`, and cheaper.
 
-use std::num::NonZeroU64;
 use std::time::Duration;
 
-use super::deadlines::Deadlines;
-use super::slots::{Line, SlotId, Slots};
+use super::deadlines::{Deadlines, Position, UNSET};
+use super::lines::{Line, Lines, NOWHERE, PlaceId};
+use super::slots::{SlotId, Slots};
 use super::wake::{Priority, Wake};
 use crate::clock::FOREVER;
 
@@ -15,23 +15,29 @@ const RESYNC_TURN: u8 = 8;
 
 pub(super) struct QueueState<K> {
     slots: Slots<K, Entry>,
+    lines: Lines,
     timers: Deadlines,
-
     fresh_in_a_row: u8,
     adds: u64,
 }
 
-#[derive(Default)]
+/// Kept small, since a controller may have a timer for each of a million keys.
 struct Entry {
-    /// When the key joined its line.
-    since: u64,
-    deadline: Option<NonZeroU64>,
+    place: PlaceId,
+    deadline: Position,
     timer: Timer,
     failures: u32,
     /// The first reason for the next run.
     wake: Wake,
     /// Set when the key was added at a time when it could not join a waiting line.
     wanted: Option<Priority>,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        let (timer, wake) = (Timer::default(), Wake::default());
+        Self { place: NOWHERE, deadline: UNSET, timer, failures: 0, wake, wanted: None }
+    }
 }
 
 /// What becomes of a key's timer when the key is wanted earlier.
@@ -56,7 +62,9 @@ pub(crate) struct Checkout<K> {
     pub(super) started: u64,
     /// How many other keys were waiting.
     pub(crate) depth: usize,
-    pub(super) hash: u32,
+    hash: u32,
+    /// Where the key was. A compaction may have moved it since.
+    slot: SlotId,
 }
 
 /// What should become of a key that is handed back.
@@ -80,12 +88,19 @@ pub(crate) struct Counts {
 
 impl<K: Clone + Eq> QueueState<K> {
     pub(super) fn new() -> Self {
-        Self { slots: Slots::new(), timers: Deadlines::default(), fresh_in_a_row: 0, adds: 0 }
+        let (slots, lines, timers) = (Slots::new(), Lines::new(), Deadlines::default());
+        Self { slots, lines, timers, fresh_in_a_row: 0, adds: 0 }
     }
 
     pub(super) fn add(&mut self, key: K, hash: u32, wake: Wake, now: u64) {
         let id = self.slots.find_or_insert(key, hash);
         self.want(id, wake, now);
+    }
+
+    /// Takes the keys out of `batch`.
+    pub(super) fn add_all(&mut self, batch: &mut Vec<(u32, K, Wake)>, now: u64) {
+        self.slots.warm(batch.iter().map(|(hash, ..)| *hash));
+        batch.drain(..).for_each(|(hash, key, wake)| self.add(key, hash, wake, now));
     }
 
     pub(super) fn add_after(
@@ -100,8 +115,7 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     pub(super) fn take(&mut self, now: u64) -> Option<Checkout<K>> {
-        let first = |line: Line| self.slots.line(line).next();
-        let id = match (first(Line::Fresh), first(Line::Resync)) {
+        let place = *match (self.lines.first(Line::Fresh), self.lines.first(Line::Resync)) {
             (Some(fresh), Some(_)) if self.fresh_in_a_row + 1 < RESYNC_TURN => {
                 self.fresh_in_a_row += 1;
                 fresh
@@ -111,38 +125,45 @@ impl<K: Clone + Eq> QueueState<K> {
                 resync.or(fresh)?
             }
         };
+        let id: SlotId = place.slot;
         let key = self.slots[id].key.clone();
-        self.slots.join_line(id, Line::InHand);
+        self.join_line(id, Line::InHand, now);
         if self.slots[id].value.timer == Timer::Replaceable {
             self.clear_timer(id);
         }
-        let depth = self.waiting();
-        let slot = &mut self.slots[id];
-        let waited = Duration::from_nanos(now.saturating_sub(slot.value.since));
-        slot.value.since = now;
-        let Entry { failures, wake, .. } = slot.value;
-        Some(Checkout { key, failures, wake, waited, started: now, depth, hash: slot.hash() })
+        let waited = Duration::from_nanos(now.saturating_sub(place.since));
+        let (hash, depth) = (self.slots[id].hash, self.waiting());
+        let Entry { failures, wake, .. } = self.slots[id].value;
+        Some(Checkout { key, failures, wake, waited, started: now, depth, hash, slot: id })
     }
 
-    pub(super) fn release(&mut self, key: &K, hash: u32, release: Release, now: u64) {
-        let Some(id) = self.slots.find(key, hash) else {
-            return;
+    /// Returns the queue's copy of the key if it is now forgotten, to be dropped outside the lock.
+    pub(super) fn release(
+        &mut self,
+        checkout: &Checkout<K>,
+        release: Release,
+        now: u64,
+    ) -> Option<K> {
+        let has_stayed = self.slots.get(checkout.slot).is_some_and(|slot| slot.key == checkout.key);
+        let id: SlotId = if has_stayed {
+            checkout.slot
+        } else {
+            self.slots.find(&checkout.key, checkout.hash)?
         };
         self.slots[id].value.failures = release.failures;
         if let Some(again) = release.again {
             self.delay(id, again, now);
         }
         if release.park {
-            self.slots.join_line(id, Line::Parked);
-            self.slots[id].value.since = now;
-        } else {
-            self.set_free(id, now);
+            self.join_line(id, Line::Parked, now);
+            return None;
         }
+        self.set_free(id, now)
     }
 
     pub(super) fn unpark(&mut self, key: &K, hash: u32, now: u64) {
         if let Some(id) = self.slots.find(key, hash)
-            && self.slots[id].line() == Some(Line::Parked)
+            && self.line_of(id) == Some(Line::Parked)
         {
             self.set_free(id, now);
         }
@@ -151,7 +172,7 @@ impl<K: Clone + Eq> QueueState<K> {
     /// Queues up to `limit` keys whose timers are due.
     pub(super) fn fire_timers(&mut self, now: u64, limit: usize) {
         for _ in 0..limit {
-            let Some((_, id)) = self.timers.first().filter(|(at, _)| *at <= now) else {
+            let Some((_, id)) = self.timers.get(0).filter(|(at, _)| *at <= now) else {
                 break;
             };
             let entry = &self.slots[id].value;
@@ -164,27 +185,27 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     pub(super) fn next_timer(&self) -> Option<u64> {
-        self.timers.first().map(|(at, _)| at)
+        self.timers.get(0).map(|(at, _)| at)
     }
 
     pub(super) fn timer_of(&self, key: &K, hash: u32) -> Option<u64> {
-        self.slots[self.slots.find(key, hash)?].value.deadline.map(NonZeroU64::get)
+        self.deadline_of(self.slots.find(key, hash)?)
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.slots.line_len(Line::Fresh) + self.slots.line_len(Line::Resync)
+        self.lines.len(Line::Fresh) + self.lines.len(Line::Resync)
     }
 
     /// Whether no key waits, is in hand or is parked. Timers do not count.
     pub(super) fn is_idle(&self) -> bool {
-        self.waiting() + self.slots.line_len(Line::InHand) + self.slots.line_len(Line::Parked) == 0
+        self.waiting() + self.lines.len(Line::InHand) + self.lines.len(Line::Parked) == 0
     }
 
     pub(super) fn counts(&self) -> Counts {
         Counts {
             waiting: self.waiting(),
-            in_hand: self.slots.line_len(Line::InHand),
-            parked: self.slots.line_len(Line::Parked),
+            in_hand: self.lines.len(Line::InHand),
+            parked: self.lines.len(Line::Parked),
             delayed: self.timers.len(),
             adds: self.adds,
         }
@@ -192,30 +213,44 @@ impl<K: Clone + Eq> QueueState<K> {
 
     /// The keys in a line, oldest first, each with the moment it joined.
     pub(super) fn keys_in(&self, line: Line) -> impl Iterator<Item = (K, u64)> {
-        let slots = self.slots.line(line).map(|id| &self.slots[id]);
-        slots.map(|slot| (slot.key.clone(), slot.value.since))
+        self.lines.iter(line).map(|place| (self.slots[place.slot].key.clone(), place.since))
     }
 
     #[cfg(test)]
     pub(super) fn capacity(&self) -> usize {
-        self.slots.capacity().max(self.timers.capacity())
+        self.slots.capacity().max(self.lines.capacity()).max(self.timers.capacity())
+    }
+
+    fn line_of(&self, id: SlotId) -> Option<Line> {
+        self.lines.get(self.slots[id].value.place).map(|place| place.line)
+    }
+
+    fn deadline_of(&self, id: SlotId) -> Option<u64> {
+        self.timers.get(self.slots[id].value.deadline).map(|(at, _)| at)
+    }
+
+    /// Moves a key to the back of `line`.
+    fn join_line(&mut self, id: SlotId, line: Line, since: u64) {
+        let place = &mut self.slots[id].value.place;
+        self.lines.leave(*place);
+        *place = self.lines.join(line, id, since);
     }
 
     fn want(&mut self, id: SlotId, wake: Wake, now: u64) {
-        let line = self.slots[id].line();
         let entry = &mut self.slots[id].value;
-        match line {
+        let place = self.lines.get(entry.place);
+        match place.map(|place| place.line) {
             Some(Line::Resync) if wake.priority == Priority::Fresh => {
                 entry.wake = wake;
-                self.slots.join_line(id, Line::Fresh);
+                self.join_line(id, Line::Fresh, place.map_or(now, |place| place.since));
             }
             Some(Line::Fresh | Line::Resync) => {}
             None if entry.timer != Timer::NotBefore => {
                 // A key that was wanted while it could not run has been counted.
                 self.adds += u64::from(entry.wanted.take().is_none());
-                (entry.wake, entry.since) = (wake, now);
+                entry.wake = wake;
                 let fresh = wake.priority == Priority::Fresh;
-                self.slots.join_line(id, if fresh { Line::Fresh } else { Line::Resync });
+                self.join_line(id, if fresh { Line::Fresh } else { Line::Resync }, now);
             }
             None | Some(Line::InHand | Line::Parked) => {
                 if entry.wanted.is_none() {
@@ -228,52 +263,75 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     fn delay(&mut self, id: SlotId, (delay, timer, wake): (Duration, Timer, Wake), now: u64) {
-        let delay = delay.min(FOREVER).as_nanos() as u64;
-        let Some(deadline) = NonZeroU64::new(now.saturating_add(delay)).filter(|_| delay > 0)
-        else {
+        if delay.is_zero() {
             return self.want(id, wake, now);
-        };
-        let is_waiting = matches!(self.slots[id].line(), Some(Line::Fresh | Line::Resync));
+        }
+        let deadline: u64 = now.saturating_add(delay.min(FOREVER).as_nanos() as u64);
+        let is_waiting = matches!(self.line_of(id), Some(Line::Fresh | Line::Resync));
+        let is_earliest = self.deadline_of(id).is_none_or(|set| deadline < set);
         let entry = &mut self.slots[id].value;
         if entry.timer == Timer::NotBefore {
             return;
         }
-        entry.timer = entry.timer.max(timer);
-        if timer == Timer::NotBefore || entry.deadline.is_none_or(|set| deadline < set) {
+        let kind: Timer = entry.timer.max(timer);
+        if timer == Timer::NotBefore || is_earliest {
             if !is_waiting && entry.wanted.is_none() {
                 entry.wake = wake;
             }
-            let kind = entry.timer;
             self.clear_timer(id);
-            let entry = &mut self.slots[id].value;
-            (entry.deadline, entry.timer) = (Some(deadline), kind);
-            self.timers.insert(deadline.get(), id);
+            self.set_deadline(id, deadline);
         }
+        self.slots[id].value.timer = kind;
+    }
+
+    fn set_deadline(&mut self, id: SlotId, at: u64) {
+        self.timers.insert(at, id, |id, position| self.slots[id].value.deadline = position);
     }
 
     fn clear_timer(&mut self, id: SlotId) {
         let entry = &mut self.slots[id].value;
         entry.timer = Timer::Replaceable;
-        if entry.deadline.take().is_some() {
-            let deadline_of = |id: SlotId| self.slots.get(id)?.value.deadline.map(NonZeroU64::get);
-            self.timers.one_cancelled(|(at, id)| deadline_of(id) == Some(at));
+        let position: Position = std::mem::replace(&mut entry.deadline, UNSET);
+        if position != UNSET {
+            self.timers.remove(position, |id, position| self.slots[id].value.deadline = position);
         }
     }
 
-    /// Lets go of a key that was in hand or parked: it waits, rests until its timer, or is gone.
-    fn set_free(&mut self, id: SlotId, now: u64) {
-        self.slots.leave_line(id);
-        let entry = &self.slots[id].value;
+    /// Lets go of a key that was in hand or parked: it waits, rests until its timer, or is returned.
+    fn set_free(&mut self, id: SlotId, now: u64) -> Option<K> {
+        let entry = &mut self.slots[id].value;
+        self.lines.leave(std::mem::replace(&mut entry.place, NOWHERE));
         if entry.wanted.is_some() {
-            self.want(id, entry.wake.or_priority(entry.wanted), now);
-        } else if entry.deadline.is_none() {
-            self.slots.remove(id);
-            if self.slots.compact() {
-                self.timers = Deadlines::default();
-                for (id, slot) in self.slots.iter() {
-                    slot.value.deadline.inspect(|at| self.timers.insert(at.get(), id));
-                }
-            }
+            let wake = entry.wake.or_priority(entry.wanted);
+            self.want(id, wake, now);
+            return None;
+        }
+        if entry.deadline != UNSET {
+            return None;
+        }
+        let forgotten = self.slots.remove(id);
+        if self.slots.is_sparse() {
+            self.compact();
+        }
+        forgotten.map(|slot| slot.key)
+    }
+
+    /// Gives memory back, by moving every key to new and smaller tables.
+    #[cold]
+    fn compact(&mut self) {
+        let empty = Self { fresh_in_a_row: self.fresh_in_a_row, adds: self.adds, ..Self::new() };
+        let Self { mut slots, lines, timers, .. } = std::mem::replace(self, empty);
+        let in_lines = Line::ALL.into_iter().flat_map(|line| lines.iter(line));
+        for old in in_lines.map(|place| place.slot).chain(timers.iter().map(|(_, id)| id)) {
+            // A key that has both a place and a timer comes up twice.
+            let Some(mut slot) = slots.remove(old) else {
+                continue;
+            };
+            let place = lines.get(std::mem::replace(&mut slot.value.place, NOWHERE));
+            let timer = timers.get(slot.value.deadline);
+            let id: SlotId = self.slots.insert(slot);
+            place.inspect(|place| self.join_line(id, place.line, place.since));
+            timer.inspect(|&(at, _)| self.set_deadline(id, at));
         }
     }
 }

@@ -95,13 +95,13 @@ fn a_million_keys_give_back_their_failure_counts_timers_and_capacity() {
     while let Some(taken) = state.take(start) {
         let retry = Release::retry(1, Duration::from_nanos(later), Timer::Replaceable);
         let release = if taken.key % 8 == 0 { retry } else { Release::default() };
-        state.release(&taken.key, taken.hash, release, start);
+        state.release(&taken, release, start);
     }
     state.fire_timers(later, usize::MAX);
     for expected in (0..1_000_000).step_by(8) {
         let taken = state.take(later).unwrap();
         assert_eq!((taken.key, taken.failures), (expected, 1), "compacting keeps order and counts");
-        state.release(&taken.key, taken.hash, Release::default(), later);
+        state.release(&taken, Release::default(), later);
     }
     assert!(state.capacity() <= 2048, "room for {} keys is kept", state.capacity());
     assert_eq!((state.counts().delayed, state.next_timer()), (1, Some(much_later)));

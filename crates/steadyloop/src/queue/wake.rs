@@ -24,7 +24,7 @@ pub(crate) struct Wake {
     /// Which of the controller's sources, for [`Reason::Source`].
     pub(crate) source: u16,
     /// The low bits of the version of the change, if it had one, to recognise a key's own writes.
-    pub(crate) version: u32,
+    pub(crate) version: u16,
 }
 
 impl Wake {

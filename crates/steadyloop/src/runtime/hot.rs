@@ -21,7 +21,7 @@ pub(super) struct HotKeys<K> {
 }
 
 struct LastWrites {
-    versions: Vec<u32>,
+    versions: Vec<u16>,
     at: Instant,
     streak: u32,
 }
@@ -38,7 +38,7 @@ impl<K: Key> HotKeys<K> {
     }
 
     /// Notes a reconcile that the change at version `woken_by` caused, and that wrote `versions`.
-    pub(super) fn record(&self, key: &K, woken_by: u32, versions: Vec<u32>, now: Instant) -> Heat {
+    pub(super) fn record(&self, key: &K, woken_by: u16, versions: Vec<u16>, now: Instant) -> Heat {
         if versions.is_empty() && !self.any.load(Ordering::Acquire) {
             return Heat::default();
         }

@@ -73,7 +73,7 @@ impl<K: Key> Sink<K> {
         log::warn!(controller, source; "the source failed: {problem}");
     }
 
-    fn fresh(&self, keys: impl Iterator<Item = (K, u32)>) {
+    fn fresh(&self, keys: impl Iterator<Item = (K, u16)>) {
         let keys = keys.map(|(key, version)| (key, Wake { version, ..self.wake() }));
         match self.work.config.debounce {
             Duration::ZERO => self.work.queue.add_all(keys),

@@ -158,7 +158,7 @@ impl<C: Controller> Worker<'_, C> {
         checkout: &Checkout<C::Key>,
         outcome: &Outcome,
         runs_again: bool,
-        versions_written: Vec<u32>,
+        versions_written: Vec<u16>,
         at: Instant,
     ) {
         let Checkout { ref key, wake, waited, depth, .. } = *checkout;
