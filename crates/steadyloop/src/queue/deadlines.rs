@@ -77,3 +77,35 @@ impl Deadlines {
         self.0.capacity()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::Random;
+
+    #[test]
+    fn the_earliest_is_first_whichever_timers_are_taken_out() {
+        let (random, mut heap, mut sorted) =
+            (Random::seeded(1), Deadlines::default(), BTreeSet::new());
+        let mut positions = [UNSET; 300];
+        for _ in 0..20_000 {
+            let id = random.below(positions.len()) as SlotId;
+            let position = std::mem::replace(&mut positions[id as usize], UNSET);
+            let moved = |id: SlotId, position| positions[id as usize] = position;
+            match heap.get(position) {
+                Some(timer) => {
+                    assert!(timer.1 == id && sorted.remove(&timer));
+                    heap.remove(position, moved);
+                }
+                None => {
+                    let at = (random.below(100) as u64) << 30;
+                    sorted.insert((at, id));
+                    heap.insert(at, id, moved);
+                }
+            }
+            assert_eq!((heap.get(0), heap.len()), (sorted.first().copied(), sorted.len()));
+        }
+    }
+}

@@ -9,6 +9,8 @@
 
 mod deadlines;
 mod lines;
+#[cfg(not(test))]
+mod patient;
 mod shared;
 mod slots;
 mod state;

@@ -1,10 +1,13 @@
-//! The queue's lock and condition variable: parking_lot's, or in unit tests shuttle's, so that they
+//! The queue's lock and condition variable: the real ones, or in unit tests shuttle's, so that they
 //! can choose how threads interleave.
 
-#[cfg(not(test))]
-pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
 #[cfg(test)]
 pub(super) use scheduled::{Condvar, Mutex, MutexGuard};
+#[cfg(not(test))]
+pub(super) use {
+    super::patient::Mutex,
+    parking_lot::{Condvar, MutexGuard},
+};
 
 #[cfg(test)]
 mod scheduled {
