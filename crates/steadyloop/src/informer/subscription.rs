@@ -49,6 +49,7 @@ pub(crate) struct Mapped<C> {
     pub(crate) keys: Vec<(C, u16)>,
     /// Whether these come from every object, and not from changes.
     pub(crate) is_listing: bool,
+    pub(crate) changes: usize,
     /// The object on which the mapper panicked, if it did.
     pub(crate) panic: Option<(String, Panic)>,
 }
@@ -104,7 +105,8 @@ impl<K: Debug, T, F> MapWith<K, T, F> {
     where
         F: FnMut(&Change<K, T>, &mut dyn FnMut(C)),
     {
-        let mut mapped = Mapped { keys: Vec::new(), is_listing, panic: None };
+        let mut mapped =
+            Mapped { keys: Vec::new(), is_listing, changes: changes.len(), panic: None };
         for change in changes {
             let mut emit = |key: C| mapped.keys.push((key, change.version as u16));
             if let Err(panic) = Panic::catch(|| (self.map)(&change, &mut emit)) {

@@ -179,7 +179,8 @@ impl Run<'_> {
         closing: &Stop,
         feeds: &mut Threads<'scope, '_>,
     ) -> Result<(), RunError> {
-        let mut is_ready = false;
+        // Pauses save the processor's time, so they take real time whatever the manager's clock.
+        let (mut is_ready, real_time) = (false, Context::new(closing));
         loop {
             instance.bell().wait();
             for feed in instance.route()? {
@@ -191,6 +192,9 @@ impl Run<'_> {
             }
             if closing.is_stopped() {
                 return Ok(());
+            }
+            if let Some(pause) = Some(instance.pause()).filter(|pause| !pause.is_zero()) {
+                let _ = real_time.sleep(pause);
             }
         }
     }

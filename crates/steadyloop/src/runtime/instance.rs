@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -49,6 +50,8 @@ pub(crate) trait Instance<'a>: Send + Sync {
     /// Moves changes into the queue, and returns the feeds that should now start.
     fn route(&self) -> Result<Vec<Arc<dyn FeedJob + 'a>>, RunError>;
     fn can_route(&self) -> bool;
+    /// How long the next [`route`](Self::route) had better wait, for changes to gather.
+    fn pause(&self) -> Duration;
 
     /// Reconciles keys as worker number `worker`, until the queue ends.
     fn work(&self, worker: usize);
@@ -163,6 +166,10 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
 
     fn can_route(&self) -> bool {
         self.work.bell.is_rung() && !self.router.is_locked()
+    }
+
+    fn pause(&self) -> Duration {
+        self.router.lock().pause()
     }
 
     fn work(&self, worker: usize) {

@@ -134,15 +134,17 @@ impl<'a, K: Key> Route<'a, K> {
         Some(Arc::new(Feeding { feed: Arc::clone(feed), sink: self.sink.clone(), cx }))
     }
 
-    /// Queues the keys for an informer's changes. Returns whether its mapper panicked.
-    pub(super) fn map_changes(&mut self) -> bool {
+    /// Queues the keys for an informer's changes. Returns how many there were, and whether its
+    /// mapper panicked.
+    pub(super) fn map_changes(&mut self) -> (usize, bool) {
         match &mut self.state {
             State::Informer { mapper: Some(mapper), subscription: Some(subscription), running }
                 if running.informer().is_synced() =>
             {
-                self.sink.mapped(mapper.map_changes(subscription), None)
+                let mapped = mapper.map_changes(subscription);
+                (if mapped.is_listing { 0 } else { mapped.changes }, self.sink.mapped(mapped, None))
             }
-            _ => false,
+            _ => (0, false),
         }
     }
 

@@ -19,6 +19,7 @@ use crate::source::{Dynamic, Edit, Source};
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
 /// A mapper that keeps panicking has every key queued no more often than this.
 const PANIC_RESYNC_GAP: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Router<'a, K: Key> {
     work: Arc<Work<K>>,
@@ -30,6 +31,8 @@ pub(super) struct Router<'a, K: Key> {
     last_resync: Option<Instant>,
     resync_alarm: Alarm,
     edits: u64,
+    /// How many changes the last round mapped.
+    changes: usize,
 }
 
 impl<'a, K: Key> Router<'a, K> {
@@ -46,6 +49,7 @@ impl<'a, K: Key> Router<'a, K> {
             last_resync: None,
             resync_alarm: work.bell.alarm(&cx.clock),
             edits: 0,
+            changes: 0,
             work,
             cx,
         };
@@ -56,6 +60,10 @@ impl<'a, K: Key> Router<'a, K> {
 
     pub(super) fn edits(&self) -> u64 {
         self.edits
+    }
+
+    pub(super) fn pause(&self) -> Duration {
+        pause_after(self.changes)
     }
 
     pub(super) fn can_list(&self) -> bool {
@@ -181,8 +189,11 @@ impl<'a, K: Key> Router<'a, K> {
 
     fn map_changes(&mut self) {
         let mut panicked = false;
+        self.changes = 0;
         for route in &mut self.routes {
-            panicked |= route.map_changes();
+            let (changes, has_panicked) = route.map_changes();
+            self.changes += changes;
+            panicked |= has_panicked;
         }
         if panicked {
             // The keys that the mapper should have given are unknown, so all must run.
@@ -217,5 +228,23 @@ impl<'a, K: Key> Router<'a, K> {
 
     fn list_again(&mut self, reason: Reason) {
         self.routes.iter_mut().for_each(|route| route.list_again(Wake::new(reason)));
+    }
+}
+
+/// How long to let changes gather after a round that found so many. In a storm, that turns a
+/// wake-up for each change into one for a hundred, and many runs of a key into one. Changes that come
+/// one or two at a time, as in a chain of causes and effects, are never held.
+fn pause_after(changes: usize) -> Duration {
+    Duration::from_millis(changes.saturating_sub(2) as u64).min(LONGEST_PAUSE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_storm_of_changes_is_held_and_only_briefly() {
+        let pauses = [0, 2, 3, 12, usize::MAX].map(|changes| pause_after(changes).as_millis());
+        assert_eq!(pauses, [0, 0, 1, 10, 10]);
     }
 }
