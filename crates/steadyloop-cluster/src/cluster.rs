@@ -12,7 +12,7 @@ use steadyloop::{Context, Manager, ManagerHandle};
 use steadyloop_controllers::StockControllers;
 use steadyloop_kube::Client;
 use steadyloop_node::{Agent, SimulatedNodes};
-use steadyloop_store::Store;
+use steadyloop_store::{Change, Store};
 
 use crate::builder::{ClusterBuilder, runs};
 use crate::error::{Error, ErrorKind};
@@ -134,10 +134,13 @@ impl Cluster {
     ///
     /// They are tried on a copy of the cluster first, so if any is refused, none is applied.
     pub fn apply(&self, manifests: &Manifests) -> Result<Vec<String>, Error> {
-        manifests.apply_to(&self.0.store.copy_in_memory())?;
-        let mut warnings = manifests.apply_to(&self.0.store).map_err(|error| {
-            Error::new(ErrorKind::Write, error.problems().map(str::to_owned).collect())
-        })?;
+        let trial = self.0.store.copy_in_memory();
+        let mut warnings = manifests.apply_to(&trial)?;
+        if !self.0.store.adopt(&trial) {
+            warnings = manifests.apply_to(&self.0.store).map_err(|error| {
+                Error::new(ErrorKind::Write, error.problems().map(str::to_owned).collect())
+            })?;
+        }
         warnings.extend(manifests.remarks(|api_version, kind| self.neglect(api_version, kind)));
         Ok(warnings)
     }
@@ -200,7 +203,13 @@ impl Cluster {
 
     fn judge(&self, version: u64) -> Progress {
         let mut judged = self.0.judged.lock();
-        judged.take_if(|(judged_at, _)| *judged_at != version);
+        // Heartbeats change no standing, and must not have a large cluster read again and again.
+        let is_heartbeat = |change: &Change| change.resource() == "leases.coordination.k8s.io";
+        judged.take_if(|(judged_at, _)| {
+            let changes: Option<Vec<Change>> = self.0.store.changes_since(*judged_at);
+            *judged_at = version;
+            !changes.is_some_and(|changes| changes.iter().all(is_heartbeat))
+        });
         let judge = || (version, Progress::of(&self.0.store, &|name| self.runs(name)));
         judged.get_or_insert_with(judge).1.clone()
     }

@@ -1,6 +1,7 @@
 //! Stored objects, and the writes that made them.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -16,6 +17,8 @@ pub struct Object {
     pub(crate) api_version: Arc<str>,
     version: u64,
     json: Box<[u8]>,
+    /// Where in `json` that field's value is, for the watchers who want nothing else.
+    metadata: Range<usize>,
     labels: Pairs,
     fields: Pairs,
 }
@@ -54,6 +57,7 @@ impl Object {
             .filter(|(_, value)| !value.is_empty())
             .collect();
         let fields = selectable.iter().map(|(name, value)| (*name, &**value));
+        let (json, metadata) = serialized(value);
         Self {
             key: previous
                 .map_or_else(|| key_of(value).into(), |previous| Arc::clone(&previous.key)),
@@ -62,7 +66,8 @@ impl Object {
                 other => other.into(),
             },
             version,
-            json: value.to_bytes()[..].into(),
+            json,
+            metadata,
             labels: shared(labels.collect(), previous.map(|previous| &previous.labels)),
             fields: shared(fields.collect(), previous.map(|previous| &previous.fields)),
         }
@@ -88,6 +93,10 @@ impl Object {
         &self.json
     }
 
+    pub(crate) fn metadata_json(&self) -> &[u8] {
+        &self.json[self.metadata.clone()]
+    }
+
     pub(crate) fn value(&self) -> Value {
         serde_json::from_slice(&self.json)
             .expect("objects are checked for depth before they are kept")
@@ -105,6 +114,23 @@ impl Object {
             _ => find(&self.fields, name),
         }
     }
+}
+
+/// The object's JSON, and the place of its metadata in that.
+fn serialized(object: &Value) -> (Box<[u8]>, Range<usize>) {
+    let (mut json, mut metadata): (Vec<u8>, Range<usize>) = (Vec::with_capacity(4096), 0..0);
+    for (name, value) in object.entries() {
+        json.push(if json.is_empty() { b'{' } else { b',' });
+        serde_json::to_writer(&mut json, name).expect("a string serializes");
+        json.push(b':');
+        let start: usize = json.len();
+        serde_json::to_writer(&mut json, value).expect("a JSON tree serializes");
+        if name == "metadata" {
+            metadata = start..json.len();
+        }
+    }
+    json.push(b'}');
+    (json[..].into(), metadata)
 }
 
 fn find<'a>(pairs: &'a Pairs, wanted: &str) -> Option<&'a str> {

@@ -149,6 +149,11 @@ impl State {
         Some(changes)
     }
 
+    /// The version at which the history began, and every write since, unless some are forgotten.
+    pub(crate) fn changes_since_start(&self) -> Option<(u64, Vec<Change>)> {
+        Some((self.compacted, self.changes_since(self.compacted)?))
+    }
+
     /// The write that would store `value`, or delete it, as the next version.
     pub(crate) fn draft(&self, resource: &Resource, value: &mut Value, deleted: bool) -> Change {
         let previous = self.get(&resource.id, &key_of(value)).cloned();

@@ -16,7 +16,7 @@ use crate::json::Json;
 use crate::object::{Change, Object};
 use crate::refusal::Refusal;
 use crate::request::{Call, Route};
-use crate::resources::Resource;
+use crate::resources::{Catalog, Resource};
 use crate::state::State;
 use crate::watch::Watch;
 use crate::{discovery, verbs};
@@ -123,6 +123,22 @@ impl Store {
         Self::of(self.0.state.lock().copy(), None, options)
     }
 
+    /// Makes all the writes that were made to `trial`, a [copy](Self::copy_in_memory) of this store, at
+    /// once. Returns false, having made none, if this store has changed since or cannot keep them.
+    pub fn adopt(&self, trial: &Self) -> bool {
+        let Some((start, changes)) = trial.0.state.lock().changes_since_start() else {
+            return false;
+        };
+        let adopted = self.locked(|state| {
+            let is_unchanged: bool = state.version == start;
+            if is_unchanged {
+                changes.into_iter().for_each(|change| _ = state.commit(change));
+            }
+            Ok(is_unchanged)
+        });
+        adopted.unwrap_or(false)
+    }
+
     fn of(state: State, disk: Option<Disk>, options: Options) -> Self {
         Self(Arc::new(Shared { options, state: Mutex::new(state), disk }))
     }
@@ -179,7 +195,9 @@ impl Store {
             }
             Route::Discovery(_) => Err(Refusal::not_allowed("only GET is served at this path")),
             Route::Objects { group, version, plural, target } => {
-                let resource = self.0.state.lock().catalog.find(&group, &version, &plural)?;
+                // Built-in kinds need no lock, and are what most requests are for.
+                let resource = (Catalog::default().find(&group, &version, &plural))
+                    .or_else(|_| self.0.state.lock().catalog.find(&group, &version, &plural))?;
                 verbs::serve(self, &Call::new(request, resource, target)?, warnings)
             }
         }

@@ -68,10 +68,13 @@ impl Presenter {
     }
 
     pub(crate) fn object<'a>(&self, object: &'a Object) -> Cow<'a, [u8]> {
-        if self.view == View::Whole && object.api_version == self.resource.api_version {
-            return object.json().into();
+        const PARTIAL: &[u8] =
+            br#"{"apiVersion":"meta.k8s.io/v1","kind":"PartialObjectMetadata","metadata":"#;
+        match self.view {
+            View::Whole if object.api_version == self.resource.api_version => object.json().into(),
+            View::Metadata => [PARTIAL, object.metadata_json(), b"}"].concat().into(),
+            _ => self.value(object.value()).into(),
         }
-        self.value(object.value()).into()
     }
 
     pub(crate) fn value(&self, mut value: Value) -> Vec<u8> {

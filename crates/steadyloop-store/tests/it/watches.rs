@@ -97,3 +97,27 @@ fn changes_of_all_kinds_come_in_order_until_a_compaction() {
     assert!(store.changes_since(start).is_none());
     assert_eq!(store.changes_since(store.version()).unwrap().len(), 0);
 }
+
+#[test]
+fn a_trial_is_adopted_whole_unless_the_store_has_moved_on() {
+    let store = Store::new(options());
+    let mut watch = store.watch(MAPS, "");
+    let [first, second] = [["a", "b"], ["c", "d"]].map(|names| {
+        let trial = store.copy_in_memory();
+        names.iter().for_each(|name| _ = trial.ok("POST", MAPS, &config_map(name)));
+        trial
+    });
+    assert!(!watch.is_ready());
+    assert_eq!((store.adopt(&first), store.adopt(&second)), (true, false));
+    assert_eq!(drain(&mut watch), ["ADDED a", "ADDED b"]);
+    assert_eq!(store.get(MAPS), first.get(MAPS));
+}
+
+#[test]
+fn a_trial_that_has_forgotten_a_write_is_not_adopted() {
+    let store = Store::new(options().history(1));
+    let (trial, version) = (store.copy_in_memory(), store.version());
+    trial.ok("POST", MAPS, &config_map("a"));
+    trial.ok("POST", MAPS, &config_map("b"));
+    assert_eq!((store.adopt(&trial), store.version()), (false, version));
+}
