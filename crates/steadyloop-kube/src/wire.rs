@@ -138,6 +138,14 @@ pub(crate) fn watch_event(line: &[u8]) -> Result<(EventType, &str)> {
     Ok((event.r#type, event.object.get()))
 }
 
+/// The object of a line that adds or changes one, if the line starts as servers write it. This spares
+/// a pass over the object, but proves nothing: only a successful decoding of the result does.
+pub(crate) fn object_if_put(line: &[u8]) -> Option<&str> {
+    let starts = [r#"{"type":"MODIFIED","object":"#, r#"{"type":"ADDED","object":"#];
+    let rest: &[u8] = starts.iter().find_map(|start| line.strip_prefix(start.as_bytes()))?;
+    str::from_utf8(rest.trim_ascii_end().strip_suffix(b"}")?).ok()
+}
+
 pub(crate) fn parse_version(version: &str) -> Result<u64> {
     version.parse().map_err(|_| {
         Error::new(ErrorKind::Decode, format!("the resource version {version:?} is not a number"))

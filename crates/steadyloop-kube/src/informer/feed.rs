@@ -82,6 +82,10 @@ struct Changes {
 impl Changes {
     fn next_event<K: Object>(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>> {
         let line = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))?;
+        let quickly = line.and_then(wire::object_if_put);
+        if let Some(item) = quickly.and_then(|object| readable(object, self.keeps_managed_fields)) {
+            return Ok(Some(Event::Put(item)));
+        }
         let Some((event, object)) = line.map(wire::watch_event).transpose()? else {
             return Ok(None);
         };
@@ -112,13 +116,29 @@ impl<K: Object> Watch<ObjectKey, K> for Changes {
 fn item<K: Object>(object: &str, keeps_managed_fields: bool) -> Result<Item<ObjectKey, K>> {
     let head = Head::of(object)?;
     let (key, version) = (head.key(), head.version()?);
-    let kept =
-        if keeps_managed_fields { object.into() } else { head.without_managed_fields(object) };
-    let item = match wire::decode(&kept) {
+    let item = match decode(&head, object, keeps_managed_fields) {
         Ok(object) => Item::new(key, version, object),
         Err(error) => Item::unreadable(key, version, error),
     };
     Ok(item.uid(&*head.uid))
+}
+
+fn readable<K: Object>(object: &str, keeps_managed_fields: bool) -> Option<Item<ObjectKey, K>> {
+    let head = Head::of(object).ok()?;
+    let decoded: K = decode(&head, object, keeps_managed_fields).ok()?;
+    Some(Item::new(head.key(), head.version().ok()?, decoded).uid(&*head.uid))
+}
+
+fn decode<'a, K: Object>(
+    head: &Head<'a>,
+    object: &'a str,
+    keeps_managed_fields: bool,
+) -> Result<K> {
+    wire::decode(&if keeps_managed_fields {
+        object.into()
+    } else {
+        head.without_managed_fields(object)
+    })
 }
 
 impl From<Error> for WatchError {

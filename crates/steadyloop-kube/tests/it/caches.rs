@@ -195,3 +195,20 @@ fn a_change_wakes_the_old_and_the_new_controller_and_no_other_owner() {
     let set: ReplicaSet = from_value(pod("new", 1)).unwrap();
     assert_eq!(names(pods.owned_by(&set).unwrap()), ["web"]);
 }
+
+#[test]
+fn an_event_is_read_however_its_line_is_laid_out() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[]);
+    let lines = [
+        format!(r#"{{"type":"ADDED","object":{}}}"#, pod("usual", 2)),
+        format!(r#"{{"type":"ADDED","object":{},"more":{{}}}}"#, pod("with-more", 3)),
+        format!(r#"{{ "object": {}, "type": "MODIFIED" }}"#, pod("turned", 4)),
+    ];
+    script.answer_stream(200, &lines.join("\r\n"));
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&stepper, 0);
+    assert_eq!(names(pods.list().unwrap()), ["turned", "usual", "with-more"]);
+}
