@@ -25,19 +25,14 @@ impl PodWriter {
         self.api.kind()
     }
 
-    /// Creates one pod, then two, then four, and stops at the first failure. So when every pod
-    /// would be refused, only one is.
+    /// Creates one pod and then the rest, and stops at the first failure. So when every pod would
+    /// be refused, only one is.
     pub(crate) fn create(&self, cx: &Context, parent: Parent<'_>, pods: &[Manifest]) -> Result<()> {
-        let (mut rest, mut size) = (pods, 1);
-        while !rest.is_empty() {
-            let batch;
-            (batch, rest) = rest.split_at(size.min(rest.len()));
-            cx.fan_out(batch, threads_for(batch.len()), |pod, cx| {
-                self.create_one(cx, parent, pod)
-            })?;
-            size *= 2;
-        }
-        Ok(())
+        let (first, rest) = pods.split_at(pods.len().min(1));
+        [first, rest].into_iter().try_for_each(|pods| {
+            cx.fan_out(pods, threads_for(pods.len()), |pod, cx| self.create_one(cx, parent, pod))
+                .map(drop)
+        })
     }
 
     pub(crate) fn delete(&self, cx: &Context, parent: Parent<'_>, pods: &[Arc<Pod>]) -> Result<()> {
@@ -90,5 +85,5 @@ pub(crate) fn is_refusal(error: &Error) -> bool {
 
 /// A thread and its connection cost about as much as a few requests.
 pub(crate) fn threads_for(requests: usize) -> usize {
-    requests.div_ceil(8).min(16)
+    (requests / 6).clamp(1, 16)
 }
