@@ -70,7 +70,7 @@ impl Programs {
                 return real_server::start_up(self.populated.insert(plane), whose);
             }
             Program::ScaleUp(whose) => return real_server::many_replica_sets(whose),
-            Program::Build => return clean_build(&turn.work),
+            Program::Build => return clean_build(&turn.work, &self.built),
         });
         command.args((turn.program == Program::Ours).then_some("turn")).args(turn.work.split(' '));
         let figure = |line: &str| {
@@ -82,13 +82,14 @@ impl Programs {
     }
 }
 
-fn clean_build(what: &str) -> Result<Figures, BoxError> {
+/// What it builds stays in `built`, where the other cases can use it.
+fn clean_build(what: &str, built: &Path) -> Result<Figures, BoxError> {
     let (here, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir()?);
-    let mut project = here.join("peers").join(what);
+    let (mut project, mut target) = (here.join("peers").join(what), built.to_owned());
     if what == "README" {
         let readme = include_str!("../../../../README.md");
         let code = readme.split("```").nth(1).and_then(|block| block.strip_prefix("rust"));
-        project = scratch.path().to_owned();
+        (project, target) = (scratch.path().to_owned(), scratch.path().join("target"));
         fs::write(project.join("main.rs"), code.ok_or("the README does not start with Rust")?)?;
         let package = r#"package = { name = "first", edition = "2024" }"#;
         let (binary, core) =
@@ -99,10 +100,11 @@ fn clean_build(what: &str) -> Result<Figures, BoxError> {
         )?;
     }
     output(Command::new(env!("CARGO")).args(["fetch", "--quiet"]).current_dir(&project))?;
+    if target.join("release").exists() {
+        fs::remove_dir_all(target.join("release"))?;
+    }
     let (mut build, start) = (Command::new(env!("CARGO")), Instant::now());
-    build
-        .args(["build", "--release", "--quiet", "--target-dir"])
-        .arg(scratch.path().join("target"));
+    build.args(["build", "--release", "--quiet", "--target-dir"]).arg(target);
     output(build.current_dir(&project))?;
     Ok(vec![("time".to_owned(), start.elapsed().as_secs_f64())])
 }

@@ -35,9 +35,8 @@ pub(super) fn converge(replica_sets: usize) -> Result<(), BoxError> {
     let (manager, (shutdown, stop)) = (cluster.manager(), Stop::new());
     thread::scope(|scope| {
         let _shutdown = shutdown;
-        scope.spawn(|| manager.run(2, stop.receiver().clone()));
-        let progress = cluster.wait_converged(&cx)?;
-        check_count("pods are ready", progress.ready_pods, replica_sets * PODS_EACH)?;
+        scope.spawn(|| manager.run_until(2, &stop));
+        wait_until_served(&cluster, replica_sets, &cx)?;
         println!("time {}", start.elapsed().as_secs_f64());
         println!("memory {}", peak_mebibytes(std::process::id())?);
         println!("change {}", replace_pods(&cluster, &names, &cx)? * 1e3);
@@ -57,6 +56,14 @@ fn replace_pods(cluster: &Cluster, names: &[String], cx: &Context) -> Result<f64
         thread::sleep(Duration::from_millis(10));
     }
     let each = (cpu_seconds() - before) / CHANGES as f64;
-    cluster.wait_converged(cx)?;
+    wait_until_served(cluster, names.len(), cx)?;
     Ok(each)
+}
+
+fn wait_until_served(cluster: &Cluster, services: usize, cx: &Context) -> Result<(), BoxError> {
+    let progress = cluster.wait_converged(cx)?;
+    check_count("pods are ready", progress.ready_pods, services * PODS_EACH)?;
+    let all: String = format!("{PODS_EACH} addresses");
+    let served = progress.objects.iter().filter(|object| object.summary == all);
+    check_count("Services have all their addresses", served.count(), services)
 }

@@ -73,7 +73,7 @@ impl Setup {
         let (handle, (shutdown, stop)) = (manager.handle(), Stop::new());
         let stop_took = thread::scope(|scope| -> Result<Duration, BoxError> {
             let shutdown = shutdown;
-            let running = scope.spawn(|| manager.run(workers, stop.receiver().clone()));
+            let running = scope.spawn(|| manager.run_until(workers, &stop));
             handle.wait_ready(PATIENCE)?;
             work(&Running { keys, batch_done, handlers })?;
             let asked = Instant::now();
