@@ -4,6 +4,7 @@
 //! This crate is internal to steadyloop, and its API may change in any release.
 
 mod client;
+mod message;
 mod server;
 mod socket;
 mod tls;

@@ -11,7 +11,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use steadyloop::Stop;
 
 use super::error::{Error, ErrorKind};
-use super::framing::Framed;
+use super::framed::Framed;
 use crate::socket::{Leash, Patience};
 
 const BUFFER: usize = 16 * 1024;

@@ -1,25 +1,25 @@
 //! Writing a request, and reading the head of its response.
 
-use std::io::{self, BufRead, BufWriter, ErrorKind, Write};
+use std::io::{self, BufRead, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{
     ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, USER_AGENT,
 };
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode};
 use httparse::Status;
 use percent_encoding::percent_decode_str;
 
-const MAX_HEAD: usize = 64 * 1024;
-const MAX_HEADERS: usize = 128;
-const MAX_INTERIM_RESPONSES: usize = 16;
-const OUTPUT_BUFFER: usize = 32 * 1024;
+use crate::message::{self, Framing, MAX_HEADERS, not_http, values};
 
-pub(super) fn write_request(wire: impl Write, request: &Request<&[u8]>) -> io::Result<()> {
-    let mut wire = BufWriter::with_capacity(OUTPUT_BUFFER, wire);
+const MAX_HEAD: usize = 64 * 1024;
+const MAX_INTERIM_RESPONSES: usize = 16;
+
+pub(super) fn write_request(wire: &mut dyn Write, request: &Request<&[u8]>) -> io::Result<()> {
+    let mut head: Vec<u8> = Vec::with_capacity(512);
     let (uri, body) = (request.uri(), request.body());
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    write!(wire, "{} {}{query} HTTP/1.1\r\n", request.method(), uri.path())?;
+    write!(head, "{} {}{query} HTTP/1.1\r\n", request.method(), uri.path())?;
 
     let authority = uri.authority().map_or("", |authority| authority.as_str());
     let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -33,22 +33,14 @@ pub(super) fn write_request(wire: impl Write, request: &Request<&[u8]>) -> io::R
     ];
     for (name, value) in defaults {
         if let Some(value) = value.filter(|_| !request.headers().contains_key(&name)) {
-            write!(wire, "{name}: {value}\r\n")?;
+            write!(head, "{name}: {value}\r\n")?;
         }
     }
-    // Only the body itself says how long it is.
-    let given = request.headers().iter();
-    for (name, value) in
-        given.filter(|(name, _)| **name != CONTENT_LENGTH && **name != TRANSFER_ENCODING)
-    {
-        wire.write_all(&[name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat())?;
-    }
+    message::encode_headers(request.headers(), &mut head);
     if !body.is_empty() || matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH) {
-        write!(wire, "{CONTENT_LENGTH}: {}\r\n", body.len())?;
+        write!(head, "{CONTENT_LENGTH}: {}\r\n", body.len())?;
     }
-    wire.write_all(b"\r\n")?;
-    wire.write_all(body)?;
-    wire.flush()
+    message::write(wire, head, body)
 }
 
 fn basic_authorization(login: &str) -> String {
@@ -62,29 +54,13 @@ fn basic_authorization(login: &str) -> String {
 /// Takes the final head, past any `1xx`, and nothing after it.
 pub(super) fn read_response(wire: &mut impl BufRead) -> io::Result<Response<()>> {
     for _ in 0..=MAX_INTERIM_RESPONSES {
-        let head = read_head(wire)?;
+        let head = message::read_head(wire, MAX_HEAD, parse_head)?;
+        let head = head.ok_or_else(|| not_http(format!("its head is over {MAX_HEAD} bytes")))?;
         if !head.status().is_informational() || head.status() == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(head);
         }
     }
     Err(not_http("it never gets past 1xx"))
-}
-
-fn read_head(wire: &mut impl BufRead) -> io::Result<Response<()>> {
-    let mut bytes = Vec::new();
-    while bytes.len() < MAX_HEAD {
-        let (earlier, fresh) = (bytes.len(), wire.fill_buf()?);
-        if fresh.is_empty() {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        bytes.extend_from_slice(&fresh[..fresh.len().min(MAX_HEAD - earlier)]);
-        let parsed = parse_head(&bytes)?;
-        wire.consume(parsed.as_ref().map_or(bytes.len(), |(length, _)| *length) - earlier);
-        if let Some((_, head)) = parsed {
-            return Ok(head);
-        }
-    }
-    Err(not_http(format!("its head is over {MAX_HEAD} bytes")))
 }
 
 fn parse_head(bytes: &[u8]) -> io::Result<Option<(usize, Response<()>)>> {
@@ -93,12 +69,27 @@ fn parse_head(bytes: &[u8]) -> io::Result<Option<(usize, Response<()>)>> {
     let Status::Complete(length) = parsed.parse(bytes).map_err(not_http)? else {
         return Ok(None);
     };
-    let version = if parsed.version == Some(0) { Version::HTTP_10 } else { Version::HTTP_11 };
+    let version = message::version(parsed.version);
     let head = Response::builder().status(parsed.code.unwrap_or_default()).version(version);
     let head = parsed.headers.iter().fold(head, |head, it| head.header(it.name, it.value));
     Ok(Some((length, head.body(()).map_err(not_http)?)))
 }
 
-pub(super) fn not_http(why: impl std::fmt::Display) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, format!("the response is not valid HTTP: {why}"))
+/// How the body after `head` ends, in answer to `method`.
+pub(super) fn framing(method: &Method, head: &Response<()>) -> io::Result<Framing> {
+    let (status, headers) = (head.status(), head.headers());
+    if method == Method::HEAD || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+    {
+        return Ok(Framing::End);
+    }
+    let framing =
+        match (&values(headers, TRANSFER_ENCODING)[..], &values(headers, CONTENT_LENGTH)[..]) {
+            ([], []) => Some(Framing::BytesUntilClose),
+            ([], [digits, others @ ..]) if others.iter().all(|other| other == digits) => {
+                message::length(digits).filter(|length| *length < u64::MAX).map(Framing::of_length)
+            }
+            ([coding], _) if coding.eq_ignore_ascii_case(b"chunked") => Some(Framing::ChunkSize),
+            _ => None,
+        };
+    framing.ok_or_else(|| not_http("its headers leave the length of its body in doubt"))
 }

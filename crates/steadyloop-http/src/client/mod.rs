@@ -9,7 +9,7 @@
 mod body;
 mod dial;
 mod error;
-mod framing;
+mod framed;
 mod head;
 mod lane;
 mod origin;
@@ -33,7 +33,8 @@ use crate::tls::{ConfigError, Identity};
 pub use body::Body;
 use dial::Dialer;
 pub use error::{Error, ErrorKind};
-use framing::Framed;
+use framed::Framed;
+use lane::Connection;
 use origin::Origin;
 use pool::{Loan, Pool};
 pub use proxy::Proxy;
@@ -157,11 +158,31 @@ fn exchange(
     progress.reused = reused.is_some();
     let mut connection = reused.map_or_else(|| loan.lane().dial(stop), Ok)?;
     progress.sent = true;
-    head::write_request(connection.wire.get_mut(), request)?;
+    if let Err(error) = head::write_request(connection.wire.get_mut(), request) {
+        return early_refusal(error, connection, loan, request);
+    }
     progress.answered = !connection.wire.fill_buf()?.is_empty();
     let head = head::read_response(&mut connection.wire)?;
     let body = Framed::new(request, &head, connection, loan)?;
     Ok(head.map(|()| body))
+}
+
+/// A server that refuses a large body may say why, and hang up, before it has been sent.
+fn early_refusal(
+    error: io::Error,
+    mut connection: Connection,
+    loan: Loan,
+    request: &Request<&[u8]>,
+) -> io::Result<Response<Framed>> {
+    let hung_up =
+        matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset);
+    match hung_up.then(|| head::read_response(&mut connection.wire)) {
+        Some(Ok(head)) if head.status().is_client_error() => {
+            let body = Framed::new(request, &head, connection, loan)?;
+            Ok(head.map(|()| body))
+        }
+        _ => Err(error),
+    }
 }
 
 impl ClientBuilder {

@@ -1,17 +1,18 @@
 //! Asking a proxy for a connection, by HTTP `CONNECT` or SOCKS 5.
 
+use std::fmt;
+use std::io::{self, BufReader};
 use std::net::IpAddr;
-use std::{fmt, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use percent_encoding::percent_decode_str;
 
+use super::head::read_response;
 use super::origin::Origin;
+use crate::message::NotHttp;
 use crate::socket::Wire;
 use crate::tls::ConfigError;
-
-const MAX_HEAD: usize = 16 * 1024;
 
 #[derive(Clone)]
 pub(super) struct Tunnel {
@@ -68,18 +69,11 @@ impl Tunnel {
         }
         send(wire, &[request.as_bytes(), b"\r\n"])?;
         // Byte by byte, because what follows the head belongs to the tunnel.
-        let mut head = Vec::new();
-        while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MAX_HEAD {
-            head.extend(receive::<1>(wire)?);
-        }
-        let mut headers = [httparse::EMPTY_HEADER; 100];
-        let mut response = httparse::Response::new(&mut headers);
-        match (response.parse(&head), response.code) {
-            (Ok(httparse::Status::Complete(_)), Some(200..300)) => Ok(()),
-            (Ok(httparse::Status::Complete(_)), Some(code)) => {
-                Err(self.failure(&format!("answered {code}")))
-            }
-            _ => Err(self.failure("does not speak HTTP")),
+        match read_response(&mut BufReader::with_capacity(1, wire)) {
+            Ok(head) if head.status().is_success() => Ok(()),
+            Ok(head) => Err(self.failure(&format!("answered {}", head.status().as_u16()))),
+            Err(error) if NotHttp::is_in(&error) => Err(self.failure("does not speak HTTP")),
+            Err(error) => Err(error),
         }
     }
 

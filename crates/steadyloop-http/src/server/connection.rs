@@ -12,8 +12,9 @@ use steadyloop::crossbeam_channel::bounded;
 use steadyloop::{Context, Panic};
 
 use super::reply::{Content, Producer, Reply, StreamWriter, encode_head};
-use super::request::{self, Framing, Unread};
+use super::request::{self, Unread};
 use super::{Handler, Settings};
+use crate::message::{self, Framing, asks_to_close};
 use crate::socket::{Patience, Socket, Wire};
 
 /// How long a client gets to read its last response and hang up. Closing with its bytes unread
@@ -21,8 +22,6 @@ use crate::socket::{Patience, Socket, Wire};
 const LINGER: Duration = Duration::from_secs(1);
 /// A streaming client has nothing more to say. One that sends this much is treated as gone.
 const MAX_CHATTER: u64 = 64 * 1024;
-/// A body up to this size is copied behind its head, so that both leave in one packet.
-const SMALL_BODY: usize = 16 * 1024;
 
 pub(super) struct Connection<'a> {
     pub(super) socket: Socket,
@@ -54,7 +53,7 @@ impl Manner {
         Self {
             head_only: request.method() == Method::HEAD,
             chunked: modern,
-            close: !modern || request::asks_to_close(request.headers()),
+            close: !modern || asks_to_close(request.headers()),
         }
     }
 }
@@ -114,7 +113,7 @@ impl Connection<'_> {
     ) -> Result<Request<Vec<u8>>, Unread> {
         let mut head = request::read_head(input, self.settings.max_head)?;
         let framing = request::framing(&head, self.settings.max_body)?;
-        if request::expects_continue(&head)? && framing != Framing::Length(0) {
+        if request::expects_continue(&head)? && framing != Framing::End {
             input.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
             input.get_mut().flush()?;
         }
@@ -164,7 +163,7 @@ impl Connection<'_> {
         let (head, Reply(content)) = response.into_parts();
         let bodiless = matches!(head.status.as_u16(), 100..200 | 204 | 304);
         let is_stream = matches!(content, Content::Stream(_));
-        let close = manner.close || is_stream || request::asks_to_close(&head.headers);
+        let close = manner.close || is_stream || asks_to_close(&head.headers);
         let mut framing = match &content {
             _ if bodiless => String::new(),
             Content::Whole(body) => format!("content-length: {}\r\n", body.len()),
@@ -174,21 +173,15 @@ impl Connection<'_> {
         if close {
             framing += "connection: close\r\n";
         }
-        let head = encode_head(&head, &framing);
+        let head = encode_head(head, &framing);
         match content {
-            _ if bodiless || manner.head_only => wire.write_all(&head)?,
-            Content::Whole(body) => {
-                let (start, rest) = body.split_at(body.len().min(SMALL_BODY));
-                wire.write_all(&[&head, start].concat())?;
-                wire.write_all(rest)?;
-            }
+            _ if bodiless || manner.head_only => message::write(wire, head, &[])?,
+            Content::Whole(body) => message::write(wire, head, &body)?,
             Content::Stream(produce) => {
-                wire.write_all(&head)?;
-                wire.flush()?;
+                message::write(wire, head, &[])?;
                 self.stream(produce, StreamWriter { wire, chunked: manner.chunked })?;
             }
         }
-        wire.flush()?;
         Ok(if close { Then::Close } else { Then::KeepAlive })
     }
 

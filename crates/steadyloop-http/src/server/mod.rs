@@ -25,7 +25,6 @@ use crate::socket::{Interrupt, Leash, Socket};
 use crate::tls::{self, Identity};
 use connection::Connection;
 pub use reply::Reply;
-pub(crate) use request::asks_to_close;
 
 const BACKLOG: i32 = 1024;
 /// The pause after `accept` fails, which it does for as long as no descriptor is free.

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::CONNECTION;
 use http::response::Parts;
 use steadyloop::Context;
+
+use crate::message;
 
 pub(super) type Producer = Box<dyn FnOnce(&mut dyn Write, &Context) -> io::Result<()> + Send>;
 
@@ -59,18 +61,12 @@ impl fmt::Debug for Reply {
     }
 }
 
-/// The head, with the server's own `framing` lines in place of any that the handler set.
-pub(super) fn encode_head(head: &Parts, framing: &str) -> Vec<u8> {
+/// The head's lines, with the server's own `framing` lines in place of any that the handler set.
+pub(super) fn encode_head(mut head: Parts, framing: &str) -> Vec<u8> {
     let reason = head.status.canonical_reason().unwrap_or_default();
     let mut bytes = format!("HTTP/1.1 {} {reason}\r\n{framing}", head.status.as_str()).into_bytes();
-    for (name, value) in &head.headers {
-        if ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING].contains(name) {
-            for part in [name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"] {
-                bytes.extend_from_slice(part);
-            }
-        }
-    }
-    bytes.extend_from_slice(b"\r\n");
+    head.headers.remove(CONNECTION);
+    message::encode_headers(&head.headers, &mut bytes);
     bytes
 }
 

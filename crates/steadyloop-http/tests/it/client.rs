@@ -261,3 +261,42 @@ fn a_connection_with_an_unread_body_is_not_reused() {
     drop(get(&client, &url).unwrap());
     assert_eq!(text(get(&client, &url).unwrap()), "ok");
 }
+
+#[test]
+fn a_refusal_is_read_even_if_the_server_hung_up_on_the_body() {
+    let refusal = b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno";
+    let (address, _server) = scripted(|listener| {
+        let mut stream = listener.accept().unwrap().0;
+        // Or the refusal could still be waiting here when the reset overtakes it.
+        stream.set_nodelay(true).unwrap();
+        read_head(&mut stream);
+        stream.write_all(refusal).unwrap();
+    });
+    let request = Request::post(format!("http://{address}")).body(vec![0; 32 << 20]).unwrap();
+    let response = client().send(request, LONG, &Stop::never()).unwrap();
+    assert_eq!((response.status().as_u16(), &*text(response)), (413, "no"));
+}
+
+#[test]
+fn a_response_that_is_framed_twice_is_the_last_on_its_connection() {
+    let both = CHUNKED.replace("OK\r\n", "OK\r\ncontent-length: 1\r\n") + "1\r\na\r\n0\r\n\r\n";
+    let (address, _server) =
+        scripted(move |listener| (answer(&listener, both.as_bytes()), answer(&listener, OK)));
+    let (client, url) = (client(), format!("http://{address}"));
+    assert_eq!([(); 2].map(|()| text(get(&client, &url).unwrap())), ["a", "ok"]);
+}
+
+#[test]
+fn a_response_that_never_gets_to_its_end_is_refused_with_the_cause() {
+    for (response, cause) in [
+        (format!("HTTP/1.1 200 OK\r\na: {}", "a".repeat(64 << 10)), "head is over 65536 bytes"),
+        ("HTTP/1.1 100 Continue\r\n\r\n".repeat(17), "never gets past 1xx"),
+        (format!("{CHUNKED}1;{}", "a".repeat(4096)), "over 4096 bytes"),
+        (format!("{CHUNKED}1\r\na\r\n0\r\n{}", "a: b\r\n".repeat(129)), "over 128 trailers"),
+    ] {
+        let (address, _open) = scripted(move |listener| answer(&listener, response.as_bytes()));
+        let outcome = get(&client(), &format!("http://{address}"));
+        let error = outcome.and_then(|response| response.into_body().bytes(9)).unwrap_err();
+        assert!(steadyloop::report(&error).to_string().contains(cause), "{error:?}");
+    }
+}
