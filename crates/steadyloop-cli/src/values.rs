@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction};
-use k8s_openapi::jiff::SignedDuration;
+use steadyloop_types::parse_duration;
 
 /// Allows `#[arg(long, switch = DEFAULT)]` on a `bool`.
 pub(crate) trait Switch {
@@ -28,10 +28,8 @@ impl Switch for Arg {
 }
 
 /// Reads `500ms`, `1m30s` or `1.5h`.
-pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let signed = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
-    let signed = signed.map_err(|_| "expected a duration such as 500ms, 30s or 1m30s")?;
-    signed.try_into().map_err(|_| "a duration cannot be negative")
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    parse_duration(text).map_err(|error| format!("a duration {}", error.reason()))
 }
 
 /// Reads `IP:PORT`. `localhost:PORT`, `:PORT` and `PORT` all mean loopback.
@@ -54,15 +52,5 @@ mod tests {
         }
         assert_eq!(address("[::]:0").unwrap().to_string(), "[::]:0");
         assert!(address("127.0.0.1").is_err() && address(":65536").is_err());
-    }
-
-    #[test]
-    fn durations_read_as_in_go() {
-        for (text, millis) in [("0", 0), ("500ms", 500), ("1m30s", 90_000), ("1.5h", 5_400_000)] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-        for text in ["", "30", "-1s", "soon", "99999999999999999999h"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
     }
 }

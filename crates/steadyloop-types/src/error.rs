@@ -2,7 +2,7 @@
 
 use std::{error, fmt};
 
-/// A quantity, a selector or a name is not well formed.
+/// A quantity, a selector or the like is not well formed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SyntaxError {
     what: &'static str,

@@ -5,6 +5,8 @@
 //! part of the API of `steadyloop-kube`. Use them from there.
 
 mod amount;
+mod cron;
+mod duration;
 mod error;
 mod names;
 mod resources;
@@ -12,6 +14,8 @@ mod selector;
 mod usage;
 
 pub use amount::Amount;
+pub use cron::{CronRule, CronTimes};
+pub use duration::parse_duration;
 pub use error::SyntaxError;
 pub use names::Name;
 pub use resources::{Amounts, ContainerResources, PodResources, Requirements};

@@ -29,6 +29,7 @@ struct Requirement {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Test {
+    /// Its values are sorted, as are those of `NotIn`.
     In(Vec<String>),
     NotIn(Vec<String>),
     Exists,
@@ -48,13 +49,9 @@ impl Selector {
         operator: &str,
         values: &[impl AsRef<str>],
     ) -> Result<Self, SyntaxError> {
-        if self.requirements.len() >= MOST_REQUIREMENTS {
-            let reason = format!("a selector may have {MOST_REQUIREMENTS} requirements");
-            return Err(SyntaxError::new("selector on", key, reason));
-        }
         let values = values.iter().map(AsRef::as_ref).collect();
         self.requirements.push(Requirement::new(key, operator, values)?);
-        Ok(Self::of(self.requirements))
+        Self::of(self.requirements)
     }
 
     /// Whether an object with these labels is chosen.
@@ -80,16 +77,22 @@ impl Selector {
         })
     }
 
-    fn of(mut requirements: Vec<Requirement>) -> Self {
+    fn of(mut requirements: Vec<Requirement>) -> Result<Self, SyntaxError> {
+        if let Some(Requirement { key, .. }) = requirements.get(MOST_REQUIREMENTS) {
+            let reason = format!("a selector may have {MOST_REQUIREMENTS} requirements");
+            return Err(SyntaxError::new("selector on", key, reason));
+        }
         requirements.sort();
         requirements.dedup();
-        Self { requirements }
+        Ok(Self { requirements })
     }
 }
 
 impl Test {
     fn passes(&self, label: Option<&str>) -> bool {
-        let among = |values: &[String]| values.iter().any(|value| Some(&**value) == label);
+        let among = |values: &[String]| {
+            label.is_some_and(|label| values.binary_search_by(|it| it.as_str().cmp(label)).is_ok())
+        };
         let number = || label?.parse::<i64>().ok();
         match self {
             Self::In(values) => among(values),
@@ -172,7 +175,7 @@ impl FromStr for Selector {
             in_set = c == '(' || (in_set && c != ')');
             c == ',' && !in_set
         });
-        parts.map(Requirement::parse).collect::<Result<_, _>>().map(Self::of)
+        parts.map(Requirement::parse).collect::<Result<_, _>>().and_then(Self::of)
     }
 }
 
@@ -196,7 +199,7 @@ impl TryFrom<&LabelSelector> for Selector {
             let values = each.values.iter().flatten().map(String::as_str).collect();
             Requirement::new(&each.key, &each.operator, values)
         });
-        labels.chain(expressions).collect::<Result<_, _>>().map(Self::of)
+        labels.chain(expressions).collect::<Result<_, _>>().and_then(Self::of)
     }
 }
 
@@ -247,5 +250,12 @@ mod tests {
         for text in ["a,", "=b", "a b", "a in (b", "a=b c", "a>x", "!a=b", "a===b", "é", "a/b/c"] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn text_may_have_a_thousand_requirements() {
+        let parse = |count| vec!["a"; count].join(",").parse::<Selector>();
+        assert!(parse(1000).is_ok());
+        assert_eq!(parse(1001).unwrap_err().reason(), "a selector may have 1000 requirements");
     }
 }

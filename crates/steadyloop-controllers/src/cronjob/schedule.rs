@@ -2,13 +2,13 @@
 
 use std::cmp::Ordering;
 
-use croner::parser::{CronParser, Seconds, Year};
 use croner::{
     CivilDate, CivilDateTime, CivilTime, Cron, CronDateTime, CronError, Resolution, Weekday,
 };
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, TimeZone};
 use jiff::{SignedDuration, Timestamp, Zoned};
+use steadyloop_types::{CronRule, SyntaxError};
 
 use crate::time::after;
 
@@ -82,17 +82,13 @@ impl Schedule {
 
 impl Rule {
     fn parse(text: &str) -> Result<Self, String> {
-        if let Some(period) = text.strip_prefix("@every ") {
-            let period: SignedDuration =
-                period.trim().parse().map_err(|error| format!("{error}"))?;
-            return Ok(Self::Every(period.as_secs().max(1)));
+        match text.parse().map_err(|error: SyntaxError| error.reason().to_owned())? {
+            CronRule::Every(period) => Ok(Self::Every(period.as_secs().max(1).cast_signed())),
+            CronRule::At(times) => {
+                let cron = times.to_string().parse::<Cron>();
+                cron.map(|cron| Self::Cron(Box::new(cron))).map_err(|error| error.to_string())
+            }
         }
-        let parser = CronParser::builder()
-            .seconds(Seconds::Disallowed)
-            .year(Year::Disallowed)
-            .sloppy_ranges(true);
-        let cron = parser.build().parse(if text == "@midnight" { "@daily" } else { text });
-        cron.map(|cron| Self::Cron(Box::new(cron))).map_err(|error| error.to_string())
     }
 }
 
@@ -158,6 +154,9 @@ mod tests {
             ("@midnight", None, "2026-03-28T00:00:00Z", "2026-03-29T00:00:00Z"),
             ("@every 1h30m", None, "2026-03-28T12:00:00Z", "2026-03-28T13:30:00Z"),
             ("0 0 1 * mon", None, "", "2026-03-30T00:00:00Z"),
+            // Tomorrow is a Sunday, which some dialects count as day 7.
+            ("0 0 * * 1/2", None, "", "2026-03-30T00:00:00Z"),
+            ("0 ? 31 ? 0,*", None, "", "2026-03-31T00:00:00Z"),
             ("0 0 30 2 *", None, "", ""),
             (
                 "TZ=Asia/Tokyo 0 9 * * *",

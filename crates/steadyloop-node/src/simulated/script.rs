@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::SignedDuration;
-
 use crate::pod_view::{Annotations, PodView};
 use crate::status::RestartPolicy;
 
@@ -41,8 +39,7 @@ fn parse_exit_code(text: &str) -> Result<i32, String> {
 fn parse_duration(annotation: &str, text: Option<&str>) -> Result<Option<Duration>, String> {
     let parse = |text: &str| match text.trim() {
         "forever" | "never" => Some(Duration::MAX),
-        "0" => Some(Duration::ZERO),
-        text => text.parse::<SignedDuration>().ok()?.try_into().ok(),
+        text => steadyloop_types::parse_duration(text).ok(),
     };
     let complaint = |text: &str| {
         format!("annotation steadyloop/{annotation}: {text:.40?} is not a duration such as 1m30s")

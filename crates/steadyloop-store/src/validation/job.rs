@@ -1,6 +1,7 @@
 //! Jobs and CronJobs.
 
 use serde_json::Value;
+use steadyloop_types::CronRule;
 
 use super::{pod, workload};
 use crate::admission::JOB_UID;
@@ -129,32 +130,9 @@ pub(super) fn cron_job(object: Field) {
     spec.entries().for_each(|(name, _)| spec.field(name).not_negative());
     template(spec.field("jobTemplate.spec"));
     let schedule = spec.field("schedule");
-    if schedule.required() {
-        let why =
-            "must be five fields (minute, hour, day, month, weekday), or a word such as @daily";
-        schedule.must(is_schedule(schedule.text()), why);
+    if schedule.required()
+        && let Err(error) = schedule.text().parse::<CronRule>()
+    {
+        schedule.invalid(error.reason());
     }
-}
-
-fn is_schedule(text: &str) -> bool {
-    const MONTHS: &str = "jan feb mar apr may jun jul aug sep oct nov dec";
-    const DAYS: &str = "sun mon tue wed thu fri sat";
-    if let Some(word) = text.strip_prefix('@') {
-        let known = "yearly annually monthly weekly daily midnight hourly";
-        return word.starts_with("every ") || known.split(' ').any(|each| each == word);
-    }
-    let limits = [(0..=59, ""), (0..=23, ""), (1..=31, ""), (1..=12, MONTHS), (0..=6, DAYS)];
-    let fields: Vec<_> = text.split_whitespace().collect();
-    fields.len() == limits.len()
-        && fields.iter().zip(limits).all(|(field, (range, names))| {
-            let is_value = |word: &str| {
-                word.parse().is_ok_and(|number: u8| range.contains(&number))
-                    || names.split_whitespace().any(|name| name.eq_ignore_ascii_case(word))
-            };
-            field.split(',').all(|term| {
-                let (span, step) = term.split_once('/').unwrap_or((term, "1"));
-                step.parse().is_ok_and(|step: u32| step > 0)
-                    && (matches!(span, "*" | "?") || span.splitn(2, '-').all(is_value))
-            })
-        })
 }
