@@ -8,7 +8,7 @@ use serde_json::Value;
 use steadyloop_types::Name;
 
 use crate::json::Json;
-use crate::refusal::Cause;
+use crate::refusal::{Cause, quote};
 
 /// One answer lists no more faults than this.
 pub(crate) const MAX_CAUSES: usize = 100;
@@ -26,10 +26,10 @@ impl Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Root => Ok(()),
-            Self::Field(Self::Root, name) => f.write_str(name),
-            Self::Field(parent, name) => write!(f, "{parent}.{name}"),
+            Self::Field(Self::Root, name) => f.write_str(quote(name)),
+            Self::Field(parent, name) => write!(f, "{parent}.{}", quote(name)),
             Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
-            Self::Key(parent, key) => write!(f, "{parent}[{key}]"),
+            Self::Key(parent, key) => write!(f, "{parent}[{}]", quote(key)),
         }
     }
 }
@@ -95,7 +95,7 @@ impl Field<'_> {
             causes.push(Cause {
                 reason,
                 field: self.path.to_string(),
-                message: message.to_string(),
+                message: quote(&message.to_string()).to_owned(),
             });
         }
     }

@@ -71,14 +71,29 @@ impl FieldTest {
                 )));
             }
         };
-        let value = value.strip_prefix('=').unwrap_or(value);
-        let value = value.replace("\\,", ",").replace("\\=", "=").replace("\\\\", "\\");
+        let value = value.strip_prefix('=').filter(|_| equal).unwrap_or(value);
+        let value = unescape(value).ok_or_else(|| {
+            let rule = r"in a value, write , = and \ as \, \= and \\";
+            Refusal::bad_request(format!("invalid field selector {term:?}: {rule}"))
+        })?;
         Ok(Self { name: name.into(), value, equal, zero })
     }
 
     fn passes(&self, object: &Object) -> bool {
         (object.field(&self.name).unwrap_or(self.zero) == self.value) == self.equal
     }
+}
+
+fn unescape(value: &str) -> Option<String> {
+    let (mut plain, mut letters) = (String::new(), value.chars());
+    while let Some(letter) = letters.next() {
+        plain.push(match letter {
+            '\\' => letters.next().filter(|escaped| matches!(escaped, '\\' | ',' | '='))?,
+            '=' => return None,
+            other => other,
+        });
+    }
+    Some(plain)
 }
 
 /// A selector in an object: a `LabelSelector`, or a plain map of labels as Services have.

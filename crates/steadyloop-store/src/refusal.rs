@@ -7,6 +7,14 @@ use serde_json::{Value, json};
 use crate::json::Json;
 use crate::resources::Resource;
 
+/// Room for any name or label key. An answer repeats a name for each of a hundred faults.
+const LONGEST_QUOTE: usize = 1000;
+
+/// As much of a client's text as a refusal repeats.
+pub(crate) fn quote(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_QUOTE)]
+}
+
 /// Why a request failed.
 #[derive(Clone, Debug)]
 pub(crate) struct Refusal {
@@ -81,6 +89,7 @@ impl Refusal {
     }
 
     pub(crate) fn invalid(resource: &Resource, name: &str, causes: &[Cause]) -> Self {
+        let name = quote(name);
         let each: Vec<_> =
             causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
         let message = format!("{} {name:?} is invalid: {}", resource.kind, each.join("; "));

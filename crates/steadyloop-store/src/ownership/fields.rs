@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
+use crate::field::MAX_CAUSES;
 use crate::json::Json;
+use crate::refusal::quote;
 use crate::schema::{Ownership, Schema};
 
 /// A tree of steps: `f:name` into an object, `k:{keys}` or `v:value` into a list.
@@ -28,7 +30,8 @@ pub(super) struct Difference {
 pub(crate) fn item_step(list: &Schema, item: &Value) -> String {
     let Ownership::ByKeys(names) = &list.ownership else { return format!("v:{item}") };
     let key = |name: &String| {
-        let value = item.get(name).or(list.element().default_of(name))?;
+        let value =
+            item.get(name).filter(|it| !it.is_null()).or(list.element().default_of(name))?;
         Some((name.clone(), value.clone()))
     };
     format!("k:{}", Value::Object(names.iter().filter_map(key).collect()))
@@ -64,7 +67,7 @@ impl Fields {
         let part = |(step, (inner, part)): (String, (&Schema, &Value))| {
             let mut fields = Self::of_configuration(inner, part);
             let declared = step.strip_prefix("f:").is_some_and(|name| schema.declares(name));
-            fields.member = !declared || fields.children.is_empty() && !is_empty_list(inner, part);
+            fields.member = !declared || is_leaf(inner, part);
             (step, fields)
         };
         let children = parts(schema, value).into_iter().map(part);
@@ -136,8 +139,15 @@ impl Fields {
         }
     }
 
-    /// The members as people read them, such as `.spec.containers[name="web"].image`.
+    pub(super) fn len(&self) -> usize {
+        usize::from(self.member) + self.children.values().map(Self::len).sum::<usize>()
+    }
+
+    /// The first members as people read them, such as `.spec.containers[name="web"].image`.
     pub(super) fn paths(&self, prefix: &str, paths: &mut Vec<String>) {
+        if paths.len() == MAX_CAUSES {
+            return;
+        }
         if self.member {
             paths.push(prefix.to_owned());
         }
@@ -151,13 +161,14 @@ impl Fields {
                 ("v", value) => format!("[={value}]"),
                 (_, name) => format!(".{name}"),
             };
-            child.paths(&format!("{prefix}{step}"), paths);
+            child.paths(&format!("{prefix}{}", quote(&step)), paths);
         }
     }
 }
 
-fn is_empty_list(schema: &Schema, value: &Value) -> bool {
-    value.is_array() && is_divisible(schema, value)
+/// An empty object is one, but an empty list of keyed items says nothing.
+fn is_leaf(schema: &Schema, value: &Value) -> bool {
+    !is_divisible(schema, value) || value.as_object().is_some_and(Map::is_empty)
 }
 
 impl Difference {

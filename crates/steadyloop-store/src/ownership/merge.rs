@@ -1,6 +1,6 @@
 //! Laying a configuration over an object, and taking out what its manager has let go of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -12,7 +12,12 @@ pub(super) fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
     match (live, configuration) {
         (Value::Object(live), Value::Object(fields)) if divisible => {
             for (name, value) in fields {
-                merge(schema.field(name), live.entry(name).or_insert(Value::Null), value);
+                let schema = schema.field(name);
+                // A null clears a leaf, but not what others have put into an object or a list.
+                let is_leaf = |live: &Value| !is_divisible(schema, live);
+                if !value.is_null() || schema.nullable || live.get(name).is_some_and(is_leaf) {
+                    merge(schema, live.entry(name).or_insert(Value::Null), value);
+                }
             }
         }
         (Value::Array(live), Value::Array(items)) if divisible => {
@@ -22,18 +27,25 @@ pub(super) fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
     }
 }
 
-/// The configuration's items take its order. Others' items stay ahead of those that they preceded.
+/// The configuration's items take its order. Another's item stays behind the last of them that
+/// did not have to move.
 fn merge_items(schema: &Schema, live: Vec<Value>, items: &[Value]) -> Vec<Value> {
     let steps: Vec<_> = items.iter().map(|item| item_step(schema, item)).collect();
     let positions: BTreeMap<_, _> = steps.iter().zip(0..).collect();
     let mut merged = vec![Value::Null; items.len()];
     let mut ahead = vec![Vec::new(); items.len() + 1];
+    let places: Vec<Option<usize>> =
+        live.iter().map(|item| positions.get(&item_step(schema, item)).copied()).collect();
+    let mut shared: BTreeSet<usize> = places.iter().flatten().copied().collect();
     let mut next = 0;
-    for item in live {
-        match positions.get(&item_step(schema, &item)) {
-            Some(&position) => {
+    for (item, place) in live.into_iter().zip(places) {
+        match place {
+            Some(position) => {
                 merged[position] = item;
-                next = next.max(position + 1);
+                if shared.first() == Some(&position) {
+                    shared.pop_first();
+                    next = position + 1;
+                }
             }
             None => ahead[next].push(item),
         }

@@ -10,8 +10,9 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+use crate::field::MAX_CAUSES;
 use crate::json::Json;
-use crate::refusal::{Cause, Refusal};
+use crate::refusal::{Cause, Refusal, quote};
 use crate::resources::Resource;
 use crate::schema::Pass;
 pub(crate) use fields::item_step;
@@ -181,13 +182,15 @@ impl Manager<'_> {
 }
 
 fn refuse_conflicts(others: &[Entry], changed: &Fields) -> Result<(), Refusal> {
-    let mut causes = Vec::new();
+    let (mut causes, mut count) = (Vec::new(), 0);
     for entry in others {
-        let mut paths = Vec::new();
-        entry.fields.shared_with(changed).paths("", &mut paths);
+        let (contested, mut paths) = (entry.fields.shared_with(changed), Vec::new());
+        count += contested.len();
+        contested.paths("", &mut paths);
+        paths.truncate(MAX_CAUSES - causes.len());
         causes.extend(paths.into_iter().map(|field| Cause {
             reason: "FieldManagerConflict",
-            message: format!("conflict with {}", entry.header["manager"]),
+            message: format!("conflict with {:?}", quote(entry.header["manager"].text())),
             field,
         }));
     }
@@ -195,9 +198,8 @@ fn refuse_conflicts(others: &[Entry], changed: &Fields) -> Result<(), Refusal> {
         return Ok(());
     }
     let each: Vec<_> = causes.iter().map(|it| format!("{}: {}", it.message, it.field)).collect();
-    let plural = if causes.len() == 1 { "" } else { "s" };
-    let message =
-        format!("Apply failed with {} conflict{plural}: {}", causes.len(), each.join("; "));
+    let plural = if count == 1 { "" } else { "s" };
+    let message = format!("Apply failed with {count} conflict{plural}: {}", each.join("; "));
     Err(Refusal::new(409, "Conflict", message).caused_by(&causes))
 }
 
@@ -217,10 +219,13 @@ fn write_entries(object: &mut Value, mut entries: Vec<Entry>) {
             .map(|key| entry.header[key].text().to_owned())
     });
     let oldest_updater = entries.partition_point(|entry| entry.header["operation"] != "Update");
-    while entries.len() - oldest_updater > MAX_UPDATERS {
-        let second = entries.remove(oldest_updater + 1);
-        entries[oldest_updater].header.set("manager", "ancient-changes");
-        entries[oldest_updater].fields.add(&second.fields);
+    let surplus = (entries.len() - oldest_updater).saturating_sub(MAX_UPDATERS);
+    if surplus > 0 {
+        let next_oldest: Vec<Entry> =
+            entries.drain(oldest_updater + 1..=oldest_updater + surplus).collect();
+        let oldest = &mut entries[oldest_updater];
+        oldest.header.set("manager", "ancient-changes");
+        next_oldest.iter().for_each(|entry| oldest.fields.add(&entry.fields));
     }
     let written = entries.into_iter().map(|Entry { mut header, fields }| {
         header.set("fieldsV1", fields.to_json());

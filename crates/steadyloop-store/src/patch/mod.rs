@@ -13,6 +13,8 @@ use crate::store::MAX_BODY_BYTES;
 
 pub(crate) const APPLY: &str = "application/apply-patch+yaml";
 const MAX_OPERATIONS: usize = 10_000;
+/// An item that comes or goes moves the rest of its list, and the store is locked meanwhile.
+const MAX_SHIFTED_ITEMS: usize = 10_000_000;
 
 /// The body of a PATCH request.
 pub(crate) enum Patch {
@@ -59,7 +61,7 @@ fn apply_operations(operations: &[PatchOperation], value: &mut Value) -> Result<
     if operations.len() > MAX_OPERATIONS {
         return Err(Refusal::too_large(format!("a patch may have {MAX_OPERATIONS} operations")));
     }
-    let mut carried_bytes = 0;
+    let (mut carried_bytes, mut shifted) = (0, 0);
     for (index, operation) in operations.iter().enumerate() {
         let placed = match operation {
             PatchOperation::Add(add) => Some(&add.value),
@@ -76,10 +78,29 @@ fn apply_operations(operations: &[PatchOperation], value: &mut Value) -> Result<
                 return Err(Refusal::too_large("the patch makes the object too large or too deep"));
             }
         }
+        shifted += shifted_by(operation, value);
+        if shifted > MAX_SHIFTED_ITEMS {
+            let message = format!("a patch may shift {MAX_SHIFTED_ITEMS} items of lists in all");
+            return Err(Refusal::too_large(message));
+        }
         json_patch::patch_unsafe(value, std::slice::from_ref(operation)).map_err(|error| {
             let message = format!("operation {index} at {} failed: {}", error.path, error.kind);
             Refusal::new(422, "Invalid", message)
         })?;
     }
     Ok(())
+}
+
+/// How many items of lists stand behind those that `operation` inserts or removes.
+fn shifted_by(operation: &PatchOperation, value: &Value) -> usize {
+    let behind = |path: &str| {
+        let (list, index) = path.rsplit_once('/')?;
+        value.pointer(list)?.items().len().checked_sub(index.parse().ok()?)
+    };
+    let at = |path: &str| behind(path).unwrap_or(0);
+    match operation {
+        PatchOperation::Replace(_) | PatchOperation::Test(_) => 0,
+        PatchOperation::Move(moved) => at(moved.from.as_str()) + at(moved.path.as_str()),
+        other => at(other.path().as_str()),
+    }
 }

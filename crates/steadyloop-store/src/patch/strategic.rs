@@ -77,6 +77,10 @@ fn merge_list(
     patch: &[Value],
     order: &[Value],
 ) -> Result<(), Refusal> {
+    let mut directives = patch.iter().map(|item| item["$patch"].text());
+    if let Some(other) = directives.find(|it| !matches!(*it, "" | "replace" | "delete")) {
+        return Err(Refusal::bad_request(format!("a list item cannot have $patch: {other:?}")));
+    }
     let with = |directive| patch.iter().filter(move |item| item["$patch"].text() == directive);
     let mut items = match target.take() {
         Value::Array(items) if with("replace").next().is_none() => items,

@@ -46,7 +46,7 @@ fn definition(name: &str) -> Option<Value> {
 fn scalar(name: &str) -> Shape {
     match name {
         "api.resource.Quantity" => Shape::Quantity,
-        "util.intstr.IntOrString" => Shape::IntOrText,
+        "util.intstr.IntOrString" => Shape::Int32OrText,
         "meta.v1.Time" => Shape::Time,
         "meta.v1.MicroTime" => Shape::MicroTime,
         _ => Shape::Any,
@@ -56,7 +56,7 @@ fn scalar(name: &str) -> Shape {
 fn expand(openapi: &mut Value) {
     while let Some(name) = openapi.remove("$ref") {
         let referred = definition(name.text()).unwrap_or_else(|| match scalar(name.text()) {
-            Shape::Quantity | Shape::IntOrText => json!({ "x-kubernetes-int-or-string": true }),
+            Shape::Quantity | Shape::Int32OrText => json!({ "x-kubernetes-int-or-string": true }),
             Shape::Time | Shape::MicroTime => json!({ "type": "string", "format": "date-time" }),
             _ => json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true }),
         });

@@ -17,6 +17,9 @@ pub(crate) const MAX_DEPTH: usize = 100;
 /// Defaults can make a list of empty items a thousand times larger, so values are counted.
 pub(crate) const MAX_VALUES: usize = 300_000;
 
+/// In seconds from 1970. An earlier time has no spelling in RFC 3339.
+const YEAR_ZERO: i64 = -62_167_219_200;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Pass {
     /// A whole object: defaults are filled in, and zeroes that Go would omit are dropped.
@@ -120,11 +123,12 @@ impl Walk {
             }
         };
         if value.is_null() && !schema.nullable {
-            // In a built-in map of strings, `key:` with nothing after it means an empty string.
-            if !(parent.omits_zero && matches!(schema.shape, Shape::Text | Shape::Base64)) {
-                return false;
-            }
-            *value = "".into();
+            // In a built-in map, `key:` with nothing after it means the zero of the values' type.
+            *value = match schema.shape {
+                Shape::Text | Shape::Base64 if parent.omits_zero => "".into(),
+                Shape::Quantity if parent.omits_zero => "0".into(),
+                _ => return self.pass == Pass::Configuration && parent.declares(name),
+            };
         }
         self.value(schema, value, &path);
         !(schema.omits_zero && self.pass == Pass::Object && is_zero(value))
@@ -162,6 +166,9 @@ fn scalar(shape: Shape, value: &mut Value) -> Result<(), &'static str> {
         Shape::IntOrText => {
             (value.is_string() || integer(value).is_some(), "an integer or a string")
         }
+        Shape::Int32OrText => {
+            (value.is_string() || is_int32(value), "a 32-bit integer or a string")
+        }
         Shape::Base64 => (base64(value), "a string in base64"),
         Shape::Time => (time(value, "%FT%TZ"), "a time such as 2006-01-02T15:04:05Z"),
         Shape::MicroTime => {
@@ -191,12 +198,29 @@ fn base64(value: &mut Value) -> bool {
 }
 
 fn time(value: &mut Value, format: &str) -> bool {
-    let Ok(time) = value.text().parse::<Timestamp>() else { return false };
+    let Some(time) = rfc_3339(value.text()) else { return false };
     let canonical = !format.contains('f') && value.text().len() == "2006-01-02T15:04:05Z".len();
     if !canonical {
         *value = time.strftime(format).to_string().into();
     }
     true
+}
+
+/// jiff also reads much of ISO 8601. One such time in a list would make Go's clients refuse it all.
+fn rfc_3339(text: &str) -> Option<Timestamp> {
+    let fits = |text: &[u8], pattern: &[u8]| {
+        let fits = |(byte, wanted): (&u8, &u8)| match wanted {
+            b'0'..=b'9' => (b'0'..=*wanted).contains(byte),
+            _ => byte == wanted,
+        };
+        text.len() == pattern.len() && text.iter().zip(pattern).all(fits)
+    };
+    let (start, rest) = text.split_at_checked(19)?;
+    let zone = rest.trim_start_matches(|c: char| c.is_ascii_digit() || ".,".contains(c));
+    let has_zone = zone == "Z" || zone.as_bytes().get(1..).is_some_and(|it| fits(it, b"29:59"));
+    let time: Timestamp = text.parse().ok()?;
+    (fits(start.as_bytes(), b"9999-19-39T29:59:59") && has_zone && time.as_second() >= YEAR_ZERO)
+        .then_some(time)
 }
 
 fn quantity(value: &mut Value) -> bool {

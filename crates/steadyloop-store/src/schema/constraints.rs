@@ -1,6 +1,6 @@
 //! What a schema asks of a value beyond its type.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use regex_lite::Regex;
@@ -19,6 +19,8 @@ const FORMATS: [&str; 4] = ["date-time", "date", "ipv4", "ipv6"];
 pub(super) struct Constraints {
     /// The keywords as they were written.
     keywords: Value,
+    /// Those of `enum`.
+    choices: HashSet<Value>,
     pattern: Option<Regex>,
     all_of: Vec<Schema>,
     any_of: Vec<Schema>,
@@ -38,6 +40,7 @@ impl Constraints {
         let schemas = |key: &str| openapi[key].items().iter().map(Schema::from_openapi).collect();
         (!keywords.is_empty()).then(|| Self {
             keywords: keywords.into(),
+            choices: openapi["enum"].items().iter().cloned().collect(),
             pattern: openapi["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok()),
             all_of: schemas("allOf"),
             any_of: schemas("anyOf"),
@@ -47,9 +50,8 @@ impl Constraints {
     }
 
     fn check(&self, field: Field) {
-        let choices = &self.keywords["enum"];
-        if !choices.items().is_empty() && !choices.items().contains(field.value) {
-            field.unsupported(choices);
+        if !self.choices.is_empty() && !self.choices.contains(field.value) {
+            field.unsupported(&self.keywords["enum"]);
         }
         match field.value {
             Value::Number(number) => self.number(field, number.as_f64().unwrap_or_default()),

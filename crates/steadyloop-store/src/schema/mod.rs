@@ -23,7 +23,7 @@ pub(crate) struct Schema {
     defaults: Arc<[(String, Value)]>,
     /// The items of a list, or the values of a map.
     element: Option<Arc<Schema>>,
-    nullable: bool,
+    pub(crate) nullable: bool,
     keeps_unknown: bool,
     /// Go leaves this field out when it is empty, zero or false, so a real server does.
     omits_zero: bool,
@@ -44,6 +44,7 @@ pub(crate) enum Shape {
     Int64,
     Number,
     IntOrText,
+    Int32OrText,
     Quantity,
     Time,
     MicroTime,

@@ -38,6 +38,12 @@ impl<'a> Intake<'a> {
             return Err(Refusal::bad_request("an apply patch may not have metadata.managedFields"));
         }
         self.conform(&mut value, Pass::Configuration)?;
+        // What identifies an object cannot be cleared.
+        for field in ["uid", "resourceVersion", "managedFields"] {
+            if value["metadata"][field].is_null() {
+                value["metadata"].remove(field);
+            }
+        }
         Ok(value)
     }
 

@@ -28,7 +28,7 @@ pub(super) fn find(state: &State, call: &Call) -> Result<Arc<Object>, Refusal> {
 
 pub(super) fn list(store: &Store, call: &Call) -> Result<Outcome, Refusal> {
     let filter = Filter::of(call)?;
-    let limit = call.query.number::<usize>("limit")?.filter(|limit| *limit > 0);
+    let limit = call.query.number::<isize>("limit")?.filter(|it| *it > 0).map(isize::unsigned_abs);
     let start = Start::of(call, limit.is_some())?;
     let limit = limit.unwrap_or(usize::MAX);
     let (version, mut page) = store.locked(|state| {

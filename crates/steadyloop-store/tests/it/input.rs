@@ -39,6 +39,68 @@ fn size_and_nesting_have_limits() {
 }
 
 #[test]
+fn a_small_request_cannot_ask_for_much_work_or_a_huge_answer() {
+    let store = Store::new(options());
+    let one = "/apis/apps/v1/namespaces/default/controllerrevisions/a";
+    let patch = |path: &str, media_type, body: Value| {
+        let (code, status) = decode(store.raw("PATCH", path, media_type, body.to_string().into()));
+        assert!(code < 300 || status.to_string().len() < 1 << 20);
+        (code, status["message"].as_str().unwrap_or_default().to_owned())
+    };
+    let long =
+        json!({ "apiVersion": "apps/v1", "kind": "ControllerRevision", "data": vec![0; 50_000] });
+    assert_eq!(patch(&format!("{one}?fieldManager=a"), PATCHES[2], long).0, 201);
+    let removals = vec![json!({ "op": "remove", "path": "/data/0" }); 1000];
+    let (code, message) = patch(one, JSON_PATCH, removals.into());
+    assert_eq!((code, &*message), (413, "a patch may shift 10000000 items of lists in all"));
+
+    let name = "k".repeat(100_000);
+    let any = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let lists = json!({ "type": "object", "additionalProperties": { "type": "array", "items": { "type": "string", "enum": [name] } } });
+    let schema = json!({ "type": "object", "properties": { "any": any, "lists": lists } });
+    let version = json!({ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": schema } });
+    let names = json!({ "plural": "boxes", "kind": "Box" });
+    let spec =
+        json!({ "group": "a.io", "scope": "Cluster", "names": names, "versions": [version] });
+    let definition = json!({ "metadata": { "name": "boxes.a.io" }, "spec": spec });
+    store.ok("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+    let apply = |manager: &str, field: &str, inner: Value| {
+        let body = json!({ "apiVersion": "a.io/v1", "kind": "Box", field: { &name: inner } });
+        patch(&format!("/apis/a.io/v1/boxes/a?fieldManager={manager}"), PATCHES[2], body)
+    };
+    assert_eq!(apply("a", "lists", vec!["other"; 200].into()).0, 422);
+    let fields = |value: u8| (0..1000).map(|key| (key.to_string(), value)).collect();
+    assert_eq!(apply("a", "any", fields(1)).0, 201);
+    assert!(apply("b", "any", fields(2)).1.starts_with("Apply failed with 1000 conflicts: "));
+}
+
+#[test]
+fn a_field_selector_finds_any_name_that_is_escaped() {
+    let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
+    let (store, random) = (Store::new(options()), Random::seeded(1));
+    for _ in 0..200 {
+        let name: String =
+            (0..=random.below(4)).map(|_| ['a', ',', '=', '\\', '!'][random.below(5)]).collect();
+        store.send("POST", roles, &json!({ "metadata": { "name": name } }));
+        let escaped = name.replace('\\', "%5C%5C").replace(',', "%5C,").replace('=', "%5C=");
+        let found = store.get(&format!("{roles}?fieldSelector=metadata.name={escaped}"));
+        assert!(
+            matches!(&found["items"].as_array().unwrap()[..], [it] if it["metadata"]["name"] == name),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_list_item_with_an_unknown_directive_is_refused_and_not_dropped() {
+    let store = Store::new(options());
+    store.ok("POST", MAPS, &config_map("a"));
+    let patch = json!({ "metadata": { "ownerReferences": [{ "uid": "1", "$patch": "remove" }] } });
+    let answer = store.raw("PATCH", &format!("{MAPS}/a"), PATCHES[1], patch.to_string().into());
+    assert_eq!(answer.status(), 400);
+}
+
+#[test]
 fn a_field_name_cannot_break_out_of_its_warning() {
     let body = json!({ "metadata": { "name": "a" }, "x\"\r\nSet-Cookie: é": 1 });
     let answer = Store::new(options()).raw("POST", MAPS, "", body.to_string().into());

@@ -11,7 +11,9 @@ super::cases! {
     the_fields_of_a_created_object_have_an_owner,
     items_of_a_keyed_list_have_their_own_managers,
     an_atomic_list_has_one_manager,
-    status_is_applied_apart_from_the_rest,
+ a_null_clears_a_leaf_and_an_empty_keyed_list_says_nothing,
+ reordered_items_go_behind_those_of_others,
+ status_is_applied_apart_from_the_rest,
     scaling_takes_the_replicas,
     kubectl_moves_from_client_side_apply_without_a_conflict,
 }
@@ -123,4 +125,26 @@ fn kubectl_moves_from_client_side_apply_without_a_conflict(s: &Session) {
     s.create("configmaps?fieldManager=kubectl-client-side-apply", &body);
     data(s, "kubectl", "{b: other}").is(409);
     data(s, "kubectl", "{a: other}").has("{data: {a: other}}");
+}
+
+fn a_null_clears_a_leaf_and_an_empty_keyed_list_says_nothing(s: &Session) {
+    deployment(s, "?fieldManager=one", &workload("minReadySeconds: 5"));
+    deployment(s, "?fieldManager=two", &containers("[]"))
+        .has("{metadata: {managedFields: [{manager: one}]}}");
+    let nulls = "{metadata: {name: web, uid: null}, spec: {minReadySeconds: null, template: null}}";
+    deployment(s, "?fieldManager=two", nulls).is(409).says("minReadySeconds");
+    deployment(s, "?fieldManager=two&force=true", nulls)
+        .has("{spec: {minReadySeconds: null, template: {spec: {containers: [{name: web}]}}}}");
+}
+
+fn reordered_items_go_behind_those_of_others(s: &Session) {
+    let finalizers = |manager: &str, list: &str| {
+        let body = format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: a, finalizers: {list}}}}}"
+        );
+        s.request("PATCH", &format!("configmaps/a?fieldManager={manager}"), APPLY, &body)
+    };
+    finalizers("one", "[a.io/a, a.io/b, a.io/c]");
+    finalizers("two", "[a.io/d, a.io/c, a.io/a]")
+        .has("{metadata: {finalizers: [a.io/b, a.io/d, a.io/c, a.io/a]}}");
 }

@@ -3,6 +3,8 @@
 use super::session::{Session, job, pod, workload};
 
 super::cases! {
+    times_ports_and_schedules_are_spelt_as_go_reads_them,
+    a_field_selector_escapes_its_signs,
     unknown_fields_are_dropped_with_a_warning_or_refused,
     a_value_of_the_wrong_type_is_a_bad_request,
     metadata_is_checked,
@@ -193,4 +195,31 @@ fn endpoints_are_checked(s: &Session) {
         endpoints[0].addresses[0] | 192.0.2.1 | 127.0.0.1
         addressType | addressType: IPv4 | ports: []";
     refused(s, "endpointslices", slice, table);
+}
+
+fn times_ports_and_schedules_are_spelt_as_go_reads_them(s: &Session) {
+    let event = |time: &str| {
+        let about = "metadata: {name: a}, involvedObject: {namespace: $NS}";
+        s.post("events", &format!("{{{about}, lastTimestamp: '{time}'}}"))
+    };
+    for time in ["2026-01-02 15:04:05Z", "20260102T150405+0100", "2026-01-02T15:04:60Z"] {
+        event(time).is(400);
+    }
+    event("2026-01-02T15:04:05.5+01:00").has("{lastTimestamp: '2026-01-02T14:04:05Z'}");
+    s.post("services", "{metadata: {name: a}, spec: {ports: [{port: 1, targetPort: 3000000000}]}}")
+        .is(400);
+    s.create("resourcequotas", "{metadata: {name: a}, spec: {hard: {cpu: null}}}")
+        .has("{spec: {hard: {cpu: '0'}}}");
+    let pod = "{spec: {restartPolicy: Never, containers: [{name: a, image: a}]}}";
+    for schedule in ["0 5-2 * * *", "@every soon"] {
+        let spec = format!("schedule: '{schedule}', jobTemplate: {{spec: {{template: {pod}}}}}");
+        s.post("cronjobs", &format!("{{metadata: {{name: a}}, spec: {{{spec}}}}}"))
+            .blames("spec.schedule");
+    }
+}
+
+fn a_field_selector_escapes_its_signs(s: &Session) {
+    for (test, code) in [("=a%5C=b", 200), ("=a=b", 400), ("=a%5Cb", 400), ("!==a", 400)] {
+        s.get(&format!("secrets?limit=-1&fieldSelector=metadata.name{test}")).is(code);
+    }
 }
