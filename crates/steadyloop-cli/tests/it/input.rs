@@ -66,6 +66,9 @@ fn what_is_no_manifest_is_refused_with_the_cause() {
         ("{apiVersion: v1, kind: Pod, metadata: 3}", "metadata.name is missing"),
         (&config_map("7"), "put it in quotes"),
         (&config_map("\"a?b/\\e[2J\""), "ConfigMap a?b/ [2J: "),
+        (&config_map("\"a\\nb\""), "standard input:1: ConfigMap a b: "),
+        (&(config_map("a") + &config_map("b")), "put a line of --- between them"),
+        ("{apiVersion: v1, kind: list, items: []}", "its kind must end in List"),
         (&config_map("a").replace("ConfigMap", "configmap"), "is spelt ConfigMap"),
         (&web(1, "").replace("apps/v1", "extensions/v1beta1"), "use apps/v1"),
     ] {
@@ -79,6 +82,13 @@ fn unknown_fields_and_repeated_objects_are_warnings() {
     (up(config_map("a") + "dat: {}\n---\n" + &config_map("a")).exits(0))
         .says("warning: standard input:1: ConfigMap a: unknown field \"dat\"")
         .says("warning: standard input:6: ConfigMap a: replaces the one at standard input:1");
+}
+
+#[test]
+fn a_repeated_key_is_told_whether_or_not_the_rest_is_sound() {
+    (up(config_map("a") + "data: {a: x}\ndata: {b: x}\n").exits(0))
+        .says("warning: standard input:1: \"data\" is given twice");
+    up(config_map("a") + "data: {a: x}\ndata: 1\n").exits(2).says("\"data\" is given twice");
 }
 
 #[test]

@@ -74,10 +74,16 @@ fn the_kubeconfig_is_private_and_never_replaces_another_clusters() {
     up().exits(0);
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
 
-    let others = "clusters: [{name: production}]\n";
-    fs::write(&path, others).unwrap();
-    up().exits(2).says("would lose its cluster \"production\"");
-    assert_eq!(fs::read_to_string(&path).unwrap(), others);
+    for (text, cause) in [
+        ("clusters: [{name: production}]\n", "would lose its cluster \"production\""),
+        ("users: [{name: me}]\n", "would lose its user \"me\""),
+        ("clusters: [{name: production}\n", "cannot be read"),
+        ("kind: Pod\n", "something other than one kubeconfig"),
+    ] {
+        fs::write(&path, text).unwrap();
+        up().exits(2).says(cause);
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    }
 }
 
 #[test]

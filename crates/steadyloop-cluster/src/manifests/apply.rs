@@ -8,7 +8,7 @@ use steadyloop_store::http::header::{CONTENT_TYPE, WARNING};
 use steadyloop_store::http::{HeaderValue, Request};
 use steadyloop_store::{Resource, Store};
 
-use super::{Manifest, Manifests, Origin};
+use super::{MOST_PROBLEMS, Manifest, Manifests, Origin};
 use crate::error::{Error, ErrorKind};
 use crate::rest;
 
@@ -29,10 +29,13 @@ impl Manifests {
             store,
             resources: Vec::new(),
             seen: BTreeMap::new(),
-            warnings: Vec::new(),
+            warnings: self.warnings.clone(),
             problems: Vec::new(),
         };
         for manifest in &self.objects {
+            if pass.problems.len() >= MOST_PROBLEMS {
+                break;
+            }
             if let Err(causes) = pass.apply(manifest) {
                 pass.problems.extend(causes.iter().map(|cause| format!("{manifest}: {cause}")));
             }
@@ -40,6 +43,8 @@ impl Manifests {
         if pass.problems.is_empty() {
             return Ok(pass.warnings);
         }
+        // A key that is given twice is often why a field is missing.
+        pass.problems.extend_from_slice(&self.warnings);
         Err(Error::new(ErrorKind::Manifests, pass.problems))
     }
 

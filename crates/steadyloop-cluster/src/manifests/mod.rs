@@ -19,10 +19,15 @@ use crate::error::{Error, ErrorKind};
 const SERVER_METADATA: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
 
+/// No more objects are looked at after so many problems.
+const MOST_PROBLEMS: usize = 1000;
+
 /// Objects from YAML or JSON, read as kubectl reads them, that remember where they came from.
 #[derive(Clone)]
 pub struct Manifests {
     objects: Vec<Manifest>,
+    /// About how the files are written.
+    warnings: Vec<String>,
 }
 
 /// One object, which has an `apiVersion`, a `kind`, and a name or a prefix for one.
@@ -44,6 +49,7 @@ struct Origin {
 #[derive(Default)]
 struct Reader {
     objects: Vec<Manifest>,
+    warnings: Vec<String>,
     problems: Vec<String>,
 }
 
@@ -96,9 +102,14 @@ impl Reader {
         match documents::parse(bytes) {
             Ok(documents) => {
                 let file: Arc<str> = name.into();
-                for documents::Document { line, value } in documents {
-                    let origin = Origin { file: Arc::clone(&file), line, item: String::new() };
-                    self.document(origin, value);
+                for documents::Document { line, value, warnings } in documents {
+                    self.warnings.extend(warnings.iter().map(|it| format!("{name}:{line}: {it}")));
+                    for (item, value) in documents::objects(value) {
+                        if self.problems.len() >= MOST_PROBLEMS {
+                            return;
+                        }
+                        self.object(Origin { file: Arc::clone(&file), line, item }, value);
+                    }
                 }
             }
             Err(documents::Malformed { line, message }) => {
@@ -108,14 +119,7 @@ impl Reader {
         }
     }
 
-    fn document(&mut self, origin: Origin, mut value: Value) {
-        if let Some(items) = take_items(&mut value) {
-            for (index, item) in items.into_iter().enumerate() {
-                let item_path = format!("{} items[{index}]", origin.item);
-                self.document(Origin { item: item_path, ..origin.clone() }, item);
-            }
-            return;
-        }
+    fn object(&mut self, origin: Origin, mut value: Value) {
         if let Err(problem) = check_identity(&value) {
             self.problems.push(format!("{origin}: {problem}"));
             return;
@@ -137,25 +141,8 @@ impl Reader {
             return Err(Error::new(ErrorKind::Manifests, self.problems));
         }
         self.objects.sort_by_key(Manifest::turn);
-        Ok(Manifests { objects: self.objects })
+        Ok(Manifests { objects: self.objects, warnings: self.warnings })
     }
-}
-
-/// The items of a list. Those of a `PodList` may leave their type to it.
-fn take_items(value: &mut Value) -> Option<Vec<Value>> {
-    let item_kind = value["kind"].as_str()?.strip_suffix("List")?.to_owned();
-    let mut items = match value.get_mut("items") {
-        Some(Value::Array(items)) => std::mem::take(items),
-        None | Some(Value::Null) if item_kind.is_empty() => Vec::new(),
-        _ => return None,
-    };
-    if !item_kind.is_empty() {
-        for item in items.iter_mut().filter_map(Value::as_object_mut) {
-            item.entry("kind").or_insert_with(|| item_kind.as_str().into());
-            item.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
-        }
-    }
-    Some(items)
 }
 
 fn check_identity(value: &Value) -> Result<(), String> {
@@ -167,11 +154,14 @@ fn check_identity(value: &Value) -> Result<(), String> {
         return Err("a Kustomization is no object; pipe in what `kubectl kustomize` prints".into());
     }
     let metadata = &value["metadata"];
+    if value["items"].is_array() && metadata["name"].is_null() {
+        return Err(format!("it has items, so its kind must end in List, and not be {kind:.100?}"));
+    }
     let name_field = match metadata["name"].is_null() && !metadata["generateName"].is_null() {
         true => "generateName",
         false => "name",
     };
-    let about_kind = |problem| format!("{kind}: {problem}");
+    let about_kind = |problem| format!("{}: {problem}", shown(kind));
     required_text("apiVersion", &value["apiVersion"]).map_err(about_kind)?;
     required_text(&format!("metadata.{name_field}"), &metadata[name_field]).map_err(about_kind)?;
     if !metadata["namespace"].is_null() && metadata["namespace"] != "" {
@@ -216,16 +206,21 @@ impl Manifest {
 /// Starts a message: `shop/web.yaml:12: Deployment web`.
 impl fmt::Display for Manifest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} ", self.origin, self.kind())?;
+        write!(f, "{}: {} ", self.origin, shown(self.kind()))?;
         match self.text("/metadata/namespace") {
             "" => {}
-            namespace => write!(f, "{namespace}/")?,
+            namespace => write!(f, "{}/", shown(namespace))?,
         }
         match self.name() {
-            "" => write!(f, "{}*", self.text("/metadata/generateName")),
-            name => f.write_str(name),
+            "" => write!(f, "{}*", shown(self.text("/metadata/generateName"))),
+            name => f.write_str(&shown(name)),
         }
     }
+}
+
+/// A name that has not been checked yet, kept to a part of one line.
+fn shown(name: &str) -> String {
+    format!("{name:.253}").replace(char::is_control, " ")
 }
 
 impl fmt::Display for Origin {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::path::{self, Path};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use steadyloop_kube::documents;
+use steadyloop_kube::documents::{self, Document};
 use tempfile::NamedTempFile;
 
 use super::credentials::Credentials;
@@ -28,22 +28,29 @@ pub(super) fn write(path: &Path, address: SocketAddr, credentials: &Credentials)
     Ok(())
 }
 
-/// The user's own kubeconfig may hold the only key to another cluster.
+/// The user's own kubeconfig, even with a slip in it, may hold the only key to another cluster.
 fn check_replaceable(path: &Path) -> io::Result<()> {
     if !path.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let documents = documents::parse(&documents::read_bounded(File::open(path)?)?);
-    let mut clusters = (documents.iter().flatten())
-        .filter_map(|document| document.value["clusters"].as_array())
-        .flatten();
-    match clusters.find(|cluster| cluster["name"] != NAME) {
-        Some(other) => Err(io::Error::other(format!(
-            "that would lose its cluster {}; choose another file",
-            other["name"]
-        ))),
-        None => Ok(()),
+    let refuse = |why: String| Err(io::Error::other(format!("{why}; choose another file")));
+    let documents = match documents::parse(&documents::read_bounded(File::open(path)?)?) {
+        Ok(documents) => documents,
+        Err(fault) => return refuse(format!("it holds something that cannot be read ({fault})")),
+    };
+    for Document { value, warnings, .. } in documents {
+        for section in ["cluster", "user"] {
+            let mut entries = value[format!("{section}s")].as_array().into_iter().flatten();
+
+            if let Some(other) = entries.find(|it| it["name"] != NAME) {
+                return refuse(format!("that would lose its {section} {}", other["name"]));
+            }
+        }
+        if value["kind"] != "Config" || !warnings.is_empty() {
+            return refuse("it holds something other than one kubeconfig".to_owned());
+        }
     }
+    Ok(())
 }
 
 fn text(address: SocketAddr, credentials: &Credentials) -> String {

@@ -15,7 +15,7 @@ use steadyloop_http::Identity;
 
 use super::exec::Plugin;
 use super::misconfigured;
-use crate::documents::read_bounded;
+use crate::documents::{from_utf16, read_bounded};
 use crate::error::Result;
 
 const REREAD_FILES: Duration = Duration::from_secs(60);
@@ -35,6 +35,7 @@ impl Material {
                 misconfigured(format!("cannot read {}: {error}", path.display()))
             })?,
         };
+        let bytes: Vec<u8> = from_utf16(&bytes).map_or(bytes, String::into_bytes);
         match (self, bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii()) {
             (Self::File(path), []) => Err(misconfigured(format!("{} is empty", path.display()))),
             (_, content) => Ok(content.to_vec()),

@@ -168,7 +168,9 @@ fn read_file(path: &Path) -> Result<(PathBuf, Contents)> {
         |cause: &dyn fmt::Display| misconfigured(format!("kubeconfig {}: {cause}", path.display()));
     let bytes = File::open(path).and_then(documents::read_bounded).map_err(|it| fault(&it))?;
     let mut documents = documents::parse(&bytes).map_err(|it| fault(&it))?.into_iter();
-    let mut value = documents.next().map_or(json!({}), |document| document.value);
+    let (mut value, warnings) =
+        documents.next().map_or((json!({}), Vec::new()), |first| (first.value, first.warnings));
+    warnings.iter().for_each(|warning| log::warn!("{}", fault(warning)));
     if let Some(second) = documents.next() {
         let advice = "a second document; list several files in $KUBECONFIG instead";
         return Err(fault(&format_args!("line {}: {advice}", second.line)));
@@ -181,7 +183,8 @@ fn read_file(path: &Path) -> Result<(PathBuf, Contents)> {
         // The first half of serde's message quotes the value, which may be a secret.
         let message = error.inner().to_string();
         let cause = message.rfind("expected ").map_or(&*message, |start| &message[start..]);
-        fault(&format_args!("{}: {cause}", error.path()))
+        let advice = if cause == "expected a string" { "; put it in quotes" } else { "" };
+        fault(&format_args!("{}: {cause}{advice}", error.path()))
     })?;
     if !matches!(&*contents.kind, "" | "Config") {
         return Err(fault(&format_args!("its kind is {:?}, not \"Config\"", contents.kind)));
@@ -190,14 +193,17 @@ fn read_file(path: &Path) -> Result<(PathBuf, Contents)> {
     Ok((path::absolute(path).map_err(|it| fault(&it))?, contents))
 }
 
-/// kubectl writes `null` for an empty list.
+/// kubectl writes `null` for an empty list, and passes over an item that is only a dash.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
             fields.values_mut().for_each(drop_nulls);
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(drop_nulls);
+        }
         _ => {}
     }
 }
@@ -252,10 +258,12 @@ impl Entry<'_, User> {
         if user.auth_provider.is_some() {
             return Err(self.fault("auth-provider is not supported; use an exec plugin"));
         }
-        let token_file = unless_empty(&user.token_file).map(|it| Material::File(self.resolve(it)));
+        let token_file = unless_empty(&user.token_file).map(|it| self.resolve(it));
+        // As with kubectl, the token stands in for a file that is not there.
+        let token_file = token_file.filter(|it| user.token.is_empty() || it.exists());
         let token = unless_empty(&user.token).map(|token| Material::Inline(token.into()));
         let proofs = Proofs {
-            token: token_file.or(token),
+            token: token_file.map(Material::File).or(token),
             basic: unless_empty(&user.username).map(|name| format!("{name}:{}", user.password)),
             certificate: self.certificate()?,
             plugin: user.exec.clone().map(|plugin| self.located(plugin)).transpose()?,

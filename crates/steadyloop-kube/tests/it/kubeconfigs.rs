@@ -48,6 +48,11 @@ users: [{name: u, user: {token: secret}}]";
         ("{token: secret}", "secret", "users[0].user: expected a user"),
         ("{token: secret}", "{token: secret", "line 4"),
         ("token: secret", r#"token: "secret\nmore""#, "line break"),
+        (
+            "token: secret",
+            "token: 12345",
+            "users[0].user.token: expected a string; put it in quotes",
+        ),
         ("token: secret", "tokenFile: absent", "cannot read"),
         (
             "token: secret",
@@ -71,4 +76,38 @@ users: [{name: u, user: {token: secret}}]";
             "{text}"
         );
     }
+}
+
+#[test]
+fn a_stray_dash_and_a_missing_token_file_beside_a_token_are_passed_over() {
+    let server = Listener::start("https");
+    let config = format!(
+        "current-context: x
+contexts: [null, {{name: x, context: {{cluster: c, user: u}}}}]
+clusters: [{{name: c, cluster: {{server: '{}', certificate-authority: ca.crt}}}}]
+users: [{{name: u, user: {{tokenFile: absent, token: 123e4567}}}}]",
+        server.url
+    );
+    let client = Client::from_kubeconfig(server.write("config", &config)).unwrap();
+    get(&client, &Context::background()).unwrap();
+    assert_eq!(token_of(&server.take_requests()[0]), "123e4567");
+}
+
+#[test]
+fn a_token_and_a_certificate_may_have_been_saved_by_powershell() {
+    let server = Listener::start("https");
+    let config = format!(
+        "current-context: x
+contexts: [{{name: x, context: {{cluster: c, user: u}}}}]
+clusters: [{{name: c, cluster: {{server: '{}', certificate-authority: ca.crt}}}}]
+users: [{{name: u, user: {{tokenFile: token}}}}]",
+        server.url
+    );
+    let config = server.write("config", &config);
+    for path in [&config, &server.write("token", "mine\n"), &config.with_file_name("ca.crt")] {
+        let text = format!("\u{feff}{}", fs::read_to_string(path).unwrap().replace('\n', "\r\n"));
+        fs::write(path, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    }
+    get(&Client::from_kubeconfig(config).unwrap(), &Context::background()).unwrap();
+    assert_eq!(token_of(&server.take_requests()[0]), "mine");
 }

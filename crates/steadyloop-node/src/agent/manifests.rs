@@ -12,7 +12,7 @@ use std::{fs, io};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use steadyloop::{Action, BoxError, Config, Context, Controller, Sources, source};
 use steadyloop_etcd::Prefix;
 use steadyloop_kube::{Object, ObjectKey, documents};
@@ -21,6 +21,7 @@ use steadyloop_types::Name;
 use super::roster::{Origin, Roster};
 
 const READ_PERIOD: Duration = Duration::from_secs(1);
+const MOST_WARNINGS: usize = 100;
 
 #[derive(Clone)]
 pub(super) enum Shelf {
@@ -92,38 +93,58 @@ impl Manifest {
         }
         let content = self.content.insert(content).as_ref();
         match content.map_err(String::clone).and_then(|bytes| parse(bytes, node)) {
-            Ok(pods) => self.pods = pods,
+            Ok((pods, warnings)) => {
+                warnings.iter().for_each(|warning| log::warn!("{name}: {warning}"));
+                self.pods = pods;
+            }
             Err(problem) => log::error!("{name}: {problem}; its pods are left as they were"),
         }
         true
     }
 }
 
-fn parse(bytes: &[u8], node: &str) -> Result<Vec<Arc<Pod>>, String> {
-    let documents = documents::parse(bytes).map_err(|error| error.to_string())?;
-    let mut pods = Vec::new();
-    for documents::Document { line, value } in &documents {
-        let items = value["items"].as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        for item in items {
-            let pod =
-                static_pod(item, node).map_err(|problem| format!("line {line}: {problem}"))?;
-            pods.push(Arc::new(pod));
+/// The pods, and what in their manifests has no effect or is probably a slip.
+fn parse(bytes: &[u8], node: &str) -> Result<(Vec<Arc<Pod>>, Vec<String>), String> {
+    let (mut pods, mut all_warnings) = (Vec::new(), Vec::new());
+    for document in documents::parse(bytes).map_err(|error| error.to_string())? {
+        let documents::Document { line, value, mut warnings } = document;
+        for (place, manifest) in documents::objects(value) {
+            let pod = static_pod(&manifest, node, &mut warnings);
+            pods.push(Arc::new(pod.map_err(|problem| format!("line {line}{place}: {problem}"))?));
         }
+        all_warnings.extend(warnings.iter().map(|warning| format!("line {line}: {warning}")));
     }
-    Ok(pods)
+    Ok((pods, all_warnings))
 }
 
-fn static_pod(manifest: &Value, node: &str) -> Result<Pod, String> {
+/// Names each field of `written` that has a value, and that the pod's type did not keep.
+fn find_unknown(written: &Value, kept: &Value, path: &str, warnings: &mut Vec<String>) {
+    for (index, item) in written.as_array().into_iter().flatten().enumerate() {
+        find_unknown(item, &kept[index], &format!("{path}[{index}]"), warnings);
+    }
+    for (name, field) in written.as_object().into_iter().flatten() {
+        let path = format!("{path}.{name:.100}");
+        match kept.get(name) {
+            Some(kept) => find_unknown(field, kept, &path, warnings),
+            None if field.is_null() || warnings.len() >= MOST_WARNINGS => {}
+            None => warnings.push(format!("unknown field {:?}", &path[1..])),
+        }
+    }
+}
+
+fn static_pod(manifest: &Value, node: &str, warnings: &mut Vec<String>) -> Result<Pod, String> {
     if manifest["apiVersion"] != "v1" || manifest["kind"] != "Pod" {
         return Err("a static manifest must have apiVersion v1 and kind Pod".to_owned());
     }
-    let Pod { metadata, spec, .. } =
-        serde_path_to_error::deserialize(manifest).map_err(|error| error.to_string())?;
+    let pod: Pod = serde_path_to_error::deserialize(manifest).map_err(|error| error.to_string())?;
+    find_unknown(manifest, &json!(pod), "", warnings);
+    let Pod { metadata, spec, .. } = pod;
     let check = |field: &str, rule: Name, name: &str| {
         rule.check(name).map_err(|error| format!("{field}: {error}"))
     };
     let name = format!("{}-{node}", metadata.name.ok_or("metadata.name is missing")?);
-    let namespace = metadata.namespace.unwrap_or_else(|| "default".to_owned());
+    let namespace =
+        metadata.namespace.filter(|it| !it.is_empty()).unwrap_or_else(|| "default".to_owned());
     check("metadata.name", Name::Subdomain, &name)?;
     check("metadata.namespace", Name::DnsLabel, &namespace)?;
 
@@ -215,7 +236,16 @@ mod tests {
     fn a_file_as_people_save_it_is_the_same_pod() {
         let saved = format!("\u{feff}# a comment\n---\n{POD}---\n").replace('\n', "\r\n");
         assert_eq!(parse(saved.as_bytes(), "a"), parse(POD.as_bytes(), "a"));
-        assert_eq!(parse(POD.as_bytes(), "a").unwrap()[0].key().to_string(), "default/web-a");
+        assert_eq!(parse(POD.as_bytes(), "a").unwrap().0[0].key().to_string(), "default/web-a");
+    }
+
+    #[test]
+    fn lists_are_opened_and_a_misspelt_field_is_a_warning() {
+        let list = "apiVersion: v1\nkind: PodList\nitems:\n- metadata: {name: web, namespace: ''}\n  \
+                    spec: {containers: [{name: app, comand: [serve], args: null}]}";
+        let (pods, warnings) = parse(list.as_bytes(), "a").unwrap();
+        assert_eq!(pods[0].key().to_string(), "default/web-a");
+        assert_eq!(warnings, [r#"line 1: unknown field "spec.containers[0].comand""#]);
     }
 
     #[test]

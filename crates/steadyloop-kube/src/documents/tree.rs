@@ -1,0 +1,150 @@
+//! What the YAML and JSON readers share while they build values: the limits, and the warnings.
+
+use std::fmt::{Display, Write};
+use std::mem;
+
+use serde_json::{Map, Value};
+
+use super::Document;
+
+/// Room for the deepest object that the embedded store takes, with its `managedFields`, in a list.
+const DEEPEST_NESTING: usize = 120;
+const MOST_VALUES: usize = 4_000_000;
+/// Counted apart, because the smallest mapping takes the memory of twenty values.
+const MOST_MAPPINGS: usize = 1_000_000;
+const MOST_COPIED_VALUES: usize = 500_000;
+const MOST_COPIED_BYTES: usize = 16 << 20;
+const MOST_WARNINGS: usize = 100;
+
+/// One file's totals, and the reader's place in the present document.
+#[derive(Default)]
+pub(super) struct Tree {
+    path: Vec<Step>,
+    values: usize,
+    mappings: usize,
+    copied_values: usize,
+    copied_bytes: usize,
+    warnings_given: usize,
+    warnings: Vec<String>,
+    has_second_kind: bool,
+    has_second_metadata: bool,
+}
+
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Tree {
+    /// Counts one more value.
+    pub(super) fn value(&mut self) -> Result<(), String> {
+        self.values += 1;
+        at_most(self.values, MOST_VALUES, "values in one file")
+    }
+
+    /// Counts one more value that is a list.
+    pub(super) fn list(&mut self) -> Result<(), String> {
+        has_room_at(self.path.len())?;
+        self.value()
+    }
+
+    /// Counts one more value that is a mapping.
+    pub(super) fn mapping(&mut self) -> Result<(), String> {
+        self.mappings += 1;
+        at_most(self.mappings, MOST_MAPPINGS, "mappings in one file")?;
+        self.list()
+    }
+
+    /// A copy of `original` for this place, which is counted before it is made.
+    pub(super) fn copy(&mut self, original: &Value) -> Result<Value, String> {
+        self.count_copy(original, self.path.len())?;
+        Ok(original.clone())
+    }
+
+    fn count_copy(&mut self, value: &Value, level: usize) -> Result<(), String> {
+        self.copied_values += 1;
+        match value {
+            Value::String(text) => self.copied_bytes += text.len(),
+            Value::Array(items) => {
+                has_room_at(level)?;
+                items.iter().try_for_each(|item| self.count_copy(item, level + 1))?;
+            }
+            Value::Object(fields) => {
+                has_room_at(level)?;
+                self.copied_bytes += fields.keys().map(String::len).sum::<usize>();
+                fields.values().try_for_each(|field| self.count_copy(field, level + 1))?;
+            }
+            _ => {}
+        }
+        at_most(self.copied_values, MOST_COPIED_VALUES, "values in anchors and aliases")?;
+        at_most(self.copied_bytes, MOST_COPIED_BYTES, "bytes in anchors and aliases")
+    }
+
+    /// Moves into a list's item, until [`leave`](Self::leave).
+    pub(super) fn enter_item(&mut self, index: usize) {
+        self.path.push(Step::Index(index));
+    }
+
+    /// Moves into a mapping's field, until [`leave`](Self::leave) or [`leave_into`](Self::leave_into).
+    pub(super) fn enter_field(&mut self, key: String) {
+        self.path.push(Step::Key(key));
+    }
+
+    pub(super) fn leave(&mut self) {
+        self.path.pop();
+    }
+
+    /// Leaves a field, and gives it its `value` in `fields`. As with kubectl, the last one wins.
+    pub(super) fn leave_into(&mut self, fields: &mut Map<String, Value>, value: Value) {
+        if matches!(self.path.last(), Some(Step::Key(key)) if fields.contains_key(key)) {
+            self.warn("is given twice, and only the last counts");
+            if let [Step::Key(key)] = &self.path[..] {
+                self.has_second_kind |= key == "kind";
+                self.has_second_metadata |= key == "metadata";
+            }
+        }
+        if let Some(Step::Key(key)) = self.path.pop() {
+            fields.insert(key, value);
+        }
+    }
+
+    /// Warns about the present field.
+    pub(super) fn warn(&mut self, about: impl Display) {
+        if self.warnings_given == MOST_WARNINGS {
+            return;
+        }
+        self.warnings_given += 1;
+        let mut field = String::new();
+        for step in &self.path {
+            let _ = match step {
+                Step::Key(key) if field.is_empty() => write!(field, "{key:.100}"),
+                Step::Key(key) => write!(field, ".{key:.100}"),
+                Step::Index(index) => write!(field, "[{index}]"),
+            };
+        }
+        self.warnings.push(format!("{field:?} {about}"));
+    }
+
+    /// Ends the document that began on `line`. An empty one is none.
+    pub(super) fn finish(&mut self, line: usize, value: Value) -> Result<Option<Document>, String> {
+        // kubectl would drop the first object without a word.
+        if mem::take(&mut self.has_second_kind) & mem::take(&mut self.has_second_metadata) {
+            return Err("two objects are in one document; put a line of --- between them".into());
+        }
+        let warnings: Vec<String> = mem::take(&mut self.warnings);
+        Ok((!value.is_null()).then_some(Document { line, value, warnings }))
+    }
+}
+
+fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
+    if count <= limit { Ok(()) } else { Err(format!("more than {limit} {what}")) }
+}
+
+/// Whether a list or a mapping may stand inside `level` others.
+fn has_room_at(level: usize) -> Result<(), String> {
+    if level < DEEPEST_NESTING { Ok(()) } else { Err(too_deep()) }
+}
+
+pub(super) fn too_deep() -> String {
+    format!("more than {DEEPEST_NESTING} levels of nesting")
+}
