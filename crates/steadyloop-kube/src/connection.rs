@@ -16,7 +16,8 @@ use crate::transport::{Lines, Transport};
 const MOST_RESENDS: u32 = 10;
 /// A longer `Retry-After` is returned to the caller, who should not hold a worker through it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const LARGEST_REFUSAL: usize = 1 << 20;
+/// How much of a refusal's body is read.
+pub(crate) const LARGEST_REFUSAL: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Connection {
@@ -79,6 +80,7 @@ impl Connection {
                 && let Ok(Some(line)) = response.body_mut().next(cx)
             {
                 body.extend_from_slice(line);
+                body.push(b'\n');
             }
             Err(refusal(&response, &body).into())
         });

@@ -10,7 +10,7 @@ use steadyloop::Context;
 use super::{Api, Collection, Logs};
 use crate::call::Verb;
 use crate::connection::broken;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::key::ObjectKey;
 use crate::object::Object;
 use crate::transport::Lines;
@@ -129,6 +129,11 @@ impl Collection {
                 let page = RawPage::of(&body)?;
                 page.items().try_for_each(&mut *take)?;
                 next = page.next_token();
+                if next == Some(token) {
+                    let error =
+                        Error::new(ErrorKind::Decode, "a page points to itself as the next one");
+                    return Err(error.during(format_args!("list {}", self.kind)));
+                }
             }
         }
         Ok(())

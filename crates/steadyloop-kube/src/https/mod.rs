@@ -5,7 +5,7 @@ mod credentials;
 mod exec;
 mod kubeconfig;
 
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ pub use config::ClientConfig;
 pub use kubeconfig::Kubeconfig;
 
 use crate::client::Client;
+use crate::connection::LARGEST_REFUSAL;
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{Lines, Transport};
 use credentials::{Credentials, Grant};
@@ -103,7 +104,13 @@ impl Https {
 impl Transport for Https {
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
         let (head, body) = self.exchange(cx, cx.cutoff(), &request)?.into_parts();
-        Ok(Response::from_parts(head, body.bytes(LARGEST_BODY)?))
+        if head.status.is_success() {
+            return Ok(Response::from_parts(head, body.bytes(LARGEST_BODY)?));
+        }
+        // However long a proxy's error page is, its status is the answer.
+        let mut start: Vec<u8> = Vec::new();
+        body.take(LARGEST_REFUSAL as u64).read_to_end(&mut start)?;
+        Ok(Response::from_parts(head, start))
     }
 
     fn stream(

@@ -105,6 +105,10 @@ fn answer(request: &Request<Vec<u8>>) -> Response<Reply> {
     if token_of(request).starts_with("bad") {
         return Response::builder().status(401).body(Reply::default()).unwrap();
     }
+    if token_of(request) == "endless" {
+        let page = Reply::stream(|out, _| io::copy(&mut io::repeat(b'x'), out).map(drop));
+        return Response::builder().status(403).body(page).unwrap();
+    }
     if request.uri().query().is_none() {
         return Response::new("{}".into());
     }
@@ -116,6 +120,13 @@ fn answer(request: &Request<Vec<u8>>) -> Response<Reply> {
 
 pub(crate) fn get(client: &Client, cx: &Context) -> Result<()> {
     client.api::<Pod>().get(cx, &key("web")).map(drop)
+}
+
+#[test]
+fn a_refusal_keeps_its_status_however_long_its_body_is() {
+    let server = Listener::start("https");
+    let client = Client::from_config(server.config(json!({ "token": "endless" }))).unwrap();
+    assert_eq!(get(&client, &Context::background()).unwrap_err().kind(), ErrorKind::Forbidden);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::{from_value, json};
-use steadyloop::Rate;
+use steadyloop::{Context, Rate};
 use steadyloop_kube::{ErrorKind, Logs, ObjectKey, condition, set_condition};
 
 use crate::script::{Script, key, object, response, status, virtual_time};
@@ -151,4 +151,13 @@ fn a_transition_time_moves_only_with_the_status() {
     assert_eq!(set(false, "Starting"), (false, 10));
     assert_eq!(set(false, "Waiting"), (true, 10));
     assert_eq!(set(true, "Up"), (true, 40));
+}
+
+#[test]
+fn a_page_that_points_to_itself_ends_the_list() {
+    let (script, client) = Script::with_client();
+    (0..3).for_each(|_| script.answer(200, json!({ "metadata": { "continue": "again" } })));
+    let error = client.api::<Pod>().list(&Context::background()).unwrap_err();
+    assert_eq!(error.to_string(), "cannot list pods: a page points to itself as the next one");
+    assert_eq!(script.take_calls().len(), 2);
 }

@@ -219,3 +219,29 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Random;
+
+    #[test]
+    fn any_name_becomes_a_plain_file_name_and_back() {
+        let random = Random::seeded(1);
+        for _ in 0..2000 {
+            let name: String = (0..6)
+                .map(|_| ['a', 'A', '4', '%', '/', '.', '\0', 'é'][random.below(8)])
+                .collect();
+            let escaped = escape(&name);
+            assert!(!escaped.contains(['A', '/', '.', '\0', 'é']), "{escaped}");
+            assert_eq!(unescape(&escaped), Some(name));
+        }
+    }
+
+    #[test]
+    fn a_record_that_is_cut_before_its_holder_is_not_read() {
+        let whole = "steadyloop-lock 1\n9f3a 12 15000 77c1\n";
+        assert!(parse(whole).is_some());
+        assert!((0..whole.len()).all(|end| parse(&whole[..end]).is_none()));
+    }
+}

@@ -21,6 +21,9 @@ use crate::agent::volumes::{config_data, link_mounts, secret_data};
 /// Linux's limit on one argument or variable. References that double a value each time stop here.
 const MAX_VALUE_BYTES: usize = 128 * 1024;
 
+/// More than Linux allows for all the arguments or all the variables of a program.
+const MAX_TOTAL_BYTES: usize = 8 << 20;
+
 type Variables = BTreeMap<String, String>;
 type Data = BTreeMap<String, Vec<u8>>;
 
@@ -55,7 +58,12 @@ impl Launch {
     }
 
     pub(super) fn program<'a>(&self, words: impl IntoIterator<Item = &'a String>) -> Program {
-        let mut words = words.into_iter().map(|word| expand(word, &self.variables));
+        // What is cut off here is too long to be run anyway.
+        let mut words = words.into_iter().scan(0, |total: &mut usize, word| {
+            let word = (*total <= MAX_TOTAL_BYTES).then(|| expand(word, &self.variables))?;
+            *total += word.len();
+            Some(word)
+        });
         let mut command = Command::new(words.next().unwrap_or_default());
         command.args(words).env_clear().envs(&self.variables).current_dir(&self.working_folder);
         Program::new(&self.name, command)
@@ -85,11 +93,16 @@ fn variables(turn: &Turn<'_>, container: &Container, root: &Path) -> Result<Vari
             variables.insert(format!("{prefix}{name}"), String::from_utf8_lossy(&value).into());
         }
     }
+    let mut total: usize = 0;
     for variable in container.env.iter().flatten() {
         let value = match &variable.value_from {
             Some(source) => one_of(turn, container, source)?,
             None => Some(expand(variable.value.as_deref().unwrap_or_default(), &variables)),
         };
+        total += value.as_ref().map_or(0, String::len);
+        if total > MAX_TOTAL_BYTES {
+            return Err(format!("its variables come to more than {} MiB", MAX_TOTAL_BYTES >> 20));
+        }
         variables.extend(value.map(|value| (variable.name.clone(), value)));
     }
     Ok(variables)
@@ -159,11 +172,14 @@ fn fetch<K: Typed>(
 /// Replaces each `$(NAME)` that is known, and each `$$` with `$`.
 fn expand(text: &str, variables: &Variables) -> String {
     let (mut expanded, mut rest) = (String::new(), text);
+    // Found once, or each of many `$(` with no end would search the whole text for one.
+    let tail: usize = text.rfind(')').map_or(text.len(), |last| text.len() - last - 1);
     while let Some((before, after)) =
         rest.split_once('$').filter(|_| expanded.len() <= MAX_VALUE_BYTES)
     {
         expanded += before;
-        let reference = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
+        let opened = after.strip_prefix('(').filter(|inner| inner.len() > tail);
+        let reference = opened.and_then(|inner| inner.split_once(')'));
         let (value, unread) = match reference {
             Some((name, unread)) => {
                 let as_written = &rest[before.len()..rest.len() - unread.len()];
@@ -191,6 +207,17 @@ mod tests {
             ("$(date) $B $(B $", "$(date) $B $(B $"),
         ] {
             assert_eq!(expand(text, &variables), expanded);
+        }
+    }
+
+    #[test]
+    fn any_text_is_kept_if_its_dollars_are_doubled() {
+        let variables = Variables::from([("A".into(), "a".into())]);
+        let random = steadyloop::Random::seeded(1);
+        for _ in 0..2000 {
+            let text: String =
+                (0..8).map(|_| ["$", "(", ")", "A", "$(A)", "é"][random.below(6)]).collect();
+            assert_eq!(expand(&(text.replace('$', "$$") + "$(A)"), &variables), text + "a");
         }
     }
 }
