@@ -14,10 +14,12 @@ mod selector;
 mod usage;
 
 pub use amount::Amount;
-pub use cron::{CronRule, CronTimes};
-pub use duration::parse_duration;
 pub use error::SyntaxError;
 pub use names::Name;
 pub use resources::{Amounts, ContainerResources, PodResources, Requirements};
 pub use selector::Selector;
 pub use usage::Usage;
+
+// For the other steadyloop crates alone, and so free to change.
+#[doc(hidden)]
+pub use {cron::CronRule, cron::CronTimes, duration::parse_duration};

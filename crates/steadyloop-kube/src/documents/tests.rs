@@ -97,7 +97,7 @@ fn an_error_gives_the_line_and_the_cause_and_no_value() {
     refused("a:\n\u{a0}\u{a0}b: 2", "line 2 has a no-break space");
     refused("a: {{ .Values.secret }}", "line 1 looks like a template");
     refused("{\n// secret\n\"a\": 1}", "line 2 is a comment");
-    refused("// secret\n{\"a\": 1}", "line 1 is a comment");
+    refused("// secret\n{\n\"a\": 1}", "line 1 is a comment");
     refused("kind: A\nmetadata: {}\nkind: B\nmetadata: {}\n", "put a line of --- between them");
 }
 

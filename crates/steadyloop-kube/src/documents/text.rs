@@ -62,7 +62,7 @@ pub(super) fn newlines(bytes: &[u8]) -> usize {
 }
 
 /// Adds the likely cause, where a parser's words would not lead anyone to it. A parser often
-/// notices one line late.
+/// notices one line late, and a bad first line later still.
 pub(super) fn with_advice(mut fault: Malformed, text: &str) -> Malformed {
     let cause = |line: &str| match line.trim_start() {
         _ if line.contains(NO_BREAK_SPACE) => Some("has a no-break space; type a plain one"),
@@ -74,7 +74,8 @@ pub(super) fn with_advice(mut fault: Malformed, text: &str) -> Malformed {
         _ => None,
     };
     let Some(last) = fault.line else { return fault };
-    let mut suspects = (1..=last).zip(text.lines()).skip(last.saturating_sub(2));
+    let lines = || (1..=last).zip(text.lines());
+    let mut suspects = lines().skip(last.saturating_sub(2)).chain(lines().take(1));
     if let Some((number, cause)) = suspects.find_map(|(at, line)| Some((at, cause(line)?))) {
         fault.message += &format!(" (line {number} {cause})");
     }
