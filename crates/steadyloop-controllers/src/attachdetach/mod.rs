@@ -21,6 +21,7 @@ use crate::pod::{Pod, by_claim, by_node};
 use crate::requests::{create, merge_if_unchanged, unless_gone};
 use crate::storage::{Attachment, Claim, CsiSource, Volume};
 use crate::view::{Spec, View};
+use crate::workload::excuse_conflict;
 use plan::{Actual, Link, Step, plan};
 
 const STALE_CACHE_WAIT: Duration = Duration::from_secs(1);
@@ -235,37 +236,8 @@ impl AttachDetachController {
             .iter()
             .for_each(|pod| self.recorder.warning(cx, &**pod, "FailedAttachVolume", message));
     }
-}
 
-impl Controller for AttachDetachController {
-    type Key = ObjectKey;
-    type Error = Error;
-
-    fn sources(&self) -> Sources<'_, ObjectKey> {
-        let nodes = self.nodes.map_changes(|change| {
-            let mut keys: BTreeSet<_> =
-                change.objects().flat_map(|node| self.volumes_on(node)).collect();
-            let [before, after] =
-                [change.before(), change.after()].map(|it| it.map(Node::has_managed_attachments));
-            if before != after {
-                let pods = self.pods_on.get(change.key().name()).unwrap_or_default();
-                keys.extend(pods.iter().flat_map(|pod| self.volumes_of(pod)));
-            }
-            keys
-        });
-        let every_volume = |_: &Driver| {
-            self.volumes.list().unwrap_or_default().into_iter().map(|it| it.meta.key.clone())
-        };
-        Sources::new()
-            .with(self.volumes.keys())
-            .with(self.claims.map(Claim::volume))
-            .with(self.pods.map(|pod| self.volumes_of(pod)))
-            .with(self.attachments.map(Attachment::volume))
-            .with(self.drivers.map(every_volume))
-            .with(nodes)
-    }
-
-    fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
+    fn sync(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
         let volume = self.volumes.get(key)?;
         let Some((volume, csi)) =
             volume.as_deref().and_then(|it| Some((it, it.spec.csi.as_ref()?)))
@@ -323,5 +295,39 @@ impl Controller for AttachDetachController {
             }
         }
         Ok(waits.into_iter().min().map_or(Action::Done, Action::RequeueAfter))
+    }
+}
+
+impl Controller for AttachDetachController {
+    type Key = ObjectKey;
+    type Error = Error;
+
+    fn sources(&self) -> Sources<'_, ObjectKey> {
+        let nodes = self.nodes.map_changes(|change| {
+            let mut keys: BTreeSet<_> =
+                change.objects().flat_map(|node| self.volumes_on(node)).collect();
+            let [before, after] =
+                [change.before(), change.after()].map(|it| it.map(Node::has_managed_attachments));
+            if before != after {
+                let pods = self.pods_on.get(change.key().name()).unwrap_or_default();
+                keys.extend(pods.iter().flat_map(|pod| self.volumes_of(pod)));
+            }
+            keys
+        });
+        let every_volume = |_: &Driver| {
+            self.volumes.list().unwrap_or_default().into_iter().map(|it| it.meta.key.clone())
+        };
+        Sources::new()
+            .with(self.volumes.keys())
+            .with(self.claims.map(Claim::volume))
+            .with(self.pods.map(|pod| self.volumes_of(pod)))
+            .with(self.attachments.map(Attachment::volume))
+            .with(self.drivers.map(every_volume))
+            .with(nodes)
+    }
+
+    fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
+        // A kubelet writes its Node too.
+        excuse_conflict(self.sync(key, cx))
     }
 }

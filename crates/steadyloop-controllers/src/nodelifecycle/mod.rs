@@ -24,6 +24,7 @@ use crate::pod::{Pod, by_node};
 use crate::requests::{if_unchanged, merge_if_unchanged, unless_gone};
 use crate::time::now;
 use crate::view::{Spec, View};
+use crate::workload::excuse_conflict;
 use monitor::{Eviction, Heartbeat, Monitor, Observation};
 
 const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -239,6 +240,27 @@ impl NodeLifecycleController {
         }
         Ok(())
     }
+
+    fn sync(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
+        if !key.namespace().is_empty() {
+            return self.review(cx);
+        }
+        let Some(node) = self.nodes.get(key)? else { return Ok(Action::Done) };
+        let verdict = self.monitor.lock().verdict(key);
+        if let Some(last_heard) = verdict.silent_since
+            && self.mark_unknown(cx, &node, last_heard)?
+        {
+            return Ok(Action::Done);
+        }
+        self.retaint(cx, &node, verdict.eviction)?;
+        if !node.is_ready() {
+            self.mark_pods_not_ready(cx, &node)?;
+        }
+        if verdict.silent_since.is_some() && node.status_of("Ready") == "Unknown" {
+            self.delete_if_machine_is_gone(cx, &node)?;
+        }
+        Ok(Action::Done)
+    }
 }
 
 impl Controller for NodeLifecycleController {
@@ -264,23 +286,7 @@ impl Controller for NodeLifecycleController {
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
-        if !key.namespace().is_empty() {
-            return self.review(cx);
-        }
-        let Some(node) = self.nodes.get(key)? else { return Ok(Action::Done) };
-        let verdict = self.monitor.lock().verdict(key);
-        if let Some(last_heard) = verdict.silent_since
-            && self.mark_unknown(cx, &node, last_heard)?
-        {
-            return Ok(Action::Done);
-        }
-        self.retaint(cx, &node, verdict.eviction)?;
-        if !node.is_ready() {
-            self.mark_pods_not_ready(cx, &node)?;
-        }
-        if verdict.silent_since.is_some() && node.status_of("Ready") == "Unknown" {
-            self.delete_if_machine_is_gone(cx, &node)?;
-        }
-        Ok(Action::Done)
+        // A kubelet writes its Node too.
+        excuse_conflict(self.sync(key, cx))
     }
 }
