@@ -13,6 +13,7 @@ use crate::informer::{Informer, Registry};
 use crate::kind::Kind;
 use crate::object::{Object, Typed};
 use crate::transport::Transport;
+use crate::warnings::LogWarnings;
 
 /// A blocking client of one cluster. Cheap to clone, and it starts no thread.
 ///
@@ -41,7 +42,10 @@ impl Client {
     /// A client over `transport`, with no rate limit and informers of its own.
     pub fn new(transport: impl Transport + 'static) -> Self {
         Self {
-            connection: Connection { transport: Arc::new(transport), limiter: None },
+            connection: Connection {
+                transport: Arc::new(LogWarnings::new(transport)),
+                limiter: None,
+            },
             informers: Arc::default(),
             field_manager: None,
             namespace: "default".into(),

@@ -1,7 +1,7 @@
 //! The crate's one error.
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use kube_core::Status;
 use steadyloop::informer::NotSynced;
@@ -190,6 +190,13 @@ impl From<Stopped> for Error {
 impl From<NotSynced> for Error {
     fn from(error: NotSynced) -> Self {
         Self::caused_by(ErrorKind::NotSynced, error)
+    }
+}
+
+/// For a controller's own files and sockets. Its kind is [`ErrorKind::Other`].
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::other(error)
     }
 }
 

@@ -73,6 +73,7 @@ mod kind;
 mod lease;
 mod object;
 pub mod transport;
+mod warnings;
 mod wire;
 
 pub use kube_core::{CustomResourceExt, DynamicObject, Resource, Status};

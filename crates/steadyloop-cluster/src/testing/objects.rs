@@ -1,8 +1,14 @@
 //! A test's own reads and writes, each in one line.
 
+use std::io;
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::Value;
-use steadyloop_kube::{CustomResourceExt, Kind, ObjectKey, Patch, Typed};
+use steadyloop::Context;
+use steadyloop_kube::transport::http::{Request, Response};
+use steadyloop_kube::transport::{Lines, Transport};
+use steadyloop_kube::{Client, CustomResourceExt, Kind, ObjectKey, Patch, Typed};
 
 use super::{TestCluster, key_in_namespace};
 use crate::manifests::Manifests;
@@ -50,24 +56,51 @@ impl TestCluster {
         succeeded(self.client.api().list(self.context()))
     }
 
-    /// Changes an object by a JSON merge patch.
+    /// Changes an object by a JSON merge patch. A field that the kind does not have is an error.
     #[track_caller]
     pub fn patch<K: Typed>(&self, name: &str, patch: Value) {
         let key = key_of(&K::served_as(), name);
-        succeeded(self.client.api::<K>().patch(self.context(), &key, Patch::Merge(patch)));
+        succeeded(self.strict_client().api::<K>().patch(self.context(), &key, Patch::Merge(patch)));
     }
 
     /// Changes an object's status by a JSON merge patch, which starts `{"status": …}`.
     #[track_caller]
     pub fn patch_status<K: Typed>(&self, name: &str, patch: Value) {
         let key = key_of(&K::served_as(), name);
-        succeeded(self.client.api::<K>().patch_status(self.context(), &key, Patch::Merge(patch)));
+        succeeded(self.strict_client().api::<K>().patch_status(
+            self.context(),
+            &key,
+            Patch::Merge(patch),
+        ));
     }
 
     /// Asks for an object to be deleted, and returns whether it existed.
     #[track_caller]
     pub fn delete<K: Typed>(&self, name: &str) -> bool {
         succeeded(self.client.api::<K>().delete(self.context(), &key_of(&K::served_as(), name)))
+    }
+
+    fn strict_client(&self) -> Client {
+        Client::new(RefusingUnknownFields(Arc::clone(self.client.transport())))
+    }
+}
+
+/// A server would drop a misspelt field, and the test would go on without its change.
+struct RefusingUnknownFields(Arc<dyn Transport>);
+
+impl Transport for RefusingUnknownFields {
+    fn send(&self, cx: &Context, mut request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
+        let strict: String = format!("{}?fieldValidation=Strict", request.uri().path());
+        *request.uri_mut() = strict.parse().map_err(io::Error::other)?;
+        self.0.send(cx, request)
+    }
+
+    fn stream(
+        &self,
+        cx: &Context,
+        request: Request<Vec<u8>>,
+    ) -> io::Result<Response<Box<dyn Lines>>> {
+        self.0.stream(cx, request)
     }
 }
 

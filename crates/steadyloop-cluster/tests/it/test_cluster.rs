@@ -106,3 +106,11 @@ fn pods_are_left_to_a_scheduler_of_the_test_and_obey_orders() {
 fn silencing_a_node_that_is_not_there_fails_the_test() {
     TestCluster::builder().controllers([]).build().silence_node("node-3");
 }
+
+#[test]
+#[should_panic(expected = "dada")]
+fn a_misspelt_field_in_a_patch_fails_the_test() {
+    let cluster = TestCluster::builder().nodes(0).controllers([]).build();
+    cluster.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
+    cluster.patch::<ConfigMap>("a", json!({ "dada": {} }));
+}

@@ -135,9 +135,10 @@ impl Collection {
     ) -> Result<Vec<u8>> {
         let call = self.call(Verb::Patch, key, part);
         let call = match patch {
-            Patch::Apply(_) | Patch::ApplyUnforced(_) => {
-                call.query("fieldManager", self.field_manager(DEFAULT_FIELD_MANAGER))
-            }
+            // kube-apiserver refuses to apply an unknown field unasked, and so must every server.
+            Patch::Apply(_) | Patch::ApplyUnforced(_) => call
+                .query("fieldManager", self.field_manager(DEFAULT_FIELD_MANAGER))
+                .query("fieldValidation", "Strict"),
             _ => call.query("fieldManager", self.field_manager("")),
         };
         let call = call.query("force", if matches!(patch, Patch::Apply(_)) { "true" } else { "" });

@@ -22,6 +22,7 @@ pub enum Patch {
     Json(Value),
     /// Server-side apply of every field that this client cares about, taking over any that another
     /// manager set, as a controller should. `apiVersion`, `kind` and the name may be left out.
+    /// A field that the kind does not have is an error.
     Apply(Value),
     /// Server-side apply that fails with a conflict rather than take a field over.
     ApplyUnforced(Value),

@@ -24,6 +24,7 @@ use super::{config_map, create_namespace, key, pod};
 const CASES: &[fn(&Client, &Context)] = &[
     errors_can_be_matched_and_name_the_object,
     every_patch_type_is_understood,
+    an_unknown_field_is_not_applied,
     lists_page_and_watches_resume_from_them,
     subresources_are_read_and_written,
     finalizers_hold_an_object_and_spare_those_of_others,
@@ -69,6 +70,13 @@ fn errors_can_be_matched_and_name_the_object(client: &Client, cx: &Context) {
     assert!(maps.delete_with(cx, &key("errors"), &other).unwrap_err().is_conflict());
     assert!(maps.delete(cx, &key("errors")).unwrap());
     assert!(!maps.delete(cx, &key("errors")).unwrap());
+}
+
+fn an_unknown_field_is_not_applied(client: &Client, cx: &Context) {
+    let misspelt = json!({ "dada": { "a": "1" } });
+    let refused = client.api::<ConfigMap>().patch(cx, &key("typo"), Patch::Apply(misspelt));
+    assert!(refused.unwrap_err().message().contains("dada"));
+    assert_eq!(client.api::<ConfigMap>().get(cx, &key("typo")).unwrap(), None);
 }
 
 fn every_patch_type_is_understood(client: &Client, cx: &Context) {
