@@ -12,10 +12,11 @@ pub(super) fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
     match (live, configuration) {
         (Value::Object(live), Value::Object(fields)) if divisible => {
             for (name, value) in fields {
-                let schema = schema.field(name);
-                // A null clears a leaf, but not what others have put into an object or a list.
+                let (is_declared, schema) = (schema.declares(name), schema.field(name));
+                let is_kept = !value.is_null() || schema.nullable || !is_declared;
+                // Any other null clears a leaf, but not what others have put into an object or a list.
                 let is_leaf = |live: &Value| !is_divisible(schema, live);
-                if !value.is_null() || schema.nullable || live.get(name).is_some_and(is_leaf) {
+                if is_kept || live.get(name).is_some_and(is_leaf) {
                     merge(schema, live.entry(name).or_insert(Value::Null), value);
                 }
             }

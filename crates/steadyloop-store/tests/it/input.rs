@@ -101,6 +101,27 @@ fn a_list_item_with_an_unknown_directive_is_refused_and_not_dropped() {
 }
 
 #[test]
+fn an_applied_null_is_a_value_where_no_schema_says_otherwise() {
+    let store = Store::new(options());
+    let definition = json!({
+        "metadata": { "name": "boxes.a.io" },
+        "spec": {
+            "group": "a.io", "scope": "Cluster", "names": { "plural": "boxes", "kind": "Box" },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": {
+                "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true },
+            }}],
+        },
+    });
+    store.ok("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+    for values in [json!({ "a": 1 }), json!({ "a": 1, "b": null })] {
+        let body = json!({ "apiVersion": "a.io/v1", "kind": "Box", "values": values }).to_string();
+        let answer =
+            store.raw("PATCH", "/apis/a.io/v1/boxes/a?fieldManager=a", PATCHES[2], body.into());
+        assert_eq!(decode(answer).1["values"], values);
+    }
+}
+
+#[test]
 fn a_field_name_cannot_break_out_of_its_warning() {
     let body = json!({ "metadata": { "name": "a" }, "x\"\r\nSet-Cookie: é": 1 });
     let answer = Store::new(options()).raw("POST", MAPS, "", body.to_string().into());
