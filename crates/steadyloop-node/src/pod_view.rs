@@ -192,3 +192,11 @@ impl Typed for PodView {
         Kind::of::<Pod>()
     }
 }
+
+/// Whether deleting a pod that has ended, and is marked for deletion, would bring it nearer to going.
+///
+/// A server first sets the grace period to zero and then removes the pod. If its client hangs up in
+/// between, the pod stays until it is deleted again.
+pub(crate) fn needs_deleting<F>(grace_seconds: Option<i64>, finalizers: &[F]) -> bool {
+    grace_seconds != Some(0) || finalizers.is_empty()
+}

@@ -13,6 +13,7 @@ use super::HOST_ADDRESS;
 use super::roster::{Origin, Roster};
 use super::tenant::{Outlook, Tenant};
 use crate::pod_view::PodView;
+use crate::pod_view::needs_deleting;
 use crate::status::{Progress, Report, wall};
 
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
@@ -117,7 +118,8 @@ impl ApiPods {
     }
 
     fn remove(&self, cx: &Context, pod: &Pod) -> Result<()> {
-        if pod.metadata.deletion_grace_period_seconds != Some(0) {
+        let finalizers: &[String] = pod.metadata.finalizers.as_deref().unwrap_or_default();
+        if needs_deleting(pod.metadata.deletion_grace_period_seconds, finalizers) {
             let at_once = Delete::new().if_uid(pod.uid()).grace(Duration::ZERO);
             self.api.delete_with(cx, &pod.key(), &at_once)?;
         }

@@ -15,7 +15,7 @@ use super::addresses::{self, Addresses};
 use super::fleet::Fleet;
 use super::life::{Life, Step};
 use super::script::Script;
-use crate::pod_view::{Container, PodView};
+use crate::pod_view::{Container, PodView, needs_deleting};
 use crate::status::{Exit, Phase, Progress, Report, RestartPolicy, State, wall, whole_seconds};
 
 pub(super) struct Pods {
@@ -158,7 +158,7 @@ impl Pods {
     }
 
     fn remove(&self, cx: &Context, key: &ObjectKey, pod: &PodView) -> Result<Action> {
-        if pod.metadata.deletion_grace_period_seconds != Some(0) {
+        if needs_deleting(pod.metadata.deletion_grace_period_seconds, &pod.metadata.finalizers) {
             let at_once = Delete::new().if_uid(pod.uid()).grace(Duration::ZERO);
             self.api.delete_with(cx, key, &at_once)?;
         }
