@@ -18,7 +18,7 @@ const MOST_TOPICS: usize = 4096;
 const MOST_WAITING: usize = 1000;
 /// Different messages on one topic before the further ones are combined.
 const MOST_MESSAGES: usize = 9;
-/// A topic that was quiet this long starts afresh.
+/// A topic that was quiet this long is forgotten, and so starts afresh.
 const MEMORY: Duration = Duration::from_secs(600);
 /// Writes on one topic: this many at once, and then one in each `REFILL`.
 const BURST: u32 = 25;
@@ -74,6 +74,7 @@ pub(super) struct Unsent {
 impl Ledger {
     /// Returns the key of an event that has now begun to wait.
     pub(super) fn record(&mut self, cx: &Context, topic: Topic, text: String) -> Option<ObjectKey> {
+        self.forget_quiet_topics(cx.now());
         let topic = Arc::new(topic);
         let mut history = self.take_history(cx, &topic);
         let index = history.count(cx, &topic.about, text);
@@ -112,15 +113,20 @@ impl Ledger {
     fn take_history(&mut self, cx: &Context, topic: &Topic) -> History {
         self.uses += 1;
         let (last_use, last_seen) = (self.uses, cx.now());
-        let Some(mut old) = self.topics.remove(topic) else {
+        let Some(old) = self.topics.remove(topic) else {
             let writes = Limiter::new(Rate::per_second(REFILL.as_secs_f64().recip()).burst(BURST));
             return History { series: Vec::new(), writes, last_use, last_seen };
         };
         self.by_last_use.remove(&old.last_use);
-        if last_seen.saturating_duration_since(old.last_seen) > MEMORY {
-            old.series.clear();
-        }
         History { last_use, last_seen, ..old }
+    }
+
+    fn forget_quiet_topics(&mut self, now: Instant) {
+        while let Some(oldest) = self.by_last_use.first_entry()
+            && now.saturating_duration_since(self.topics[oldest.get()].last_seen) > MEMORY
+        {
+            self.topics.remove(&oldest.remove());
+        }
     }
 
     /// What is not admitted stays in the series' count, and so is part of its next write.
