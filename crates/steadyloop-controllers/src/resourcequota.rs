@@ -18,6 +18,7 @@ use steadyloop_types::{Amounts, Usage};
 use crate::requests::{merge_if_unchanged, unless_gone};
 use crate::time::{after, look_again, now};
 use crate::view::{AnyObject, Meta, Spec, View, view_without_spec};
+use crate::workload::excuse_conflict;
 
 /// Catches what admission charged for an object that was then never stored.
 const RECOUNT_SECONDS: i64 = 300;
@@ -219,7 +220,11 @@ impl Controller for ResourceQuotaController {
                 &quota.meta,
                 json!({ "status": { "hard": hard, "used": used } }),
             );
-            unless_gone(self.client.api::<Quota>().patch_status(cx, key, patch))?;
+            let written = unless_gone(self.client.api::<Quota>().patch_status(cx, key, patch));
+            if written.is_err() {
+                // The server's admission writes this status too, so conflicts are routine.
+                return excuse_conflict(written.map(|()| Action::Done));
+            }
         }
         Ok(look_again(cx, next_release.into_iter().chain([after(now(cx), RECOUNT_SECONDS)]).min()))
     }
