@@ -96,3 +96,29 @@ fn authority() -> CertificateParams {
 fn cannot_generate(error: BoxError) -> Error {
     Error::setup(format_args!("cannot make the server's credentials: {}", report(&*error)))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use steadyloop_store::Options;
+
+    use super::*;
+
+    #[test]
+    fn credentials_of_format_1_keep_opening_and_newer_ones_are_refused() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
+        let store = Store::open(folder.path(), Options::default()).unwrap();
+        let open = |format: u32| {
+            let kept = json!({
+                "format": format, "authority": "a certificate", "authority_key": key.serialize_pem(),
+                "token": "0123", "port": 6443,
+            });
+            store.set_credentials(kept.to_string().as_bytes()).unwrap();
+            Credentials::of(&store)
+        };
+        let kept = open(1).unwrap();
+        assert_eq!((&*kept.authority, kept.port), ("a certificate", Some(6443)));
+        assert!(kept.admits(b"Bearer 0123") && kept.identity([127, 0, 0, 1].into()).is_ok());
+        assert!(open(2).is_err_and(|error| error.to_string().contains("a newer steadyloop")));
+    }
+}

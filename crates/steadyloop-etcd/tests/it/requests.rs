@@ -1,5 +1,6 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use steadyloop::election::Lock;
 use steadyloop::{Context, Stop, report};
@@ -84,6 +85,22 @@ fn an_expired_token_is_replaced_once_and_then_kept() {
     keys.put(&cx, "a", "1").unwrap();
     keys.put(&cx, "a", "2").unwrap();
     assert_eq!(member.paths(), ["kv/txn", "auth/authenticate", "kv/txn", "kv/txn"]);
+}
+
+#[test]
+fn a_lock_of_format_1_keeps_opening() {
+    let stored = |key: &str, value: &str| {
+        let mut pair = pair(key, 7);
+        pair["value"] = BASE64_STANDARD.encode(value).into();
+        json!({ "response_range": at(7, json!({ "kvs": [pair] })) })
+    };
+    let term = stored("/locks/term/a", r#"{"format":1,"term":41,"durationMs":15000}"#);
+    let ranges = [term, stored("/locks/holder/a", "first")];
+    let member = Member::start(move |_| reply(at(7, json!({ "responses": ranges }))));
+    let lock = LeaseLock::new(&client(&[&member]).build().unwrap(), "/locks/");
+    let record = lock.read("a", &Context::background()).unwrap().unwrap();
+    assert_eq!(record.holder.as_deref(), Some("first"));
+    assert_eq!((record.term, record.duration.as_secs()), (41, 15));
 }
 
 #[test]
