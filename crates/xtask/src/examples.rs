@@ -7,7 +7,7 @@ use std::time::Instant;
 use crate::Result;
 use crate::process::{cargo, run_to_end, target_folder, workspace_root};
 
-/// The tests of the examples' package run these, against both kinds of cluster.
+/// The tests in `examples/kubernetes` run these, against both kinds of cluster.
 const NEED_A_CLUSTER: [&str; 2] = ["budgets", "operator"];
 
 #[expect(clippy::disallowed_methods, reason = "it reports real time")]
@@ -32,7 +32,8 @@ pub(crate) fn run() -> Result {
 /// Every `NAME.rs` and `NAME/main.rs`, so that a new example cannot be forgotten.
 fn names() -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in fs::read_dir(workspace_root().join("examples"))? {
+    let folder = workspace_root().join("examples");
+    for entry in fs::read_dir(&folder)?.chain(fs::read_dir(folder.join("kubernetes"))?) {
         let path = entry?.path();
         if path.extension().is_some_and(|it| it == "rs") || path.join("main.rs").is_file() {
             names.extend(path.file_stem().map(|name| name.to_string_lossy().into_owned()));

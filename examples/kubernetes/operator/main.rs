@@ -1,8 +1,8 @@
 //! A complete operator: it serves the HTML of each `Website`, and lists them all in a directory.
 //!
 //! ```text
-//! cargo run -p steadyloop-examples --example operator
-//! kubectl apply -f examples/operator/hello.yaml
+//! cargo run --example operator
+//! kubectl apply -f examples/kubernetes/operator/hello.yaml
 //! kubectl wait --for=condition=Ready website/hello
 //! ```
 
