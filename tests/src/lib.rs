@@ -51,3 +51,7 @@ struct TestingGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedded-cluster.md")]
 struct EmbeddedClusterGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/contributing.md")]
+struct ContributingGuide;

@@ -1,28 +1,43 @@
 //! One namespace of any cluster, read and written as plain JSON.
 
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
+use k8s_openapi::api::{coordination::v1::Lease, discovery::v1::EndpointSlice};
 use serde_json::{Value, json};
 use steadyloop::Context;
-use steadyloop_kube::{Api, Client, DynamicObject, Kind, ObjectKey, Patch};
+use steadyloop_kube::{Api, Client, Delete, DynamicObject, Kind, ObjectKey, Patch};
 
 use crate::eventually;
 
-/// The API version, kind and plural of everything that a stage can hold.
-const KINDS: &[(&str, &str, &str)] = &[
-    ("v1", "Event", "events"),
-    ("v1", "PersistentVolumeClaim", "persistentvolumeclaims"),
-    ("v1", "Pod", "pods"),
-    ("v1", "ReplicationController", "replicationcontrollers"),
-    ("v1", "ResourceQuota", "resourcequotas"),
-    ("apps/v1", "ControllerRevision", "controllerrevisions"),
-    ("apps/v1", "DaemonSet", "daemonsets"),
-    ("apps/v1", "Deployment", "deployments"),
-    ("apps/v1", "ReplicaSet", "replicasets"),
-    ("apps/v1", "StatefulSet", "statefulsets"),
-    ("batch/v1", "CronJob", "cronjobs"),
-    ("batch/v1", "Job", "jobs"),
+/// Everything that a stage can hold.
+const KINDS: &[fn() -> Kind] = &[
+    Kind::of::<apps::ControllerRevision>,
+    Kind::of::<apps::DaemonSet>,
+    Kind::of::<apps::Deployment>,
+    Kind::of::<apps::ReplicaSet>,
+    Kind::of::<apps::StatefulSet>,
+    Kind::of::<batch::CronJob>,
+    Kind::of::<batch::Job>,
+    Kind::of::<core::ConfigMap>,
+    Kind::of::<core::Endpoints>,
+    Kind::of::<core::Event>,
+    Kind::of::<core::Namespace>,
+    Kind::of::<core::Node>,
+    Kind::of::<core::PersistentVolume>,
+    Kind::of::<core::PersistentVolumeClaim>,
+    Kind::of::<core::Pod>,
+    Kind::of::<core::ReplicationController>,
+    Kind::of::<core::ResourceQuota>,
+    Kind::of::<core::Secret>,
+    Kind::of::<core::Service>,
+    Kind::of::<core::ServiceAccount>,
+    Kind::of::<EndpointSlice>,
+    Kind::of::<Lease>,
+    Kind::of::<VolumeAttachment>,
 ];
 
 /// A namespace for a scenario. Kinds are named by their plurals, and every failure panics.
+/// Kinds that have no namespace can be reached from any stage.
 pub struct Stage {
     client: Client,
     cx: Context,
@@ -32,8 +47,7 @@ pub struct Stage {
 impl Stage {
     /// Creates the namespace if it is missing.
     pub fn new(client: &Client, cx: &Context, namespace: &str) -> Self {
-        let namespaces =
-            client.dynamic::<DynamicObject>(&Kind::cluster("v1", "Namespace", "namespaces"));
+        let namespaces = client.dynamic::<DynamicObject>(&Kind::of::<core::Namespace>());
         let object =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
         if namespaces.get(cx, &ObjectKey::cluster(namespace)).unwrap().is_none()
@@ -42,11 +56,6 @@ impl Stage {
             assert!(error.is_already_exists(), "{error}");
         }
         Self { client: client.clone(), cx: cx.clone(), namespace: namespace.to_owned() }
-    }
-
-    /// The plurals of the kinds that it knows.
-    pub fn plurals() -> impl Iterator<Item = &'static str> {
-        KINDS.iter().map(|(.., plural)| *plural)
     }
 
     /// The namespace's name.
@@ -93,7 +102,13 @@ impl Stage {
     /// Deletes an object that exists.
     #[track_caller]
     pub fn delete(&self, plural: &str, name: &str) {
-        assert!(self.api(plural).delete(&self.cx, &self.key(name)).unwrap(), "no {plural} {name}");
+        assert!(self.delete_with(plural, name, &Delete::new()), "no {plural} {name}");
+    }
+
+    /// Deletes an object, and says whether it existed.
+    #[track_caller]
+    pub fn delete_with(&self, plural: &str, name: &str, options: &Delete) -> bool {
+        self.api(plural).delete_with(&self.cx, &self.key(name), options).unwrap()
     }
 
     /// Waits, in real time, until the status is about the present spec and has the fields of `wanted`.
@@ -108,9 +123,8 @@ impl Stage {
     }
 
     fn api(&self, plural: &str) -> Api<DynamicObject> {
-        let (version, kind, _) =
-            KINDS.iter().find(|kind| kind.2 == plural).expect("a plural in KINDS");
-        self.client.dynamic(&Kind::namespaced(version, kind, plural)).within(&self.namespace)
+        let kind = KINDS.iter().map(|kind| kind()).find(|kind| kind.plural() == plural);
+        self.client.dynamic(&kind.expect("a plural in KINDS")).within(&self.namespace)
     }
 
     fn key(&self, name: &str) -> ObjectKey {

@@ -5,5 +5,7 @@ mod comparison;
 mod conformance;
 mod control_plane;
 mod etcd;
+mod manual;
+mod node;
 mod sharding;
 mod workloads;

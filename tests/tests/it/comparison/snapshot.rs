@@ -8,18 +8,47 @@ use serde_json::Value;
 use steadyloop::Context;
 use steadyloop_tests::{Stage, eventually};
 
-/// Every field that the comparison ignores, wherever it stands, and why. Besides these, hashes and
-/// the generated parts of names are masked, and conditions are compared in any order.
+/// The names of fields, and why they are ignored wherever they stand.
+type Ignored = &'static [(&'static [&'static str], &'static str)];
+
 #[rustfmt::skip]
-const IGNORED: &[(&[&str], &str)] = &[
-    (&["uid", "resourceVersion", "namespace"], "the server's identities"),
-    (&["controller-uid", "batch.kubernetes.io/controller-uid"], "copies of a Job's UID"),
+const ALWAYS: Ignored = &[
+    (&["uid", "resourceVersion"], "the server's identities"),
     (&["managedFields"], "each program writes under its own name"),
-    (&["generation", "observedGeneration"], "they count the steps by which a rollout was made"),
-    (&["creationTimestamp", "deletionTimestamp", "startTime", "completionTime", "lastSuccessfulTime"], "times"),
-    (&["lastTransitionTime", "lastUpdateTime", "lastProbeTime"], "the times of conditions"),
+    (&["generation", "observedGeneration"], "they count the steps by which a change was made"),
+    (&["creationTimestamp", "deletionTimestamp", "lastTransitionTime"], "times"),
+];
+
+/// Besides these, hashes and the generated parts of names are masked.
+#[rustfmt::skip]
+const IN_WORKLOADS: Ignored = &[
+    (&["controller-uid", "batch.kubernetes.io/controller-uid"], "copies of a Job's UID"),
+    (&["startTime", "completionTime", "lastSuccessfulTime", "lastUpdateTime", "lastProbeTime"], "times"),
     (&["nodeName"], "the scheduler's choice"),
     (&["containerStatuses", "hostIP", "hostIPs", "podIP", "podIPs"], "written by the nodes"),
+];
+
+#[rustfmt::skip]
+pub(super) const IN_CONTROL_PLANE: Ignored = &[
+    (&["annotations"], "only Kubernetes dates Endpoints, in an annotation"),
+    (&["lastHeartbeatTime", "timeAdded"], "times"),
+    (&["ip"], "chosen by the nodes"),
+];
+
+/// Lists that are compared in any order.
+const UNORDERED: [&str; 4] = ["conditions", "ports", "subsets", "taints"];
+
+const WORKLOAD_KINDS: [&str; 10] = [
+    "controllerrevisions",
+    "cronjobs",
+    "daemonsets",
+    "deployments",
+    "jobs",
+    "persistentvolumeclaims",
+    "pods",
+    "replicasets",
+    "replicationcontrollers",
+    "statefulsets",
 ];
 
 const HASH_LABELS: [&str; 3] =
@@ -47,30 +76,35 @@ pub(super) fn compare(stages: &[Stage], expected: &[Snapshot]) {
         while actual != *expected && patience.sleep(Duration::from_millis(200)).is_ok() {
             actual = take(stage);
         }
-        let copies = |lines: &Snapshot, line| lines.iter().filter(|it| *it == line).count();
-        for line in BTreeSet::from_iter(actual.iter().chain(expected)) {
-            let (have, wanted) = (copies(&actual, line), copies(expected, line));
-            if have != wanted {
-                report += &format!(
-                    "{} has {have}, and should have {wanted}, of {line}\n",
-                    stage.namespace()
-                );
-            }
-        }
+        report += &differences(stage.namespace(), &actual, expected);
     }
     assert!(report.is_empty(), "the objects differ from kube-controller-manager's:\n{report}");
 }
 
+/// Empty if there are none.
+pub(super) fn differences(namespace: &str, actual: &Snapshot, expected: &Snapshot) -> String {
+    let copies = |lines: &Snapshot, line| lines.iter().filter(|it| *it == line).count();
+    let mut report = String::new();
+    for line in BTreeSet::from_iter(actual.iter().chain(expected)) {
+        let (have, wanted) = (copies(actual, line), copies(expected, line));
+        if have != wanted {
+            report += &format!("{namespace} has {have}, and should have {wanted}, of {line}\n");
+        }
+    }
+    report
+}
+
+/// The workloads, with their children and events.
 pub(super) fn take(stage: &Stage) -> Snapshot {
-    let kinds = Stage::plurals().filter(|plural| *plural != "events");
-    let objects: Vec<_> = kinds
+    let objects: Vec<_> = WORKLOAD_KINDS
+        .into_iter()
         .flat_map(|plural| stage.list(plural).into_iter().map(move |it| (plural, it)))
         .collect();
     let mut masks: Vec<_> = objects.iter().flat_map(|(_, object)| masks(object)).collect();
     masks.push((stage.namespace().to_owned(), "NAMESPACE".to_owned()));
     masks.sort_by_key(|(text, _)| Reverse(text.len()));
     let line = |(plural, mut object): (&str, Value)| {
-        strip(&mut object);
+        strip(&mut object, IN_WORKLOADS);
         // A pod's masked name still has its set's hash in it.
         let passes = masks.iter().chain(&masks);
         passes.fold(format!("{plural} {object}"), |line, (text, mask)| line.replace(text, mask))
@@ -107,17 +141,18 @@ fn masks(object: &Value) -> Vec<(String, String)> {
     masks
 }
 
-fn strip(value: &mut Value) {
+/// A list that is empty counts as absent.
+pub(super) fn strip(value: &mut Value, ignored: Ignored) {
     match value {
-        Value::Object(fields) => {
-            fields
-                .retain(|name, _| !IGNORED.iter().any(|(names, _)| names.contains(&name.as_str())));
-            fields.values_mut().for_each(strip);
-            if let Some(Value::Array(conditions)) = fields.get_mut("conditions") {
-                conditions.sort_by_key(Value::to_string);
+        Value::Object(fields) => fields.retain(|name, field| {
+            strip(field, ignored);
+            if let Some(items) = field.as_array_mut().filter(|_| UNORDERED.contains(&&**name)) {
+                items.sort_by_key(Value::to_string);
             }
-        }
-        Value::Array(items) => items.iter_mut().for_each(strip),
+            let is_absent = field.is_null() || field.as_array().is_some_and(Vec::is_empty);
+            !is_absent && !ALWAYS.iter().chain(ignored).any(|(names, _)| names.contains(&&**name))
+        }),
+        Value::Array(items) => items.iter_mut().for_each(|item| strip(item, ignored)),
         _ => {}
     }
 }

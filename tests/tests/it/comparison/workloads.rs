@@ -1,155 +1,97 @@
-//! Scenarios for the controllers that run pods.
+//! The controllers that run pods.
+//!
+//! Each scenario has two halves, and is played in four namespaces: by each program alone, and by
+//! each taking over from the other in the middle. All four must end in the same objects.
 
-use serde_json::{Value, json};
-use steadyloop_tests::{Stage, eventually, job, release, workload};
+use std::collections::BTreeMap;
+use std::thread;
 
-use super::Scenario;
+use steadyloop::{Context, Manager};
+use steadyloop_cluster::StockControllers;
+use steadyloop_kube::Client;
+use steadyloop_node::SimulatedNodes;
+use steadyloop_tests::{Running, Stage};
 
-pub(super) const SCENARIOS: &[Scenario] = &[
-    Scenario { name: "replication", first: replicate, second: rescale },
-    Scenario { name: "job", first: start_jobs, second: resume_job },
-    Scenario { name: "deployment", first: deploy, second: roll_out_and_back },
-    Scenario { name: "statefulset", first: start_members, second: update_above_partition },
-    Scenario { name: "daemonset", first: start_daemons, second: update_daemons },
-    Scenario { name: "cronjob", first: suspend_schedule, second: make_up_for_missed_start },
+use super::scenarios::{SCENARIOS, Scenario};
+use super::{Contest, snapshot};
+
+const CONTROLLERS: &[&str] = &[
+    "replicationcontroller-controller",
+    "replicaset-controller",
+    "job-controller",
+    "deployment-controller",
+    "statefulset-controller",
+    "daemonset-controller",
+    "cronjob-controller",
+    "ttl-after-finished-controller",
 ];
 
-fn ready(replicas: i32) -> Value {
-    json!({"replicas": replicas, "availableReplicas": replicas})
-}
+const THEIRS: &str = "theirs";
+const OURS: &str = "ours";
+const TAKEN_OVER: &str = "taken-over";
+const HANDED_BACK: &str = "handed-back";
 
-fn ended(condition: &str) -> Value {
-    json!({"conditions": [{"type": condition, "status": "True"}]})
-}
+#[test]
+#[ignore = "needs a real control plane"]
+fn both_programs_end_in_the_same_objects_and_a_takeover_replaces_no_pod() {
+    let contest = Contest::start(CONTROLLERS);
+    let client = contest.plane.client();
+    let scheduler = StockControllers::new().select("scheduler").unwrap().without_events();
+    let nodes = SimulatedNodes::new(2).add_to(Manager::new(), &client);
+    let _nodes = Running::start(scheduler.add_to(nodes, &client));
+    contest.plane.remove_not_ready_taints(2);
 
-fn replicate(stage: &Stage) {
-    stage.create("replicasets", workload("set", json!({"replicas": 3})));
-    let mut old = workload("old", json!({"replicas": 1}));
-    old["spec"]["selector"] = json!({"app": "old"});
-    stage.create("pods", json!({"metadata": {"name": "orphan", "labels": {"app": "old"}}, "spec": old["spec"]["template"]["spec"]}));
-    // Else a controller may see the set before the pod, and make another.
-    stage.wait_for_status("pods", "orphan", ended("Ready"));
-    stage.create("replicationcontrollers", old);
-    stage.wait_for_status("replicasets", "set", ready(3));
-    stage.wait_for_status("replicationcontrollers", "old", ready(1));
-}
+    let turn = contest.their_turn(&[]);
+    play(&client, &[THEIRS, TAKEN_OVER], &[THEIRS]);
+    let expected = snapshot::when_quiet(&stages(&client, THEIRS));
+    drop(turn);
 
-fn rescale(stage: &Stage) {
-    stage.patch("replicasets", "set", json!({"spec": {"replicas": 1}}));
-    stage.patch("pods", "orphan", json!({"metadata": {"labels": {"app": "released"}}}));
-    stage.patch("replicationcontrollers", "old", json!({"spec": {"replicas": 2}}));
-    stage.wait_for_status("replicasets", "set", ready(1));
-    stage.wait_for_status("replicationcontrollers", "old", ready(2));
-}
-
-fn start_jobs(stage: &Stage) {
-    let indexed = json!({"completions": 3, "parallelism": 2, "completionMode": "Indexed"});
-    let per_index =
-        json!({"completions": 2, "completionMode": "Indexed", "backoffLimitPerIndex": 0});
-    let fails = json!({"steadyloop/exit-code": "42"});
-    let rule = json!({"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}});
-    stage.create("jobs", job("indexed", indexed, json!({})));
-    stage.create("jobs", job("failing", json!({"backoffLimit": 0}), fails.clone()));
-    stage.create(
-        "jobs",
-        job("fatal", json!({"podFailurePolicy": {"rules": [rule]}}), fails.clone()),
-    );
-    stage.create("jobs", job("per-index", per_index, fails));
-    stage.create("jobs", job("later", json!({"completions": 2, "suspend": true}), json!({})));
-    stage.wait_for_status("jobs", "indexed", ended("Complete"));
-    for name in ["failing", "fatal", "per-index"] {
-        stage.wait_for_status("jobs", name, ended("Failed"));
+    let pods = pod_uids(&client, THEIRS);
+    let turn = contest.our_turn(StockControllers::new());
+    play(&client, &[OURS, HANDED_BACK], &[OURS, TAKEN_OVER]);
+    for cast in [OURS, TAKEN_OVER, THEIRS] {
+        snapshot::compare(&stages(&client, cast), &expected);
     }
-    stage.wait_for_status("jobs", "later", ended("Suspended"));
-}
-
-fn resume_job(stage: &Stage) {
-    stage.patch("jobs", "later", json!({"spec": {"suspend": false}}));
-    stage.wait_for_status("jobs", "later", ended("Complete"));
-    stage.patch("jobs", "failing", json!({"spec": {"ttlSecondsAfterFinished": 0}}));
-    eventually("the expired job is deleted", || {
-        let job = stage.get("jobs", "failing");
-        (job.is_null() || job["metadata"]["deletionTimestamp"].is_string()).then_some(())
-    });
-}
-
-fn rolled_out(stage: &Stage, name: &str) {
-    let conditions = json!([{"reason": "NewReplicaSetAvailable"}]);
-    let status = json!({"replicas": 2, "updatedReplicas": 2, "availableReplicas": 2, "conditions": conditions});
-    stage.wait_for_status("deployments", name, status);
-}
-
-fn deploy(stage: &Stage) {
-    let recreate =
-        json!({"replicas": 2, "strategy": {"type": "Recreate"}, "revisionHistoryLimit": 0});
-    stage.create("deployments", workload("web", json!({"replicas": 2})));
-    stage.create("deployments", workload("single", recreate));
-    rolled_out(stage, "web");
-    rolled_out(stage, "single");
-}
-
-fn roll_out_and_back(stage: &Stage) {
-    for (name, version) in [("single", "2"), ("web", "2"), ("web", "1")] {
-        stage.patch("deployments", name, release(version));
-        rolled_out(stage, name);
+    assert_eq!(pod_uids(&client, THEIRS), pods, "ours replaced pods that theirs had made");
+    drop(turn);
+    for (half_played, whole) in stages(&client, HANDED_BACK).iter().zip(&expected) {
+        assert_ne!(snapshot::take(half_played), *whole, "the snapshots hide too much");
     }
+
+    let pods = pod_uids(&client, OURS);
+    let _turn = contest.their_turn(&[]);
+    play(&client, &[], &[HANDED_BACK]);
+    for cast in [HANDED_BACK, OURS] {
+        snapshot::compare(&stages(&client, cast), &expected);
+    }
+    assert_eq!(pod_uids(&client, OURS), pods, "theirs replaced pods that ours had made");
 }
 
-fn start_members(stage: &Stage) {
-    let storage =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let spec = json!({
-        "replicas": 3,
-        "serviceName": "db",
-        "updateStrategy": {"rollingUpdate": {"partition": 1}},
-        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
-        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": storage}],
-        // Nothing binds claims here, so the pods go past the scheduler.
-        "template": {"spec": {"nodeName": "node-0"}},
+/// Plays the first half of every scenario for the casts in `first`, and the second likewise.
+fn play(client: &Client, first: &[&str], second: &[&str]) {
+    let casts = [THEIRS, OURS, TAKEN_OVER, HANDED_BACK];
+    thread::scope(|scope| {
+        for cast in casts.into_iter().filter(|cast| first.contains(cast) || second.contains(cast)) {
+            for (scenario, stage) in SCENARIOS.iter().zip(stages(client, cast)) {
+                let halves = [(first, scenario.first), (second, scenario.second)];
+                let halves = halves.into_iter().filter(move |(casts, _)| casts.contains(&cast));
+                let thread = thread::Builder::new().name(stage.namespace().to_owned());
+                thread
+                    .spawn_scoped(scope, move || halves.for_each(|(_, half)| half(&stage)))
+                    .unwrap();
+            }
+        }
     });
-    stage.create("statefulsets", workload("db", spec));
-    stage.wait_for_status("statefulsets", "db", ready(3));
 }
 
-fn update_above_partition(stage: &Stage) {
-    stage.patch("statefulsets", "db", json!({"spec": {"replicas": 2}}));
-    stage.wait_for_status("statefulsets", "db", ready(2));
-    stage.patch("statefulsets", "db", release("2"));
-    stage.wait_for_status(
-        "statefulsets",
-        "db",
-        json!({"updatedReplicas": 1, "availableReplicas": 2}),
-    );
+fn stages(client: &Client, cast: &str) -> Vec<Stage> {
+    let stage =
+        |it: &Scenario| Stage::new(client, &Context::background(), &format!("{cast}-{}", it.name));
+    SCENARIOS.iter().map(stage).collect()
 }
 
-fn on_every_node() -> Value {
-    json!({"updatedNumberScheduled": 2, "numberAvailable": 2})
-}
-
-fn start_daemons(stage: &Stage) {
-    stage.create("daemonsets", workload("agent", json!({})));
-    stage.wait_for_status("daemonsets", "agent", on_every_node());
-}
-
-fn update_daemons(stage: &Stage) {
-    stage.patch("daemonsets", "agent", release("2"));
-    stage.wait_for_status("daemonsets", "agent", on_every_node());
-}
-
-fn suspend_schedule(stage: &Stage) {
-    let template = json!({"spec": job("", json!({}), json!({}))["spec"]});
-    let spec = json!({"schedule": "0 0 1 1 *", "timeZone": "Asia/Tokyo", "suspend": true, "jobTemplate": template});
-    stage.create("cronjobs", json!({"metadata": {"name": "yearly"}, "spec": spec}));
-    stage.patch(
-        "cronjobs",
-        "yearly",
-        json!({"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}}),
-    );
-}
-
-fn make_up_for_missed_start(stage: &Stage) {
-    stage.patch("cronjobs", "yearly", json!({"spec": {"suspend": false}}));
-    eventually("the missed start has succeeded", || {
-        stage.get("cronjobs", "yearly")["status"].get("lastSuccessfulTime").map(drop)
-    });
+fn pod_uids(client: &Client, cast: &str) -> BTreeMap<String, String> {
+    let pods = stages(client, cast).into_iter().flat_map(|stage| stage.list("pods"));
+    pods.map(|pod| (pod["metadata"]["uid"].to_string(), pod["metadata"]["name"].to_string()))
+        .collect()
 }

@@ -1,6 +1,5 @@
 //! The stock controllers other than those of workloads, on the test cluster.
 
-mod beside_kubernetes;
 mod cleanup;
 mod nodes;
 mod quotas;
@@ -15,7 +14,7 @@ use serde_json::{Value, json};
 use steadyloop_cluster::TestCluster;
 use steadyloop_kube::{DynamicObject, Kind, ObjectKey};
 
-fn seconds(count: u64) -> Duration {
+pub(crate) fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
@@ -26,7 +25,7 @@ fn template(app: &str, mut spec: Value) -> Value {
     json!({ "metadata": { "labels": { "app": app } }, "spec": spec })
 }
 
-fn pod(name: &str, spec: Value) -> Value {
+pub(crate) fn pod(name: &str, spec: Value) -> Value {
     let mut pod = template(name, spec);
     (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) =
         (json!("v1"), json!("Pod"), json!(name));
@@ -40,29 +39,29 @@ fn replica_set(name: &str, replicas: usize, spec: Value) -> Value {
     })
 }
 
-fn service(name: &str) -> Value {
+pub(crate) fn service(name: &str) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Service", "metadata": { "name": name },
         "spec": { "selector": { "app": name }, "ports": [{ "port": 80 }] },
     })
 }
 
-fn claim(name: &str) -> Value {
+pub(crate) fn claim(name: &str) -> Value {
     json!({
         "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": { "name": name },
         "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } },
     })
 }
 
-fn mounting(claim: &str) -> Value {
+pub(crate) fn mounting(claim: &str) -> Value {
     json!({ "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": claim } }] })
 }
 
-fn asking_for_cpu(cpu: &str) -> Value {
+pub(crate) fn asking_for_cpu(cpu: &str) -> Value {
     json!({ "containers": [{ "name": "main", "image": "app", "resources": { "requests": { "cpu": cpu } } }] })
 }
 
-fn quota(hard: Value) -> Value {
+pub(crate) fn quota(hard: Value) -> Value {
     json!({ "apiVersion": "v1", "kind": "ResourceQuota", "metadata": { "name": "limits" }, "spec": { "hard": hard } })
 }
 
@@ -79,11 +78,11 @@ fn one<K: steadyloop_kube::Typed>(cluster: &TestCluster, name: &str) -> Value {
     json!(api.get(cluster.context(), &ObjectKey::new("default", name)).unwrap())
 }
 
-fn items(list: &Value) -> &[Value] {
+pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+pub(crate) fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
     items(&object["status"]["conditions"])
         .iter()
         .find(|it| it["type"] == type_)

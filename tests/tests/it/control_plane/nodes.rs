@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::{Node, Pod};
+use steadyloop_cluster::NodeMonitoring;
 use steadyloop_cluster::StockControllers;
-use steadyloop_controllers::NodeMonitoring;
 
 use super::*;
 

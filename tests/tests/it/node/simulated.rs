@@ -1,15 +1,20 @@
 //! Simulated nodes, without threads and on virtual time.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use serde_json::{Value, json};
+use steadyloop::crossbeam_channel::{Sender, unbounded};
 use steadyloop::{Context, Manager, ManualClock};
+use steadyloop_kube::Client;
+use steadyloop_kube::transport::http::{Method, Request, Response};
+use steadyloop_kube::transport::{Lines, Transport};
 use steadyloop_node::SimulatedNodes;
 
-use crate::fixture::{Fixture, SECOND, condition, key};
+use super::fixture::{Fixture, SECOND, condition, key};
 
 struct World {
     api: Fixture,
@@ -241,4 +246,43 @@ fn an_unscheduled_pod_is_bound_waits_for_its_gate_and_has_its_volume_reported() 
         pass(SECOND);
         assert_eq!(in_use(), Value::Null);
     });
+}
+
+/// Hides a finalizer, so that its pod looks like one whose deletion a real server left half done.
+struct HalfDeleting(Client, Sender<String>);
+
+impl Transport for HalfDeleting {
+    fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
+        if request.method() == Method::DELETE {
+            self.1.send(request.uri().path().to_owned()).unwrap();
+        }
+        let hide =
+            |body| String::from_utf8(body).unwrap().replace(r#""a.example/hidden""#, "").into();
+        Ok(self.0.transport().send(cx, request)?.map(hide))
+    }
+
+    fn stream(
+        &self,
+        cx: &Context,
+        request: Request<Vec<u8>>,
+    ) -> io::Result<Response<Box<dyn Lines>>> {
+        self.0.transport().stream(cx, request)
+    }
+}
+
+#[test]
+fn a_deletion_that_was_cut_short_is_made_again_unless_a_finalizer_holds_the_pod() {
+    let world = World::new();
+    for name in ["hidden", "held"] {
+        world.add_pod(name, "Never", json!({}));
+        world.with_agent(|pass| pass(SECOND));
+        let finalizers = json!({ "metadata": { "finalizers": [format!("a.example/{name}")] } });
+        world.api.patch::<Pod>(name, "", finalizers);
+        world.api.delete_within::<Pod>(name, 0);
+    }
+    let (record, deleted) = unbounded();
+    let client = Client::new(HalfDeleting(world.api.client(), record));
+    let manager = world.nodes.add_to(Manager::new(), &client);
+    manager.stepper(1, &world.time, 7).unwrap().run_for(SECOND).unwrap();
+    assert_eq!(Vec::from_iter(deleted.try_iter()), ["/api/v1/namespaces/default/pods/hidden"]);
 }

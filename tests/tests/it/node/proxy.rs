@@ -11,8 +11,9 @@ use socket2::SockRef;
 use steadyloop::{Context, Manager, ManualClock};
 use steadyloop_kube::Recorder;
 use steadyloop_node::Proxy;
+use steadyloop_tests::{Running, eventually};
 
-use crate::fixture::{Fixture, Running, SECOND, eventually};
+use super::fixture::{Fixture, SECOND};
 
 struct Proxied {
     api: Fixture,
@@ -38,7 +39,7 @@ impl Proxied {
         let handle = manager.handle();
         let running = api.run(manager);
         handle.wait_ready(60 * SECOND).unwrap();
-        eventually("the first reconcile", || handle.is_idle().then_some(()));
+        eventually("it has reconciled", || handle.is_idle().then_some(()));
         Self { api, time, address, protocol, running }
     }
 
@@ -113,7 +114,7 @@ fn a_connection_outlives_its_endpoint_but_not_its_service() {
     let proxied = Proxied::new("TCP", &[address]);
     let (mut client, server) = (proxied.connect(), listener.accept().unwrap().0);
     proxied.reroute(&[]);
-    eventually("a new client refused", || {
+    eventually("a new client is refused", || {
         let mut newcomer = TcpStream::connect(proxied.address).ok();
         let read = newcomer.as_mut().map(|stream| {
             stream.set_read_timeout(Some(SECOND / 10)).unwrap();
@@ -125,7 +126,7 @@ fn a_connection_outlives_its_endpoint_but_not_its_service() {
 
     proxied.api.delete::<Service>("web");
     assert_eq!(client.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
-    eventually("the port given up", || TcpListener::bind(proxied.address).ok());
+    eventually("the port is given up", || TcpListener::bind(proxied.address).ok());
 }
 
 #[test]

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use steadyloop::{Context, Manager};
 use steadyloop_kube::Recorder;
 use steadyloop_node::{Agent, LogQuery};
+use steadyloop_tests::{Running, eventually};
 use tempfile::TempDir;
 
-use crate::fixture::{Fixture, Running, condition, eventually, key};
+use super::fixture::{Fixture, condition, key};
 
 /// Prints its process id, and waits.
 const SERVE: &str = "echo $$$$; exec sleep 600";
@@ -35,7 +36,7 @@ impl Node {
 
     fn start(&mut self) {
         // A process that another test is just starting shares the old lock until its `exec`.
-        let agent = eventually("the folder free", || Agent::open("box", self.root.path()).ok());
+        let agent = eventually("the folder is free", || Agent::open("box", self.root.path()).ok());
         let agent = agent.manifests_in(self.root.path().join("static"));
         let manager = agent.add_to(Manager::new(), &self.api.client(), &Recorder::log_only("test"));
         self.running = Some((self.api.run(manager), agent));
@@ -61,7 +62,7 @@ impl Node {
     #[track_caller]
     fn log(&self, name: &str) -> String {
         let (agent, cx) = (&self.running.as_ref().unwrap().1, &self.api.cx);
-        eventually("a line in the log", || {
+        eventually("the log has a line", || {
             let mut bytes = Vec::new();
             let lines = agent.logs(cx, &key(name), "app", &LogQuery::default()).ok()?;
             lines.copy_to(&mut bytes, cx).unwrap();
@@ -179,6 +180,63 @@ fn readiness_follows_its_probe_and_a_failed_liveness_probe_restarts() {
 }
 
 #[test]
+fn a_startup_probe_holds_the_other_probes_back_and_ends_a_container_that_never_starts() {
+    let node = Node::new();
+    let [warm, tries, probed] = ["warm", "tries", "probed"].map(|name| node.file(name));
+    let probe = |script: String, failures: u32| json!({ "exec": { "command": ["sh", "-c", script] }, "periodSeconds": 1, "failureThreshold": failures, "timeoutSeconds": 30 });
+    let probes = json!({
+        "startupProbe": probe(format!("echo >> {tries}; test -e {warm}"), 1000),
+        "livenessProbe": probe(format!("touch {probed}"), 1),
+    });
+    node.add("slow", SERVE, probes, json!({}));
+    node.add("stuck", SERVE, json!({ "startupProbe": probe("false".to_owned(), 1) }), never());
+
+    let pod = node.sees("slow", "/status/phase", "Running");
+    eventually("it has been tried twice", || fs::read(&tries).ok().filter(|lines| lines.len() > 1));
+    let status = pod.pointer(FIRST).unwrap();
+    assert_eq!([&status["started"], &status["ready"]], [false, false]);
+    assert!(!Path::new(&probed).exists());
+    fs::write(warm, "").unwrap();
+    let pod = node.sees("slow", &format!("{FIRST}/ready"), true);
+    assert_eq!(pod.pointer(FIRST).unwrap()["started"], true);
+    assert!(Path::new(&probed).exists());
+
+    node.sees("stuck", &format!("{FIRST}/state/terminated/exitCode"), 143);
+}
+
+#[test]
+fn a_container_is_ready_only_after_its_post_start_hook_and_ends_if_that_fails() {
+    let node = Node::new();
+    let done = node.file("done");
+    let hook = |script: &str| json!({ "lifecycle": { "postStart": { "exec": { "command": ["sh", "-c", script] } } } });
+    node.add("web", SERVE, hook(&format!("sleep 0.5; echo $HOSTNAME > {done}")), json!({}));
+    node.add("doomed", SERVE, hook("exit 1"), never());
+
+    node.sees("web", &format!("{FIRST}/ready"), true);
+    assert_eq!(fs::read_to_string(done).unwrap(), "web\n");
+    node.sees("doomed", &format!("{FIRST}/state/terminated/exitCode"), 143);
+    node.sees("doomed", "/status/phase", "Failed");
+}
+
+#[test]
+fn a_projected_volume_joins_its_sources_and_passes_over_an_optional_one() {
+    let node = Node::new();
+    node.api.create::<ConfigMap>("conf", json!({ "data": { "plain": "text\n" } }));
+    node.api.create::<Secret>("keys", json!({ "stringData": { "a": "hidden\n", "b": "unasked" } }));
+    let mut spec = never();
+    spec["volumes"] = json!([{ "name": "all", "projected": { "defaultMode": 0o440, "sources": [
+        { "configMap": { "name": "conf" } },
+        { "configMap": { "name": "absent", "optional": true } },
+        { "secret": { "name": "keys", "items": [{ "key": "a", "path": "in/a", "mode": 0o400 }] } },
+        { "downwardAPI": { "items": [{ "path": "name", "fieldRef": { "fieldPath": "metadata.name" } }] } },
+    ] } }]);
+    let mounts = json!({ "volumeMounts": [{ "name": "all", "mountPath": "/all" }] });
+    node.add("reader", "cd all; echo *; stat -c %a plain in/a; cat plain in/a name", mounts, spec);
+    node.sees("reader", "/status/phase", "Succeeded");
+    assert_eq!(node.log("reader").trim(), "in name plain\n440\n400\ntext\nhidden\nreader");
+}
+
+#[test]
 fn a_deleted_pod_gets_its_hook_then_term_then_kill_and_leaves_no_files() {
     let node = Node::new();
     let steps = node.file("steps");
@@ -189,14 +247,16 @@ fn a_deleted_pod_gets_its_hook_then_term_then_kill_and_leaves_no_files() {
     node.add("web", &script, lifecycle, json!({ "terminationGracePeriodSeconds": 3600 }));
     let pid = node.pid("web");
     node.api.delete::<Pod>("web");
-    eventually("TERM", || fs::read_to_string(&steps).ok().filter(|steps| steps == "hook\nterm\n"));
+    eventually("it gets TERM", || {
+        fs::read_to_string(&steps).ok().filter(|steps| steps == "hook\nterm\n")
+    });
     assert!(is_alive(pid));
 
     node.api.delete_within::<Pod>("web", 1);
     node.sees("web", "", Value::Null);
     assert!(!is_alive(pid));
     let pods = node.root.path().join("nodes/box/pods");
-    eventually("its folder removed", || {
+    eventually("its folder is removed", || {
         fs::read_dir(&pods).unwrap().next().is_none().then_some(())
     });
 }
@@ -225,6 +285,10 @@ fn volumes_follow_their_sources_and_a_claim_outlives_its_pod() {
     node.api.delete::<Pod>("writer");
     node.add("reader", "cat data/seen", mounts, spec);
     assert_eq!(node.log("reader"), "new\n");
+    // Later releases must find it at the same place.
+    let claim = node.api.get::<PersistentVolumeClaim>("data");
+    let kept = node.file(&format!("claims/{}/seen", claim["metadata"]["uid"].as_str().unwrap()));
+    assert_eq!(fs::read_to_string(kept).unwrap(), "new\n");
 }
 
 #[test]
@@ -275,7 +339,7 @@ fn a_static_pod_follows_its_file_and_not_its_mirror() {
     write("1");
     let (mirror, first) = (node.sees("web-box", "/status/phase", "Running"), node.pid("web-box"));
     node.api.delete::<Pod>("web-box");
-    eventually("a new mirror", || {
+    eventually("there is a new mirror", || {
         let pod = node.sees("web-box", "/status/phase", "Running");
         (pod["metadata"]["uid"] != mirror["metadata"]["uid"]).then_some(())
     });
@@ -305,7 +369,7 @@ fn a_static_pod_that_is_put_back_while_it_ends_starts_again() {
     fs::write(&manifest, pod("web", &script).to_string()).unwrap();
     node.log("web-box");
     fs::remove_file(&manifest).unwrap();
-    eventually("TERM", || fs::metadata(&ending).ok());
+    eventually("it gets TERM", || fs::metadata(&ending).ok());
 
     // The second pod shows when the agent has read the file.
     fs::write(&manifest, format!("{}{}", pod("web", &script), pod("witness", SERVE))).unwrap();
