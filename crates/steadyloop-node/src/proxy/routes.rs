@@ -85,7 +85,9 @@ fn sliced(slice: &EndpointSlice, name: &str) -> Vec<SocketAddr> {
         let is_ready = endpoint.conditions.as_ref().and_then(|it| it.ready).unwrap_or(true);
         socket_address(endpoint.addresses.first()?, port?.port?).filter(|_| is_ready)
     };
-    slice.endpoints.iter().filter_map(target).collect()
+    // The field is an `Option` from Kubernetes 1.36, and the final program picks the version.
+    let endpoints: Option<&Vec<Endpoint>> = (&slice.endpoints).into();
+    endpoints.into_iter().flatten().filter_map(target).collect()
 }
 
 fn listed(endpoints: &Endpoints, name: &str) -> BTreeSet<SocketAddr> {

@@ -127,7 +127,7 @@ impl<'a> Selection<'a> {
                 .collect());
         }
         let items = self.items.iter().filter(|it| !self.is_optional || data.contains_key(&it.key));
-        let file = |KeyToPath { key, path, mode: own_mode }: &KeyToPath| {
+        let file = |KeyToPath { key, path, mode: own_mode, .. }: &KeyToPath| {
             let content =
                 data.get(key).ok_or_else(|| format!("{} has no key {key:?}", self.what))?;
             Ok(File {
