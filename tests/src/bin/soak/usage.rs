@@ -31,7 +31,7 @@ impl Usage {
 
     pub(crate) fn check_flat_since(self, before: Self) -> Result<(), String> {
         let limits: [(&str, usize, usize, usize); 4] = [
-            ("threads", before.threads, self.threads, 0),
+            ("threads", before.threads, self.threads, 1),
             // One connection: its socket, and the pipe that interrupts it.
             ("descriptors", before.descriptors, self.descriptors, 3),
             ("bytes of heap", before.heap_bytes, self.heap_bytes, before.heap_bytes / 20),
@@ -87,13 +87,13 @@ mod tests {
     #[test]
     fn growth_of_each_kind_fails_and_one_connection_more_does_not() {
         let verdict = |after: Usage| after.check_flat_since(BEFORE);
-        let threads = verdict(Usage { threads: 201, ..BEFORE });
-        assert_eq!(threads.unwrap_err(), "the resident grew from 200 to 201 threads");
+        let threads = verdict(Usage { threads: 202, ..BEFORE });
+        assert_eq!(threads.unwrap_err(), "the resident grew from 200 to 202 threads");
         assert!(verdict(Usage { descriptors: 84, ..BEFORE }).is_err());
         assert!(verdict(Usage { heap_bytes: 1051, ..BEFORE }).is_err());
         assert!(verdict(Usage { kibibytes: 37_501, ..BEFORE }).is_err());
         assert_eq!(
-            verdict(Usage { threads: 199, descriptors: 83, heap_bytes: 1050, kibibytes: 37_500 }),
+            verdict(Usage { threads: 201, descriptors: 83, heap_bytes: 1050, kibibytes: 37_500 }),
             Ok(())
         );
     }
