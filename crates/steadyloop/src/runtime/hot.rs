@@ -13,6 +13,8 @@ const HOT_STREAK: u32 = 25;
 /// A key that rests for this long between rounds is not in a hot loop.
 const COOL_AFTER: Duration = Duration::from_secs(2);
 const REMEMBERED: usize = 1024;
+/// Keys that have cooled are cleared out each time that the table has doubled from this.
+const FEW: usize = 16;
 
 pub(super) struct HotKeys<K> {
     /// Spares the workers the lock while nothing is written.
@@ -49,6 +51,9 @@ impl<K: Key> HotKeys<K> {
             own.filter(|last| last.is_warm(now)).map_or(0, |last| last.streak.saturating_add(1));
         let wrote = !versions.is_empty();
         if wrote {
+            if last_writes.len() >= FEW && last_writes.len().is_power_of_two() {
+                last_writes.retain(|_, last| last.is_warm(now));
+            }
             if last_writes.len() >= REMEMBERED {
                 last_writes.retain(|_, last| last.streak > 1 && last.is_warm(now));
             }
@@ -73,5 +78,21 @@ impl<K: Key> HotKeys<K> {
 impl LastWrites {
     fn is_warm(&self, now: Instant) -> bool {
         now.saturating_duration_since(self.at) < COOL_AFTER
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ManualClock;
+
+    #[test]
+    fn keys_that_wrote_once_and_went_away_do_not_pile_up() {
+        let (keys, time) = (HotKeys::new(), ManualClock::new());
+        for key in 0..500 {
+            keys.record(&key, 0, vec![1], time.clock().now());
+            time.advance(Duration::from_secs(1));
+            assert!(keys.last_writes.lock().len() <= FEW);
+        }
     }
 }

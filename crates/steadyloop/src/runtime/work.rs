@@ -99,7 +99,9 @@ impl<K: Key> Work<K> {
         let queue = SharedQueue::new(cx, config.backoff, config.retry_rate, true);
         queue.set_paused(true);
         let limit = RECENT_PER_CONTROLLER.div_ceil(workers);
-        let journal = || Journal { totals: Totals::default(), recent: VecDeque::new(), limit };
+        // Allocated whole, so that a controller that is seldom woken does not seem to leak for hours.
+        let journal =
+            || Journal { totals: Totals::default(), recent: VecDeque::with_capacity(limit), limit };
         Self {
             name,
             config,
