@@ -10,10 +10,10 @@ use parking_lot::MutexGuard;
 
 const SPINS: u32 = 2;
 const PAUSES_PER_SPIN: u32 = 16;
-/// With the system's slack, this is about as long as it takes to wake a parked thread.
-const NAP: Duration = Duration::from_micros(20);
+/// Long enough for the holder to get through hundreds of keys undisturbed.
+const NAP: Duration = Duration::from_micros(100);
 /// After these a thread parks after all, and then it cannot be passed over for long.
-const NAPS: u32 = 16;
+const NAPS: u32 = 32;
 
 /// Aligned so that it shares no cache line with what is read without it.
 #[repr(align(128))]
