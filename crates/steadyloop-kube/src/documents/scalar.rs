@@ -1,8 +1,8 @@
 //! What a YAML scalar means to kubectl, whose rules are neither quite YAML 1.1's nor 1.2's.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use granit_parser::Tag;
 use serde_json::Value;
-use serde_saphyr::granit_parser::Tag;
 
 pub(super) fn resolve(text: &str, is_plain: bool, tag: Option<&Tag>) -> Result<Value, String> {
     let tagged = |name: &str| tag.is_some_and(|tag| is_tag(tag, name));

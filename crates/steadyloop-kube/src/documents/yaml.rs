@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
 use serde_json::{Map, Value};
-use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScanError, StrInput};
 
 use super::text::NO_BREAK_SPACE;
 use super::tree::{Tree, too_deep};
