@@ -95,7 +95,7 @@ impl Service {
             let (ended, signal_or_end) = self.stop.child();
             let run = move || {
                 let _stops_on_drop = ended;
-                manager.run(WORKERS, manager_stop.receiver().clone())
+                manager.run_until(WORKERS, &manager_stop)
             };
             let thread = thread::Builder::new().name("manager".into());
             let running = thread.spawn_scoped(scope, run).map_err(Failure::caused_by)?;

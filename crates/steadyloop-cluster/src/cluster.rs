@@ -41,7 +41,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// // Your own controllers join with `.controller(..)`, and use `cluster.client()`.
 /// let manager = cluster.manager();
 /// let (trigger, stop) = Stop::new();
-/// let running = thread::spawn(move || manager.run(2, stop.receiver().clone()));
+/// let running = thread::spawn(move || manager.run_until(2, &stop));
 ///
 /// let cx = Context::background().with_timeout(Duration::from_secs(60));
 /// assert_eq!(cluster.wait_converged(&cx)?.ready_pods, 1);

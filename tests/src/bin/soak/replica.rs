@@ -58,7 +58,7 @@ fn restart_nodes(kubeconfig: &Path, cx: &Context) -> Result<(), BoxError> {
     while !cx.stop().is_stopped() {
         let client: Client = Client::from_kubeconfig(kubeconfig)?;
         let turn: Context = cx.with_timeout(RESTART_PERIOD);
-        nodes.add_to(Manager::new(), &client).run(2, turn.stop().receiver().clone())?;
+        nodes.add_to(Manager::new(), &client).run_until(2, turn.stop())?;
         eprintln!("{MANAGER_RESTART}");
     }
     Ok(())

@@ -61,7 +61,7 @@ fn a_lease_passes_to_and_from_a_go_program_and_is_never_held_by_both() {
     let election = election.lease_duration(Duration::from_secs(12));
     let manager = Manager::new().controller(Terms(report)).election(election);
     let (trigger, stop) = Stop::new();
-    let running = thread::Builder::new().spawn(move || manager.run(1, stop.receiver().clone()));
+    let running = thread::Builder::new().spawn(move || manager.run_until(1, &stop));
     stays_with(&first);
     assert!(terms.is_empty());
 

@@ -100,7 +100,7 @@ fn the_embedded_server_passes_every_case_and_answers_as_the_store_does() {
     let manager = cluster.manager();
     std::thread::scope(|scope| {
         let (_stops_on_drop, stop) = Stop::new();
-        scope.spawn(move || manager.run(1, stop.receiver().clone()).unwrap());
+        scope.spawn(move || manager.run_until(1, &stop).unwrap());
         run_all(&Client::from_kubeconfig(&kubeconfig).unwrap().with_rate(Rate::UNLIMITED));
     });
 }
