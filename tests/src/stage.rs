@@ -5,7 +5,9 @@ use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core};
 use k8s_openapi::api::{coordination::v1::Lease, discovery::v1::EndpointSlice};
 use serde_json::{Value, json};
 use steadyloop::Context;
-use steadyloop_kube::{Api, Client, Delete, DynamicObject, Kind, ObjectKey, Patch};
+use steadyloop_kube::{
+    Api, Client, Delete, DynamicObject, Kind, ObjectKey, Patch, retry_on_conflict,
+};
 
 use crate::eventually;
 
@@ -69,7 +71,9 @@ impl Stage {
         let api = self.api(plural);
         object["apiVersion"] = api.kind().api_version().into();
         object["kind"] = api.kind().name().into();
-        api.create(&self.cx, &serde_json::from_value(object).unwrap()).unwrap();
+        let object: DynamicObject = serde_json::from_value(object).unwrap();
+        // A real server answers with a conflict when it loses a race to charge a quota.
+        retry_on_conflict(&self.cx, || api.create(&self.cx, &object)).unwrap();
     }
 
     /// The object, or null.
