@@ -54,7 +54,6 @@
 //! A [`Context`] comes first among the arguments of what you call, and last in what you implement.
 
 mod backoff;
-mod bell;
 mod clock;
 mod context;
 mod controller;
@@ -64,6 +63,7 @@ mod fan_out;
 pub mod informer;
 mod loops;
 mod manager;
+mod notify;
 pub mod observe;
 mod queue;
 mod random;

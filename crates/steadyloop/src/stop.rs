@@ -106,7 +106,7 @@ impl Stop {
             fire();
             None
         });
-        alarm.ring_by(deadline);
+        alarm.fire_by(deadline);
         child.0.causes.lock().push(Box::new(alarm));
         child
     }

@@ -10,15 +10,15 @@ use crate::stop::{Stop, Trigger};
 
 /// Clones share one hold. Once it is over it stays over.
 #[derive(Clone, Debug)]
-pub(crate) struct Term(Arc<Hold>);
+pub(crate) struct Term(Arc<TermInner>);
 
 /// Counts as work under a term until it is dropped.
 pub(crate) struct TermWork(Term);
 
 #[derive(Debug)]
-struct Hold {
+struct TermInner {
     token: u64,
-    state: Mutex<State>,
+    state: Mutex<TermState>,
     /// Tells the work to wind down, while the lock is still held.
     retire: (Trigger, Stop),
     /// Says that the lock may no longer be held.
@@ -26,7 +26,7 @@ struct Hold {
 }
 
 #[derive(Debug)]
-struct State {
+struct TermState {
     valid_until: Instant,
     in_flight: usize,
 }
@@ -34,8 +34,8 @@ struct State {
 impl Term {
     pub(crate) fn new(token: u64, valid_until: Instant) -> Self {
         let end = Stop::new();
-        let state = Mutex::new(State { valid_until, in_flight: 0 });
-        Self(Arc::new(Hold { token, state, retire: end.1.child(), end }))
+        let state = Mutex::new(TermState { valid_until, in_flight: 0 });
+        Self(Arc::new(TermInner { token, state, retire: end.1.child(), end }))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -87,7 +87,7 @@ impl ManualClock {
     /// Like [`advance`](Self::advance), to a moment. One in the past only fires what is due.
     pub fn advance_to(&self, moment: Instant) {
         let moment = moment.max(self.now());
-        while self.timers.ring_next(moment, |at| self.time.reach(at)) {}
+        while self.timers.fire_next(moment, |at| self.time.reach(at)) {}
         self.time.reach(moment);
     }
 

@@ -70,9 +70,9 @@ impl Clock {
     /// An alarm that is not set yet. `ring` is given the time, and returns when to ring again.
     pub(crate) fn alarm(
         &self,
-        ring: impl Fn(Instant) -> Option<Instant> + Send + Sync + 'static,
+        callback: impl Fn(Instant) -> Option<Instant> + Send + Sync + 'static,
     ) -> Alarm {
-        Alarm::new(Arc::clone(&self.timers), Arc::new(ring))
+        Alarm::new(Arc::clone(&self.timers), Arc::new(callback))
     }
 
     /// Waits for the timer thread to end, unless an alarm still needs it.

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::failure::contain;
 
-type Ring = Arc<dyn Fn(Instant) -> Option<Instant> + Send + Sync>;
+type Callback = Arc<dyn Fn(Instant) -> Option<Instant> + Send + Sync>;
 
 pub(super) struct Timers {
     threaded: bool,
@@ -19,7 +19,7 @@ pub(super) struct Timers {
 
 #[derive(Default)]
 struct Schedule {
-    alarms: BTreeMap<u64, (Ring, Option<Instant>)>,
+    alarms: BTreeMap<u64, (Callback, Option<Instant>)>,
     due: BTreeSet<(Instant, u64)>,
     next_id: u64,
     thread: Option<JoinHandle<()>>,
@@ -33,17 +33,17 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    pub(super) fn new(timers: Arc<Timers>, ring: Ring) -> Self {
+    pub(super) fn new(timers: Arc<Timers>, callback: Callback) -> Self {
         let mut schedule = timers.schedule.lock();
         let id = schedule.next_id;
         schedule.next_id += 1;
-        schedule.alarms.insert(id, (ring, None));
+        schedule.alarms.insert(id, (callback, None));
         drop(schedule);
         Self { timers, id }
     }
 
     /// Makes the alarm ring at `deadline`, unless it is already set to ring earlier.
-    pub(crate) fn ring_by(&self, deadline: Instant) {
+    pub(crate) fn fire_by(&self, deadline: Instant) {
         let mut schedule = self.timers.schedule.lock();
         let is_first = schedule.next().is_none_or(|next| deadline < next);
         schedule.set(self.id, deadline);
@@ -109,11 +109,11 @@ impl Timers {
     }
 
     /// Rings the first alarm if it is due by `limit`. `reach` moves the time there and tells it.
-    pub(super) fn ring_next(&self, limit: Instant, reach: impl FnOnce(Instant) -> Instant) -> bool {
-        Self::ring_first(&mut self.schedule.lock(), limit, reach)
+    pub(super) fn fire_next(&self, limit: Instant, reach: impl FnOnce(Instant) -> Instant) -> bool {
+        Self::fire_first(&mut self.schedule.lock(), limit, reach)
     }
 
-    fn ring_first(
+    fn fire_first(
         schedule: &mut MutexGuard<'_, Schedule>,
         limit: Instant,
         reach: impl FnOnce(Instant) -> Instant,
@@ -122,10 +122,11 @@ impl Timers {
             return false;
         };
         schedule.due.pop_first();
-        if let Some((ring, set_for)) = schedule.alarms.get_mut(&id) {
+        if let Some((callback, set_for)) = schedule.alarms.get_mut(&id) {
             *set_for = None;
-            let (ring, now) = (Arc::clone(ring), reach(at));
-            let again = MutexGuard::unlocked(schedule, || contain("a timer", move || ring(now)));
+            let (callback, now) = (Arc::clone(callback), reach(at));
+            let again =
+                MutexGuard::unlocked(schedule, || contain("a timer", move || callback(now)));
             if let Some(again) = again.flatten() {
                 schedule.set(id, again);
             }
@@ -151,7 +152,7 @@ impl Timers {
         let mut schedule = self.schedule.lock();
         while !schedule.alarms.is_empty() {
             let now = Instant::now();
-            if !Self::ring_first(&mut schedule, now, |_| now) {
+            if !Self::fire_first(&mut schedule, now, |_| now) {
                 match schedule.next() {
                     Some(next) => drop(self.changed.wait_until(&mut schedule, next)),
                     None => self.changed.wait(&mut schedule),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Election;
-use super::seat::{OnLoss, Post, Seat};
-use super::seats::Seats;
+use super::held_leases::HeldLeases;
+use super::lease_holder::{LeaseHolder, LeaseSlot, OnLoss};
 use super::sharing::Membership;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report};
@@ -15,8 +15,8 @@ const RELEASE_DEADLINE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Campaign {
     election: Election,
-    seats: Vec<Seat>,
-    published: Arc<Seats>,
+    seats: Vec<LeaseHolder>,
+    published: Arc<HeldLeases>,
     membership: Option<Membership>,
     failed_rounds: u32,
     is_standing: bool,
@@ -25,13 +25,14 @@ pub(crate) struct Campaign {
 impl Campaign {
     pub(crate) fn new(election: Election, on_loss: &OnLoss) -> Self {
         let count = election.shards.unwrap_or(1);
-        let published = Seats::new(election.initial_status(count), election.shards.is_some());
-        let seat = |number: usize| {
-            let post = Post { seats: Arc::clone(&published), number, on_loss: Arc::clone(on_loss) };
-            Seat::new(&election.lock_name(number), post)
+        let published = HeldLeases::new(election.initial_status(count), election.shards.is_some());
+        let lease = |number: usize| {
+            let slot =
+                LeaseSlot { seats: Arc::clone(&published), number, on_loss: Arc::clone(on_loss) };
+            LeaseHolder::new(&election.lock_name(number), slot)
         };
         Self {
-            seats: (0..count).map(seat).collect(),
+            seats: (0..count).map(lease).collect(),
             membership: election.shards.map(|_| Membership::new(&election)),
             published,
             election,
@@ -40,7 +41,7 @@ impl Campaign {
         }
     }
 
-    pub(crate) fn seats(&self) -> Arc<Seats> {
+    pub(crate) fn leases(&self) -> Arc<HeldLeases> {
         Arc::clone(&self.published)
     }
 
@@ -52,8 +53,9 @@ impl Campaign {
     /// Plays one round, and returns how long to wait before the next.
     pub(crate) fn round(&mut self, cx: &Context) -> Duration {
         let started = cx.now();
-        let played = Panic::catch(|| self.play(cx)).unwrap_or_else(|panic| Err(panic.into()));
-        let problem = played.err().map(|error| report(&*error).to_string());
+        let result = Panic::catch(|| self.try_acquire_or_renew(cx))
+            .unwrap_or_else(|panic| Err(panic.into()));
+        let problem = result.err().map(|error| report(&*error).to_string());
         self.failed_rounds = problem.as_ref().map_or(0, |_| self.failed_rounds.saturating_add(1));
         if let Some(problem) = &problem
             && self.failed_rounds.is_power_of_two()
@@ -62,7 +64,7 @@ impl Campaign {
             log::warn!(lock = &*self.election.name; "cannot reach the lock: {problem}");
         }
         self.published.update_status(|status| {
-            status.seats = self.seats.iter().map(|seat| seat.status(cx)).collect();
+            status.seats = self.seats.iter().map(|lease| lease.status(cx)).collect();
             status.last_error = problem;
         });
         // Jitter only shortens the pause, so that a freed lock is taken within one period.
@@ -75,7 +77,7 @@ impl Campaign {
         let cx = cx.detached().with_timeout(RELEASE_DEADLINE);
         let Self { election, seats, membership, .. } = self;
         let released = Panic::catch(|| {
-            let each = seats.iter_mut().map(|seat| seat.release(election, &cx));
+            let each = seats.iter_mut().map(|lease| lease.release(election, &cx));
             let released: Result<(), BoxError> = each.reduce(Result::and).unwrap_or(Ok(()));
             released.and(membership.as_mut().map_or(Ok(()), |it| it.leave(election, &cx)))
         });
@@ -85,7 +87,7 @@ impl Campaign {
         }
     }
 
-    fn play(&mut self, cx: &Context) -> Result<(), BoxError> {
+    fn try_acquire_or_renew(&mut self, cx: &Context) -> Result<(), BoxError> {
         let election = &self.election;
         if let Some(membership) = &mut self.membership {
             membership.keep(&mut self.seats, election, cx)?;
@@ -95,15 +97,15 @@ impl Campaign {
                 Ok(())
             };
         }
-        let seat = &mut self.seats[0];
-        let has_led = seat.term().is_some();
-        seat.check_term(election, cx);
+        let lease = &mut self.seats[0];
+        let has_led = lease.term().is_some();
+        lease.check_term(election, cx);
         if has_led || !self.is_standing {
-            return seat.renew(election, cx);
+            return lease.renew(election, cx);
         }
-        seat.read(election, cx)?;
-        let claimed = seat.try_claim(election, cx);
-        self.is_standing = election.stands_again || seat.term().is_none();
+        lease.read(election, cx)?;
+        let claimed = lease.try_claim(election, cx);
+        self.is_standing = election.stands_again || lease.term().is_none();
         claimed
     }
 }

@@ -10,10 +10,10 @@ mod campaign;
 mod conformance;
 mod elector;
 mod file;
+mod held_leases;
+mod lease_holder;
 mod lock;
 mod memory;
-mod seat;
-mod seats;
 mod sharing;
 
 use std::fmt;
@@ -27,10 +27,10 @@ use crate::observe::{ElectionStatus, SeatStatus};
 pub(crate) use campaign::Campaign;
 pub use conformance::{check_lock, check_lock_for_shards};
 pub use file::FileLock;
+pub(crate) use held_leases::HeldLeases;
+pub(crate) use lease_holder::OnLoss;
 pub use lock::{Lock, Record};
 pub use memory::MemoryLock;
-pub(crate) use seat::OnLoss;
-pub(crate) use seats::Seats;
 
 /// Each shard costs a write per retry period.
 const MAX_SHARDS: usize = 1024;
@@ -110,7 +110,7 @@ impl Election {
     /// is named until another takes over.
     pub fn holders(&self, cx: &Context) -> Result<Vec<Option<String>>, BoxError> {
         let holder =
-            |seat: usize| Ok(self.lock.read(&self.lock_name(seat), cx)?.and_then(|it| it.holder));
+            |shard: usize| Ok(self.lock.read(&self.lock_name(shard), cx)?.and_then(|it| it.holder));
         (0..self.shards.unwrap_or(1)).map(holder).collect()
     }
 
@@ -143,9 +143,9 @@ impl Election {
         Ok(self)
     }
 
-    fn lock_name(&self, seat: usize) -> String {
+    fn lock_name(&self, shard: usize) -> String {
         match self.shards {
-            Some(_) => format!("{}-shard-{seat}", self.name),
+            Some(_) => format!("{}-shard-{shard}", self.name),
             None => self.name.to_string(),
         }
     }

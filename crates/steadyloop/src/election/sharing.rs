@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use super::Election;
 use super::elector::Elector;
+use super::held_leases::HeldLeases;
+use super::lease_holder::{LeaseHolder, LeaseSlot};
 use super::lock::Record;
-use super::seat::{Post, Seat};
-use super::seats::Seats;
 use crate::context::Context;
 use crate::failure::BoxError;
 use crate::term::Term;
 
 /// A replica's presence is a lock of its own, which only it takes.
 pub(super) struct Membership {
-    own: Seat,
+    own: LeaseHolder,
     others: BTreeMap<String, Elector>,
 }
 
@@ -23,26 +23,26 @@ impl Membership {
         // An identity may hold any text, and a lock's name may not.
         let digest = super::stable_hash(election.identity.as_bytes());
         let name = format!("{}-member-{digest:016x}", election.name);
-        let seats = Seats::new(election.initial_status(1), false);
-        let post = Post { seats, number: 0, on_loss: Arc::new(|_| ()) };
-        Self { own: Seat::new(&name, post), others: BTreeMap::new() }
+        let seats = HeldLeases::new(election.initial_status(1), false);
+        let slot = LeaseSlot { seats, number: 0, on_loss: Arc::new(|_| ()) };
+        Self { own: LeaseHolder::new(&name, slot), others: BTreeMap::new() }
     }
 
     /// Looks at every lock, and renews those that are held.
     pub(super) fn keep(
         &mut self,
-        shards: &mut [Seat],
+        shards: &mut [LeaseHolder],
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
         let looked = self.look(shards, election, cx);
         let mut kept: Result<(), BoxError> = Ok(());
-        for seat in shards.iter_mut().chain([&mut self.own]) {
-            seat.check_term(election, cx);
-            kept = kept.and(if seat.term().is_some_and(Term::has_retired) {
-                seat.release(election, cx)
+        for lease in shards.iter_mut().chain([&mut self.own]) {
+            lease.check_term(election, cx);
+            kept = kept.and(if lease.term().is_some_and(Term::has_retired) {
+                lease.release(election, cx)
             } else {
-                seat.renew(election, cx)
+                lease.renew(election, cx)
             });
         }
         looked.and(kept)
@@ -51,7 +51,7 @@ impl Membership {
     /// Gives up or takes shards, to hold a fair share.
     pub(super) fn share(
         &mut self,
-        shards: &mut [Seat],
+        shards: &mut [LeaseHolder],
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
@@ -73,7 +73,7 @@ impl Membership {
 
     fn look(
         &mut self,
-        shards: &mut [Seat],
+        shards: &mut [LeaseHolder],
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
@@ -81,8 +81,8 @@ impl Membership {
         let listed = election.lock.list(&format!("{}-", election.name), &limited)?;
         let mut records: BTreeMap<String, Record> = listed.into_iter().collect();
         let now = cx.now();
-        for seat in shards.iter_mut().chain([&mut self.own]) {
-            seat.elector.observe(records.remove(&*seat.name), now);
+        for lease in shards.iter_mut().chain([&mut self.own]) {
+            lease.elector.observe(records.remove(&*lease.name), now);
         }
         let prefix = format!("{}-member-", election.name);
         records.retain(|name, _| name.starts_with(&prefix));
@@ -95,7 +95,7 @@ impl Membership {
 
     fn rebalance(
         &self,
-        shards: &mut [Seat],
+        shards: &mut [LeaseHolder],
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
@@ -106,20 +106,21 @@ impl Membership {
         let replicas = others.len() + 1;
         let share = shards.len() / replicas + usize::from(rank < shards.len() % replicas);
 
-        let is_kept = |seat: &Seat| seat.term().is_some_and(|term| !term.is_retiring());
-        for surplus in shards.iter_mut().filter(|seat| is_kept(seat)).skip(share) {
+        let is_kept = |lease: &LeaseHolder| lease.term().is_some_and(|term| !term.is_retiring());
+        for surplus in shards.iter_mut().filter(|lease| is_kept(lease)).skip(share) {
             surplus.retire();
             if surplus.term().is_some_and(Term::has_retired) {
                 surplus.release(election, cx)?;
             }
         }
-        let mut missing = share.saturating_sub(shards.iter().filter(|seat| is_kept(seat)).count());
+        let mut missing =
+            share.saturating_sub(shards.iter().filter(|lease| is_kept(lease)).count());
         // Each replica starts looking at a different place, so that they seldom collide.
         let (later, first) = shards.split_at_mut(shards.len() * rank / replicas);
-        for seat in first.iter_mut().chain(later) {
-            if missing > 0 && seat.term().is_none() {
-                seat.try_claim(election, cx)?;
-                missing -= usize::from(seat.term().is_some());
+        for lease in first.iter_mut().chain(later) {
+            if missing > 0 && lease.term().is_none() {
+                lease.try_claim(election, cx)?;
+                missing -= usize::from(lease.term().is_some());
             }
         }
         Ok(())

@@ -24,8 +24,8 @@ use std::{error, fmt, io};
 
 use parking_lot::RwLockReadGuard;
 
-use crate::bell::Bell;
 use crate::context::Context;
+use crate::notify::Notify;
 use crate::source::Source;
 use cache::Cache;
 pub use cache::Change;
@@ -38,7 +38,7 @@ pub(crate) use subscription::{AnyInformer, Mapped, Mapper, Subscription};
 use transform::Transformed;
 pub use writes::Wrote;
 use writes::{CacheWrites, Expected};
-pub(crate) use writes::{Latch, Writes, Written};
+pub(crate) use writes::{WaitGroup, Writes, Written};
 
 /// A cache of objects of type `T` under keys of type `K`, kept up to date from a [`ListWatch`].
 ///
@@ -104,7 +104,7 @@ where
     /// It holds for every clone.
     #[must_use]
     pub fn idle_timeout(self, timeout: Duration) -> Self {
-        self.0.hub.lock().idle_timeout = timeout;
+        self.0.state.lock().idle_timeout = timeout;
         self
     }
 
@@ -145,10 +145,10 @@ where
 
     /// Blocks until the cache can be read. If `cx` stops first, the error says what went wrong.
     pub fn wait_synced(&self, cx: &Context) -> Result<(), NotSynced> {
-        let bell = Bell::default();
-        let _listening = (Subscription::new(self.erased(), &bell), bell.ring_on(cx.stop()));
-        while bell.answer(|| !self.is_synced() && !cx.stop().is_stopped()) {
-            bell.wait();
+        let notify = Notify::default();
+        let _listening = (Subscription::new(self.erased(), &notify), notify.notify_on(cx.stop()));
+        while notify.handle(|| !self.is_synced() && !cx.stop().is_stopped()) {
+            notify.wait();
         }
         self.synced_cache().map(drop)
     }
@@ -178,7 +178,7 @@ where
         if cache.synced {
             return Ok(cache);
         }
-        let last_error = self.0.hub.lock().last_error.clone();
+        let last_error = self.0.state.lock().last_error.clone();
         Err(NotSynced { name: Arc::clone(&self.0.name), last_error })
     }
 
@@ -242,8 +242,8 @@ where
     K: Clone + Ord + fmt::Debug + Send + Sync + 'static,
     T: Send + Sync + 'static,
 {
-    fn hold(self: Box<Self>, latch: Latch) {
-        self.shared.hold(self.expected, latch);
+    fn hold(self: Box<Self>, wait_group: WaitGroup) {
+        self.shared.hold(self.expected, wait_group);
     }
 }
 

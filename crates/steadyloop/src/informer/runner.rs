@@ -22,7 +22,7 @@ pub(super) struct Runner<K, T> {
     listing: Listing<K, T>,
     /// The barriers' mark from the start of the list in progress.
     listing_mark: u64,
-    watch: Option<(BoxWatch<K, T>, Call)>,
+    watch: Option<(BoxWatch<K, T>, Request)>,
     /// Only there so that whoever moves a manual clock stops at the end of a backoff.
     backoff_end: Alarm,
 }
@@ -33,14 +33,14 @@ enum Edit<K, T> {
 }
 
 /// A call to the source, which is hung up on when it stays silent for too long.
-struct Call {
+struct Request {
     cx: Context,
     hang_up: Trigger,
     last_heard: Arc<Mutex<Instant>>,
     _watchdog: Alarm,
 }
 
-impl Call {
+impl Request {
     fn new(cx: &Context, idle_timeout: Duration) -> Self {
         let (hang_up, cx) = cx.child();
         let last_heard = Arc::new(Mutex::new(cx.now()));
@@ -52,12 +52,12 @@ impl Call {
             }
             (deadline > now).then_some(deadline)
         });
-        watchdog.ring_by(cx.clock.deadline(idle_timeout));
+        watchdog.fire_by(cx.clock.deadline(idle_timeout));
         Self { cx, hang_up, last_heard, _watchdog: watchdog }
     }
 }
 
-impl Drop for Call {
+impl Drop for Request {
     fn drop(&mut self) {
         self.hang_up.stop();
     }
@@ -80,15 +80,15 @@ where
     }
 
     pub(super) fn run(mut self, shared: &Shared<K, T>) {
-        let _wake_on_stop = shared.room.ring_on(self.cx.stop());
+        let _wake_on_stop = shared.room.notify_on(self.cx.stop());
         while !self.cx.stop().is_stopped() {
             if let Some(until) = self.reflector.waiting_until(self.cx.now()) {
                 let _ = self.cx.clock.sleep_until(until, self.cx.stop());
-            } else if shared.hub.lock().has_room() {
+            } else if shared.state.lock().has_room() {
                 self.step(shared);
             } else {
                 shared.room.wait();
-                shared.room.answer(|| ());
+                shared.room.handle(|| ());
             }
         }
     }
@@ -96,14 +96,14 @@ where
     /// Whether a step would do something without blocking.
     pub(super) fn is_due(&mut self, shared: &Shared<K, T>) -> bool {
         let is_ready = match &mut self.watch {
-            Some((watch, call)) => call.cx.stop().is_stopped() || watch.is_ready(),
+            Some((watch, request)) => request.cx.stop().is_stopped() || watch.is_ready(),
             None => self.reflector.waiting_until(self.cx.now()).is_none(),
         };
-        is_ready && !self.cx.stop().is_stopped() && shared.hub.lock().has_room()
+        is_ready && !self.cx.stop().is_stopped() && shared.state.lock().has_room()
     }
 
     pub(super) fn step(&mut self, shared: &Shared<K, T>) {
-        if shared.hub.lock().list_wanted {
+        if shared.state.lock().list_wanted {
             self.close_watch(shared);
             self.reflector.list_again(self.cx.now());
         }
@@ -118,7 +118,7 @@ where
             self.fail(verb, &error, shared);
         }
         if let Some(until) = self.reflector.waiting_until(self.cx.now()) {
-            self.backoff_end.ring_by(until);
+            self.backoff_end.fire_by(until);
         }
     }
 
@@ -127,14 +127,15 @@ where
         token: Option<String>,
         shared: &Shared<K, T>,
     ) -> Result<(), WatchError> {
-        let mut hub = shared.hub.lock();
+        let mut state = shared.state.lock();
         if token.is_none() {
-            (hub.list_wanted, self.listing_mark) = (false, hub.barriers.mark());
+            (state.list_wanted, self.listing_mark) = (false, state.barriers.mark());
         }
-        let idle_timeout = hub.idle_timeout;
-        drop(hub);
+        let idle_timeout = state.idle_timeout;
+        drop(state);
 
-        let page = shared.source.list(token.as_deref(), &Call::new(&self.cx, idle_timeout).cx)?;
+        let page =
+            shared.source.list(token.as_deref(), &Request::new(&self.cx, idle_timeout).cx)?;
         if page.version < self.reflector.version() {
             let (got, have) = (page.version, self.reflector.version());
             let lag = format!("the answer is from version {got}, and the cache is at {have}");
@@ -150,52 +151,52 @@ where
         self.reflector.page_read(page.version, page.next);
         if *self.reflector.phase() == Phase::Open {
             let listing = mem::replace(&mut self.listing, Listing::new());
-            shared.hub.lock().unreadable.retain(|key, _| listing.contains(key));
+            shared.state.lock().unreadable.retain(|key, _| listing.contains(key));
             self.commit(shared, Some(self.listing_mark), |cache| {
                 cache.replace(listing, page.version)
             });
-            let mut hub = shared.hub.lock();
-            (hub.last_error, hub.refused_since) = (None, None);
-            hub.announce_status();
+            let mut state = shared.state.lock();
+            (state.last_error, state.refused_since) = (None, None);
+            state.announce_status();
         }
         Ok(())
     }
 
     fn open_watch(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
-        let idle_timeout = shared.hub.lock().idle_timeout;
-        let call = Call::new(&self.cx, idle_timeout);
-        let mut hub = shared.hub.lock();
-        if hub.list_wanted {
+        let idle_timeout = shared.state.lock().idle_timeout;
+        let request = Request::new(&self.cx, idle_timeout);
+        let mut state = shared.state.lock();
+        if state.list_wanted {
             return Ok(());
         }
-        hub.hang_up = Some(call.hang_up.clone());
-        drop(hub);
+        state.hang_up = Some(request.hang_up.clone());
+        drop(state);
 
-        match shared.source.watch(self.reflector.version(), &call.cx) {
-            Err(_) if shared.hub.lock().list_wanted => {}
+        match shared.source.watch(self.reflector.version(), &request.cx) {
+            Err(_) if shared.state.lock().list_wanted => {}
             Err(error) => return Err(error),
             Ok(watch) => {
                 self.reflector.opened(self.cx.now());
-                self.watch = Some((watch, call));
-                let mut hub = shared.hub.lock();
-                (hub.last_error, hub.is_watching) = (None, true);
+                self.watch = Some((watch, request));
+                let mut state = shared.state.lock();
+                (state.last_error, state.is_watching) = (None, true);
             }
         }
         Ok(())
     }
 
     fn close_watch(&mut self, shared: &Shared<K, T>) {
-        shared.hub.lock().is_watching = false;
+        shared.state.lock().is_watching = false;
         self.watch = None;
     }
 
     fn read_event(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
         let event = match &mut self.watch {
-            Some((watch, call)) if !call.cx.stop().is_stopped() => {
-                let event = watch.next(&call.cx);
-                *call.last_heard.lock() = self.cx.now();
+            Some((watch, request)) if !request.cx.stop().is_stopped() => {
+                let event = watch.next(&request.cx);
+                *request.last_heard.lock() = self.cx.now();
                 // An error that our own hanging up caused is no fault of the server's.
-                if event.is_err() && call.cx.stop().is_stopped() { None } else { event? }
+                if event.is_err() && request.cx.stop().is_stopped() { None } else { event? }
             }
             _ => None,
         };
@@ -203,7 +204,7 @@ where
             Some(event) => self.apply(event, shared),
             None => {
                 self.close_watch(shared);
-                if shared.hub.lock().list_wanted {
+                if shared.state.lock().list_wanted {
                     self.reflector.list_again(self.cx.now());
                 }
                 self.reflector.closed(self.cx.now());
@@ -239,7 +240,7 @@ where
                 edits.extend(stored.map(|stored| Edit::Put(key, stored)));
             }
             Event::Delete(key, version) if self.reflector.event_read(version) => {
-                shared.hub.lock().unreadable.remove(&key);
+                shared.state.lock().unreadable.remove(&key);
                 edits.push(Edit::Delete(key, version));
             }
             Event::Put(_) | Event::Delete(..) => {}
@@ -255,12 +256,12 @@ where
         let Item { key, version, uid, object } = item;
         match object {
             Ok(object) => {
-                shared.hub.lock().unreadable.remove(&key);
+                shared.state.lock().unreadable.remove(&key);
                 (key, Some(Stored { object: Arc::new(object), version, uid }))
             }
             Err(error) => {
                 let problem = format!("cannot read {} {key:?}: {}", shared.name, report(&*error));
-                let is_news = shared.hub.lock().note_unreadable(&key, &problem);
+                let is_news = shared.state.lock().note_unreadable(&key, &problem);
                 let level = if is_news { log::Level::Warn } else { log::Level::Debug };
                 log::log!(level, source = &*shared.name; "{problem}");
                 (key, None)
@@ -281,14 +282,14 @@ where
         let mut cache = shared.cache.write();
         let is_relist = cache.synced && listed.is_some();
         let changes = change(&mut cache);
-        let mut guard = shared.hub.lock();
-        let hub = &mut *guard;
-        (hub.version, hub.listed) = (self.reflector.version(), listed.unwrap_or(hub.listed));
+        let mut guard = shared.state.lock();
+        let state = &mut *guard;
+        (state.version, state.listed) = (self.reflector.version(), listed.unwrap_or(state.listed));
         if is_relist {
-            hub.barriers.note_relist(hub.version);
+            state.barriers.note_relist(state.version);
         }
-        hub.publish(&changes);
-        let passed = hub.barriers.passed(&cache, hub.version, hub.listed);
+        state.publish(&changes);
+        let passed = state.barriers.passed(&cache, state.version, state.listed);
         drop((guard, cache));
         drop(passed);
     }
@@ -307,10 +308,10 @@ where
         let level = if is_routine { log::Level::Debug } else { repeat_level(failures) };
         log::log!(level, source = &*shared.name; "{problem}");
 
-        let mut hub = shared.hub.lock();
-        hub.last_error = Some(problem);
+        let mut state = shared.state.lock();
+        state.last_error = Some(problem);
         let is_refused = error.kind == FailureKind::Refused;
-        hub.refused_since = is_refused.then(|| hub.refused_since.unwrap_or(now));
-        hub.announce_status();
+        state.refused_since = is_refused.then(|| state.refused_since.unwrap_or(now));
+        state.announce_status();
     }
 }

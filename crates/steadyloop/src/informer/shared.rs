@@ -14,10 +14,10 @@ use parking_lot::{Mutex, RwLock};
 use super::cache::{Cache, Change};
 use super::list_watch::ListWatch;
 use super::runner::Runner;
-use super::writes::{Barriers, Expected, Latch, PATIENCE};
-use crate::bell::Bell;
+use super::writes::{Barriers, Expected, STALL_TIMEOUT, WaitGroup};
 use crate::clock::{Alarm, after};
 use crate::context::Context;
+use crate::notify::Notify;
 use crate::stop::Trigger;
 
 /// The informer reads nothing more while a subscriber has this many changes left to map.
@@ -29,9 +29,9 @@ pub(super) struct Shared<K, T> {
     pub(super) name: Arc<str>,
     pub(super) source: Box<dyn ListWatch<Key = K, Object = T>>,
     pub(super) cache: RwLock<Cache<K, T>>,
-    pub(super) hub: Mutex<Hub<K, T>>,
+    pub(super) state: Mutex<InformerState<K, T>>,
     /// Wakes the runner when a subscriber makes room.
-    pub(super) room: Bell,
+    pub(super) room: Notify,
     /// Holds the runner when a stepper drives it; a thread owns its own.
     pub(super) runner: Mutex<Option<Runner<K, T>>>,
     lifecycle: Mutex<Lifecycle>,
@@ -44,7 +44,7 @@ struct Lifecycle {
     running: Option<(Trigger, Option<JoinHandle<()>>)>,
 }
 
-pub(super) struct Hub<K, T> {
+pub(super) struct InformerState<K, T> {
     pub(super) idle_timeout: Duration,
     pub(super) last_error: Option<String>,
     pub(super) refused_since: Option<Instant>,
@@ -64,7 +64,7 @@ pub(super) struct Hub<K, T> {
 }
 
 struct Subscriber<K, T> {
-    bell: Bell,
+    notify: Notify,
     /// `None` until it has asked for changes; till then it hears only of the informer's status.
     backlog: Option<Vec<Change<K, T>>>,
 }
@@ -79,7 +79,7 @@ where
             name: source.name().into(),
             source,
             cache: RwLock::new(Cache::new()),
-            hub: Mutex::new(Hub {
+            state: Mutex::new(InformerState {
                 idle_timeout: Duration::from_secs(300),
                 last_error: None,
                 refused_since: None,
@@ -94,7 +94,7 @@ where
                 subscribers: BTreeMap::new(),
                 next_subscriber: 0,
             }),
-            room: Bell::default(),
+            room: Notify::default(),
             runner: Mutex::new(None),
             lifecycle: Mutex::default(),
             this: this.clone(),
@@ -109,7 +109,7 @@ where
             cx.random = cx.random.fork();
             let this = self.this.clone();
             let review = cx.clock.alarm(move |now| this.upgrade()?.review_barriers(now));
-            self.hub.lock().review = Some((cx.clone(), review));
+            self.state.lock().review = Some((cx.clone(), review));
             let is_driven = cx.clock.is_driven();
             let runner = Runner::new(cx);
             let thread = if is_driven {
@@ -147,28 +147,28 @@ where
     /// A cache that nothing keeps up would go stale unnoticed, so it is emptied and unsynced.
     fn reset(&self) {
         self.cache.write().clear();
-        let mut hub = self.hub.lock();
-        let barriers = mem::replace(&mut hub.barriers, Barriers::new());
-        (hub.version, hub.listed, hub.refused_since) = (0, 0, None);
-        hub.is_watching = false;
-        hub.unreadable.clear();
-        let ended = (hub.review.take(), hub.hang_up.take(), barriers);
-        drop(hub);
+        let mut state = self.state.lock();
+        let barriers = mem::replace(&mut state.barriers, Barriers::new());
+        (state.version, state.listed, state.refused_since) = (0, 0, None);
+        state.is_watching = false;
+        state.unreadable.clear();
+        let ended = (state.review.take(), state.hang_up.take(), barriers);
+        drop(state);
         drop(ended);
     }
 
     /// Keeps `latch` shut until the cache shows `expected`.
-    pub(super) fn hold(&self, expected: Expected<K>, latch: Latch) {
+    pub(super) fn hold(&self, expected: Expected<K>, wait_group: WaitGroup) {
         let cache = self.cache.read();
-        let mut guard = self.hub.lock();
-        let hub = &mut *guard;
-        let Some((cx, review)) = &hub.review else {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let Some((cx, review)) = &state.review else {
             return;
         };
         let (now, needs_list) = (cx.now(), expected.needs_list());
-        review.ring_by(after(now, PATIENCE));
-        hub.barriers.raise(expected, latch, hub.version, now);
-        let passed = hub.barriers.passed(&cache, hub.version, hub.listed);
+        review.fire_by(after(now, STALL_TIMEOUT));
+        state.barriers.raise(expected, wait_group, state.version, now);
+        let passed = state.barriers.passed(&cache, state.version, state.listed);
         drop((guard, cache));
         drop(passed);
         if needs_list {
@@ -177,10 +177,10 @@ where
     }
 
     fn review_barriers(&self, now: Instant) -> Option<Instant> {
-        let mut hub = self.hub.lock();
-        let version = hub.version;
-        let (is_stalled, next) = hub.barriers.review(version, now);
-        drop(hub);
+        let mut state = self.state.lock();
+        let version = state.version;
+        let (is_stalled, next) = state.barriers.review(version, now);
+        drop(state);
         if is_stalled {
             log::debug!("the watch of {} has not shown a write; listing again", self.name);
             self.list_again();
@@ -189,39 +189,39 @@ where
     }
 
     pub(super) fn list_again(&self) {
-        self.hub.lock().list_wanted = true;
+        self.state.lock().list_wanted = true;
         self.hang_up();
     }
 
     pub(super) fn hang_up(&self) {
-        let hang_up = self.hub.lock().hang_up.take();
+        let hang_up = self.state.lock().hang_up.take();
         hang_up.iter().for_each(Trigger::stop);
     }
 
-    pub(super) fn subscribe(&self, bell: Bell) -> u64 {
-        let mut hub = self.hub.lock();
-        let id = hub.next_subscriber;
-        hub.next_subscriber += 1;
-        hub.subscribers.insert(id, Subscriber { bell, backlog: None });
+    pub(super) fn subscribe(&self, notify: Notify) -> u64 {
+        let mut state = self.state.lock();
+        let id = state.next_subscriber;
+        state.next_subscriber += 1;
+        state.subscribers.insert(id, Subscriber { notify, backlog: None });
         id
     }
 
     pub(super) fn unsubscribe(&self, id: u64) {
-        self.hub.lock().subscribers.remove(&id);
-        self.room.ring();
+        self.state.lock().subscribers.remove(&id);
+        self.room.notify();
     }
 
     /// The changes since the last call. The first call gives every object, and says so.
     pub(super) fn take_changes(&self, id: u64) -> (Vec<Change<K, T>>, bool) {
         let cache = self.cache.read();
-        let mut hub = self.hub.lock();
-        let backlog = hub.subscribers.get_mut(&id).and_then(|it| it.backlog.replace(Vec::new()));
-        drop(hub);
+        let mut state = self.state.lock();
+        let backlog = state.subscribers.get_mut(&id).and_then(|it| it.backlog.replace(Vec::new()));
+        drop(state);
         match backlog {
             None => (cache.as_additions().collect(), true),
             Some(changes) => {
                 if changes.len() >= BACKLOG_LIMIT {
-                    self.room.ring();
+                    self.room.notify();
                 }
                 (changes, false)
             }
@@ -229,13 +229,13 @@ where
     }
 }
 
-impl<K: Clone + Ord, T> Hub<K, T> {
+impl<K: Clone + Ord, T> InformerState<K, T> {
     pub(super) fn publish(&mut self, changes: &[Change<K, T>]) {
         for subscriber in self.subscribers.values_mut() {
             match &mut subscriber.backlog {
                 Some(backlog) if !changes.is_empty() => {
                     backlog.extend_from_slice(changes);
-                    subscriber.bell.ring();
+                    subscriber.notify.notify();
                 }
                 _ => {}
             }
@@ -243,7 +243,7 @@ impl<K: Clone + Ord, T> Hub<K, T> {
     }
 
     pub(super) fn announce_status(&self) {
-        self.subscribers.values().for_each(|subscriber| subscriber.bell.ring());
+        self.subscribers.values().for_each(|subscriber| subscriber.notify.notify());
     }
 
     pub(super) fn has_room(&self) -> bool {

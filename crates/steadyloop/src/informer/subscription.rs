@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use super::cache::Change;
 use super::shared::Shared;
-use super::writes::{Expected, Latch, Wrote};
-use crate::bell::Bell;
+use super::writes::{Expected, WaitGroup, Wrote};
 use crate::context::Context;
 use crate::failure::Panic;
+use crate::notify::Notify;
 use crate::observe::SourceStatus;
 
 /// What the runtime needs of any informer.
@@ -22,14 +22,14 @@ pub(crate) trait AnyInformer: Send + Sync {
     fn is_settled(&self) -> bool;
     fn refused_since(&self) -> Option<Instant>;
     /// Keeps `latch` shut until a list that begins after this call is in the cache.
-    fn refresh(&self, latch: Latch);
+    fn refresh(&self, wait_group: WaitGroup);
     /// Ends the open watch as a broken connection would.
     fn break_watch(&self, then_list: bool);
     fn is_due(&self) -> bool;
     fn step(&self);
     fn add_user(self: Arc<Self>, cx: &Context) -> io::Result<()>;
     fn remove_user(&self);
-    fn subscribe(&self, bell: Bell) -> u64;
+    fn subscribe(&self, notify: Notify) -> u64;
     fn unsubscribe(&self, id: u64);
 }
 
@@ -89,8 +89,8 @@ impl Debug for RunningInformer {
 }
 
 impl Subscription {
-    pub(crate) fn new(informer: Arc<dyn AnyInformer>, bell: &Bell) -> Self {
-        Self { id: informer.subscribe(bell.clone()), informer }
+    pub(crate) fn new(informer: Arc<dyn AnyInformer>, notify: &Notify) -> Self {
+        Self { id: informer.subscribe(notify.clone()), informer }
     }
 }
 
@@ -145,11 +145,11 @@ where
 
     fn status(&self) -> SourceStatus {
         let cache = self.cache.read();
-        let hub = self.hub.lock();
+        let state = self.state.lock();
         SourceStatus {
             name: Arc::clone(&self.name),
             synced: cache.synced,
-            last_error: hub.last_error.as_ref().or(hub.unreadable.values().next()).cloned(),
+            last_error: state.last_error.as_ref().or(state.unreadable.values().next()).cloned(),
             objects: Some(cache.objects.len()),
         }
     }
@@ -159,18 +159,18 @@ where
     }
 
     fn is_settled(&self) -> bool {
-        let hub = self.hub.lock();
-        (hub.is_watching && !hub.list_wanted) || hub.last_error.is_some()
+        let state = self.state.lock();
+        (state.is_watching && !state.list_wanted) || state.last_error.is_some()
     }
 
     fn refused_since(&self) -> Option<Instant> {
-        self.hub.lock().refused_since
+        self.state.lock().refused_since
     }
 
-    fn refresh(&self, latch: Latch) {
+    fn refresh(&self, wait_group: WaitGroup) {
         let mut expected = Expected::new();
         expected.add(Wrote::unknown());
-        self.hold(expected, latch);
+        self.hold(expected, wait_group);
     }
 
     fn break_watch(&self, then_list: bool) {
@@ -198,8 +198,8 @@ where
         Shared::remove_user(self);
     }
 
-    fn subscribe(&self, bell: Bell) -> u64 {
-        Shared::subscribe(self, bell)
+    fn subscribe(&self, notify: Notify) -> u64 {
+        Shared::subscribe(self, notify)
     }
 
     fn unsubscribe(&self, id: u64) {

@@ -14,7 +14,7 @@ use super::list_watch::digest;
 use crate::clock::after;
 
 /// How long a barrier waits for a watch that brings it no nearer, before the informer lists.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What is known of a write, for [`Informer::wrote`](super::Informer::wrote).
 #[derive(Clone, Debug)]
@@ -89,20 +89,20 @@ impl<K: Ord> Expected<K> {
 
 /// Runs a callback once its last clone is dropped: each barrier holds a clone until it is passed.
 #[derive(Clone)]
-pub(crate) struct Latch(Arc<OnDrop>);
+pub(crate) struct WaitGroup(Arc<OnDrop>);
 
 struct OnDrop {
     open: Option<Box<dyn FnOnce(bool) + Send + Sync>>,
     was_listed: AtomicBool,
 }
 
-impl Latch {
+impl WaitGroup {
     pub(crate) fn new(open: impl FnOnce() + Send + Sync + 'static) -> Self {
-        Self::telling(move |_| open())
+        Self::on_done(move |_| open())
     }
 
     /// `open` is told whether a list stood in for the watch, and so may have hidden a write.
-    pub(crate) fn telling(open: impl FnOnce(bool) + Send + Sync + 'static) -> Self {
+    pub(crate) fn on_done(open: impl FnOnce(bool) + Send + Sync + 'static) -> Self {
         Self(Arc::new(OnDrop { open: Some(Box::new(open)), was_listed: AtomicBool::new(false) }))
     }
 }
@@ -122,12 +122,12 @@ pub(crate) struct Writes(Arc<Mutex<Written>>);
 #[derive(Default)]
 pub(crate) struct Written {
     pub(super) by_cache: Vec<Box<dyn CacheWrites>>,
-    /// The low bits of each version, as a [`Wake`](crate::queue::Wake) keeps them.
+    /// The low bits of each version, as a [`EnqueueReason`](crate::queue::EnqueueReason) keeps them.
     pub(crate) versions: Vec<u16>,
 }
 
 pub(super) trait CacheWrites: Any + Send {
-    fn hold(self: Box<Self>, latch: Latch);
+    fn hold(self: Box<Self>, wait_group: WaitGroup);
 }
 
 impl Writes {
@@ -150,8 +150,8 @@ impl Written {
     }
 
     /// Keeps `latch` shut until every cache shows these writes.
-    pub(crate) fn hold(self, latch: &Latch) {
-        self.by_cache.into_iter().for_each(|writes| writes.hold(latch.clone()));
+    pub(crate) fn hold(self, wait_group: &WaitGroup) {
+        self.by_cache.into_iter().for_each(|writes| writes.hold(wait_group.clone()));
     }
 }
 
@@ -168,7 +168,7 @@ pub(super) struct Barriers<K> {
 
 struct Barrier<K> {
     expected: Expected<K>,
-    latch: Latch,
+    wait_group: WaitGroup,
     review_at: Instant,
     /// The cache's version when the barrier was raised or last reviewed.
     version_then: u64,
@@ -191,15 +191,15 @@ impl<K: Ord> Barriers<K> {
     pub(super) fn raise(
         &mut self,
         expected: Expected<K>,
-        latch: Latch,
+        wait_group: WaitGroup,
         version: u64,
         now: Instant,
     ) {
         let position = (expected.version, self.next_id);
         self.next_id += 1;
-        let review_at = after(now, PATIENCE);
+        let review_at = after(now, STALL_TIMEOUT);
         self.pending
-            .insert(position, Barrier { expected, latch, review_at, version_then: version });
+            .insert(position, Barrier { expected, wait_group, review_at, version_then: version });
     }
 
     /// Removes the barriers that a cache at `version` has passed. `listed` is the mark from the
@@ -209,16 +209,16 @@ impl<K: Ord> Barriers<K> {
         cache: &Cache<K, T>,
         version: u64,
         listed: u64,
-    ) -> Vec<Latch> {
+    ) -> Vec<WaitGroup> {
         let is_passed = |&(_, id): &(u64, u64), barrier: &mut Barrier<K>| {
             id < listed || barrier.expected.is_shown_by(cache)
         };
         let passed = self.pending.extract_if(..=(version, u64::MAX), is_passed);
-        let open = |(_, Barrier { expected, latch, .. })| {
+        let open = |(_, Barrier { expected, wait_group, .. })| {
             if expected.first_version <= self.relisted && self.repeated.insert(expected.version) {
-                latch.0.was_listed.store(true, Ordering::Relaxed);
+                wait_group.0.was_listed.store(true, Ordering::Relaxed);
             }
-            latch
+            wait_group
         };
         passed.map(open).collect()
     }
@@ -231,9 +231,9 @@ impl<K: Ord> Barriers<K> {
             let is_catching_up =
                 barrier.version_then < version && version < barrier.expected.version;
             is_stalled |= !is_catching_up;
-            (barrier.review_at, barrier.version_then) = (after(now, PATIENCE), version);
+            (barrier.review_at, barrier.version_then) = (after(now, STALL_TIMEOUT), version);
         }
         let next = self.pending.values().map(|barrier| barrier.review_at).min();
-        (is_stalled, next.map(|next| next.max(after(now, PATIENCE / 8))))
+        (is_stalled, next.map(|next| next.max(after(now, STALL_TIMEOUT / 8))))
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crossbeam_channel::Sender;
 
-use super::registry::{Registry, State};
-use super::{Enrolled, Message};
+use super::registry::{Registry, RegistryState};
+use super::{Message, Registered};
 use crate::WaitError;
 use crate::controller::Controller;
 use crate::observe::Snapshot;
@@ -36,7 +36,8 @@ impl ManagerHandle {
     ///
     /// A standby is ready too. Controllers from [`start`](Self::start) are not waited for.
     pub fn wait_ready(&self, timeout: Duration) -> Result<(), WaitError> {
-        let answer = |state: &State| state.ended().map(Err).or(state.is_ready().then_some(Ok(())));
+        let answer =
+            |state: &RegistryState| state.ended().map(Err).or(state.is_ready().then_some(Ok(())));
         (self.registry.wait(timeout, answer))
             .unwrap_or_else(|| Err(WaitError::TimedOut(self.registry.what_is_missing(None))))
     }
@@ -58,10 +59,10 @@ impl ManagerHandle {
     /// If it cannot start or ends with an error, its handle is told and the manager goes on.
     pub fn start(&self, controller: impl Controller + 'static) -> ControllerHandle {
         let (trigger, stop) = Stop::new();
-        let enrolled = Enrolled::new(Box::new(controller), &self.registry, Some(stop));
-        let (id, error) = (enrolled.id, Arc::clone(&enrolled.error));
+        let registered = Registered::new(Box::new(controller), &self.registry, Some(stop));
+        let (id, error) = (registered.id, Arc::clone(&registered.error));
         // If the manager has ended, the message is dropped, and that takes the controller off.
-        let _ = self.inbox.send(Message::Start(Box::new(enrolled)));
+        let _ = self.inbox.send(Message::Start(Box::new(registered)));
         ControllerHandle { registry: Arc::clone(&self.registry), id, trigger, error }
     }
 }
@@ -69,7 +70,7 @@ impl ManagerHandle {
 impl ControllerHandle {
     /// Blocks until the controller's sources are synced and their first keys are queued.
     pub fn wait_ready(&self, timeout: Duration) -> Result<(), WaitError> {
-        let answer = |state: &State| match state.members.get(&self.id) {
+        let answer = |state: &RegistryState| match state.members.get(&self.id) {
             Some(member) => state.ended().map(Err).or(member.ready.then_some(Ok(()))),
             None => Some(self.result().and(Err(WaitError::Stopped))),
         };
@@ -81,7 +82,8 @@ impl ControllerHandle {
     /// Stops the controller, and blocks until its reconciles have ended and it has been dropped.
     pub fn stop(self, timeout: Duration) -> Result<(), WaitError> {
         self.trigger.stop();
-        let answer = |state: &State| (!state.members.contains_key(&self.id)).then(|| self.result());
+        let answer =
+            |state: &RegistryState| (!state.members.contains_key(&self.id)).then(|| self.result());
         self.registry.wait(timeout, answer).unwrap_or(Err(WaitError::TimedOut(None)))
     }
 

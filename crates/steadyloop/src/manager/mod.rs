@@ -21,7 +21,7 @@ use crossbeam_channel::Receiver;
 
 use crate::context::Context;
 use crate::controller::{Config, Controller};
-use crate::election::{Campaign, Election, OnLoss, Seats};
+use crate::election::{Campaign, Election, HeldLeases, OnLoss};
 use crate::failure::BoxError;
 use crate::observe::{Notice, NoticeKind, Observer};
 use crate::runtime::{AnyController, Launch};
@@ -64,7 +64,7 @@ use task::{Runs, Task};
 /// ```
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager<'a> {
-    controllers: Vec<Enrolled<'a>>,
+    controllers: Vec<Registered<'a>>,
     tasks: Vec<Task<'a>>,
     settings: Settings,
     inbox: Receiver<Message>,
@@ -81,12 +81,12 @@ struct Settings {
 }
 
 enum Message {
-    Start(Box<Enrolled<'static>>),
+    Start(Box<Registered<'static>>),
     Fatal(RunError),
 }
 
 /// A controller, listed in the registry until it has been dropped.
-struct Enrolled<'a> {
+struct Registered<'a> {
     controller: Box<dyn AnyController + 'a>,
     id: u64,
     name: Arc<str>,
@@ -94,10 +94,10 @@ struct Enrolled<'a> {
     /// Set for one that a handle started, whose failure is its own affair.
     own_stop: Option<Stop>,
     error: Arc<OnceLock<Arc<str>>>,
-    _listing: Listing,
+    _registration: Registration,
 }
 
-struct Listing(Arc<Registry>, u64);
+struct Registration(Arc<Registry>, u64);
 
 struct EndOnDrop(Arc<Registry>);
 
@@ -121,7 +121,7 @@ impl<'a> Manager<'a> {
     /// Adds a controller.
     pub fn controller(mut self, controller: impl Controller + 'a) -> Self {
         let registry = &self.settings.handle.registry;
-        self.controllers.push(Enrolled::new(Box::new(controller), registry, None));
+        self.controllers.push(Registered::new(Box::new(controller), registry, None));
         self
     }
 
@@ -245,23 +245,23 @@ impl Settings {
             }
         });
         let campaign = Campaign::new(election, &on_loss);
-        self.handle.registry.update(|state| state.seats = Some(campaign.seats()));
+        self.handle.registry.update(|state| state.leases = Some(campaign.leases()));
         Ok(Some(campaign))
     }
 
     fn launch(
         &self,
-        enrolled: &Enrolled<'_>,
+        registered: &Registered<'_>,
         default_workers: usize,
-        seats: Option<Arc<Seats>>,
+        leases: Option<Arc<HeldLeases>>,
         cx: Context,
     ) -> Launch {
-        let (name, config) = (Arc::clone(&enrolled.name), enrolled.config.clone());
-        Launch { name, config, default_workers, observers: self.observers.clone(), seats, cx }
+        let (name, config) = (Arc::clone(&registered.name), registered.config.clone());
+        Launch { name, config, default_workers, observers: self.observers.clone(), leases, cx }
     }
 }
 
-impl<'a> Enrolled<'a> {
+impl<'a> Registered<'a> {
     fn new(
         controller: Box<dyn AnyController + 'a>,
         registry: &Arc<Registry>,
@@ -269,13 +269,13 @@ impl<'a> Enrolled<'a> {
     ) -> Self {
         let config = controller.settings();
         let name = config.name.as_deref().unwrap_or_default();
-        let (id, name) = registry.enrol(name, own_stop.is_none());
-        let _listing = Listing(Arc::clone(registry), id);
-        Self { controller, id, name, config, own_stop, error: Arc::default(), _listing }
+        let (id, name) = registry.register(name, own_stop.is_none());
+        let _registration = Registration(Arc::clone(registry), id);
+        Self { controller, id, name, config, own_stop, error: Arc::default(), _registration }
     }
 }
 
-impl Drop for Listing {
+impl Drop for Registration {
     fn drop(&mut self) {
         // Dropped out here, since the last reference to a controller's keys may be among it.
         let _member = self.0.update(|state| state.members.remove(&self.1));

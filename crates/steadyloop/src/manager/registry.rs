@@ -8,22 +8,22 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::WaitError;
 use crate::clock::{Clock, FOREVER};
-use crate::election::Seats;
+use crate::election::HeldLeases;
 use crate::observe::Snapshot;
 use crate::runtime::Monitor;
 
 #[derive(Default)]
 pub(super) struct Registry {
-    state: Mutex<State>,
+    state: Mutex<RegistryState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct RegistryState {
     pub(super) phase: Phase,
     pub(super) members: BTreeMap<u64, Member>,
     pub(super) clock: Clock,
-    pub(super) seats: Option<Arc<Seats>>,
+    pub(super) leases: Option<Arc<HeldLeases>>,
     next_id: u64,
 }
 
@@ -45,14 +45,14 @@ pub(super) struct Member {
 }
 
 impl Registry {
-    pub(super) fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
+    pub(super) fn update<T>(&self, update: impl FnOnce(&mut RegistryState) -> T) -> T {
         let result = update(&mut self.state.lock());
         self.changed.notify_all();
         result
     }
 
     /// Adds a controller, under `name` or, if that is taken, under `name-2` and so on.
-    pub(super) fn enrol(&self, name: &str, is_essential: bool) -> (u64, Arc<str>) {
+    pub(super) fn register(&self, name: &str, is_essential: bool) -> (u64, Arc<str>) {
         let mut state = self.state.lock();
         let mut unique: Arc<str> = name.into();
         let mut number: usize = 1;
@@ -76,7 +76,7 @@ impl Registry {
     pub(super) fn wait(
         &self,
         timeout: Duration,
-        mut answer: impl FnMut(&State) -> Option<Result<(), WaitError>>,
+        mut answer: impl FnMut(&RegistryState) -> Option<Result<(), WaitError>>,
     ) -> Option<Result<(), WaitError>> {
         let mut state = self.state.lock();
         self.changed.wait_while_for(
@@ -111,7 +111,7 @@ impl Registry {
         let state = self.state.lock();
         let (running, ready) = (state.phase == Phase::Running, state.is_ready());
         let taken = state.clock.now();
-        let election = state.seats.as_ref().map(|seats| seats.status());
+        let election = state.leases.as_ref().map(|leases| leases.status());
         let monitors: Vec<Arc<dyn Monitor>> =
             state.members.values().filter_map(|member| member.monitor.clone()).collect();
         drop(state);
@@ -120,7 +120,7 @@ impl Registry {
     }
 }
 
-impl State {
+impl RegistryState {
     pub(super) fn is_ready(&self) -> bool {
         self.phase == Phase::Running
             && self.members.values().all(|member| member.ready || !member.is_essential)

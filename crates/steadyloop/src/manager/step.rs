@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 
 use super::registry::Phase;
 use super::{Manager, ManagerHandle, Message, RunError};
-use crate::bell::Bell;
 use crate::clock::{Alarm, ManualClock, after};
 use crate::context::Context;
 use crate::election::Campaign;
 use crate::informer::AnyInformer;
+use crate::notify::Notify;
 use crate::observe::PastReconcile;
-use crate::runtime::{FeedJob, Instance};
+use crate::runtime::{Instance, ProducerJob};
 use crate::stop::Trigger;
 
 /// A manager that does nothing until it is stepped. Dropping it is a crash: no lock is released.
@@ -52,7 +52,7 @@ use crate::stop::Trigger;
 /// ```
 pub struct Stepper<'m> {
     stop: Trigger,
-    parts: Mutex<Vec<Part<'m>>>,
+    parts: Mutex<Vec<SteppedSource<'m>>>,
     controllers: Vec<Stepped<'m>>,
     election: Option<Electing>,
     handle: ManagerHandle,
@@ -94,15 +94,15 @@ struct Stepped<'m> {
 
 /// Only ever added to, so that a step stays valid.
 #[derive(Clone)]
-enum Part<'m> {
+enum SteppedSource<'m> {
     Cache(Arc<dyn AnyInformer>),
-    Source(Arc<dyn FeedJob + 'm>),
+    Source(Arc<dyn ProducerJob + 'm>),
 }
 
 struct Electing {
     name: Arc<str>,
     campaign: Mutex<Campaign>,
-    due: Bell,
+    due: Notify,
     next_round: Alarm,
 }
 
@@ -124,25 +124,25 @@ impl Manager<'_> {
         let campaign = self.settings.prepare(workers, &cx)?;
         let registry = &self.settings.handle.registry;
         let mut controllers: Vec<Stepped<'_>> = Vec::new();
-        for enrolled in &self.controllers {
-            let (seats, random) = (campaign.as_ref().map(Campaign::seats), cx.random.fork());
+        for registered in &self.controllers {
+            let (leases, random) = (campaign.as_ref().map(Campaign::leases), cx.random.fork());
             let launch =
-                self.settings.launch(enrolled, workers, seats, Context { random, ..cx.clone() });
-            let instance = enrolled.controller.launch(launch)?;
-            registry.update_member(enrolled.id, |member| {
+                self.settings.launch(registered, workers, leases, Context { random, ..cx.clone() });
+            let instance = registered.controller.launch(launch)?;
+            registry.update_member(registered.id, |member| {
                 (member.monitor, member.ready) = (Some(instance.monitor()), false);
             });
             controllers.push(Stepped {
-                id: enrolled.id,
-                name: Arc::clone(&enrolled.name),
+                id: registered.id,
+                name: Arc::clone(&registered.name),
                 instance,
             });
         }
         registry.update(|state| state.phase = Phase::Running);
         let election = campaign.map(|campaign| {
-            let due = Bell::default();
-            due.ring();
-            let (name, next_round) = (campaign.seats().status().name, due.alarm(cx.clock()));
+            let due = Notify::default();
+            due.notify();
+            let (name, next_round) = (campaign.leases().status().name, due.alarm(cx.clock()));
             Electing { name, campaign: Mutex::new(campaign), due, next_round }
         });
         let (parts, time) = (Mutex::default(), time.clone());
@@ -171,16 +171,20 @@ impl<'m> Stepper<'m> {
             }
         };
         if let Some(Electing { name, campaign, due, .. }) = &self.election {
-            offer(due.is_rung() && !campaign.is_locked(), StepKind::Election, name, 0);
+            offer(due.is_notified() && !campaign.is_locked(), StepKind::Election, name, 0);
         }
         for (position, part) in self.parts.lock().iter().enumerate() {
             match part {
-                Part::Cache(it) => offer(it.is_due(), StepKind::Cache, it.name(), position),
-                Part::Source(it) => offer(it.is_due(), StepKind::Source, it.name(), position),
+                SteppedSource::Cache(it) => {
+                    offer(it.is_due(), StepKind::Cache, it.name(), position)
+                }
+                SteppedSource::Source(it) => {
+                    offer(it.is_due(), StepKind::Source, it.name(), position)
+                }
             }
         }
         for (position, Stepped { name, instance, .. }) in self.controllers.iter().enumerate() {
-            offer(instance.can_route(), StepKind::Route, name, position);
+            offer(instance.can_dispatch(), StepKind::Route, name, position);
             offer(instance.can_reconcile(), StepKind::Reconcile, name, position);
         }
         due
@@ -191,17 +195,17 @@ impl<'m> Stepper<'m> {
     pub fn step(&self, step: &Step) -> Result<Option<PastReconcile>, RunError> {
         let mut record: Option<PastReconcile> = None;
         match step.kind {
-            StepKind::Election => self.play_round(),
+            StepKind::Election => self.run_round(),
             StepKind::Cache | StepKind::Source => {
                 let part = self.parts.lock().get(step.position).cloned();
                 match part {
-                    Some(Part::Cache(informer)) => informer.step(),
-                    Some(Part::Source(feed)) if feed.is_due() => feed.step(),
+                    Some(SteppedSource::Cache(informer)) => informer.step(),
+                    Some(SteppedSource::Source(producer)) if producer.is_due() => producer.step(),
                     _ => {}
                 }
             }
             StepKind::Route => {
-                self.controllers.get(step.position).map_or(Ok(()), |it| self.route(it))?
+                self.controllers.get(step.position).map_or(Ok(()), |it| self.dispatch(it))?
             }
             StepKind::Reconcile => {
                 record =
@@ -259,22 +263,22 @@ impl<'m> Stepper<'m> {
         }
     }
 
-    fn play_round(&self) {
+    fn run_round(&self) {
         if let Some(Electing { campaign, due, next_round, .. }) = &self.election
-            && due.is_rung()
+            && due.is_notified()
             && let Some(mut campaign) = campaign.try_lock()
         {
-            let pause = due.answer(|| campaign.round(&self.cx));
-            next_round.ring_by(self.cx.clock.deadline(pause));
+            let pause = due.handle(|| campaign.round(&self.cx));
+            next_round.fire_by(self.cx.clock.deadline(pause));
         }
     }
 
-    fn route(&self, controller: &Stepped<'m>) -> Result<(), RunError> {
+    fn dispatch(&self, controller: &Stepped<'m>) -> Result<(), RunError> {
         let Stepped { id, instance, .. } = controller;
-        if instance.can_route() {
+        if instance.can_dispatch() {
             let (was_ready, edits) = (instance.is_ready(), instance.source_edits());
-            let feeds = instance.route()?;
-            self.parts.lock().extend(feeds.into_iter().map(Part::Source));
+            let producers = instance.dispatch()?;
+            self.parts.lock().extend(producers.into_iter().map(SteppedSource::Source));
             if instance.source_edits() != edits {
                 self.find_caches(controller);
             }
@@ -288,10 +292,9 @@ impl<'m> Stepper<'m> {
     fn find_caches(&self, controller: &Stepped<'m>) {
         let mut parts = self.parts.lock();
         for informer in controller.instance.informers() {
-            let is_it =
-                |part: &Part<'m>| matches!(part, Part::Cache(it) if Arc::ptr_eq(it, &informer));
+            let is_it = |part: &SteppedSource<'m>| matches!(part, SteppedSource::Cache(it) if Arc::ptr_eq(it, &informer));
             if !parts.iter().any(is_it) {
-                parts.push(Part::Cache(informer));
+                parts.push(SteppedSource::Cache(informer));
             }
         }
     }
@@ -301,9 +304,9 @@ impl<'m> Stepper<'m> {
     }
 
     fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {
-        let caches = |part: &Part<'m>| match part {
-            Part::Cache(informer) => Some(Arc::clone(informer)),
-            Part::Source(_) => None,
+        let caches = |part: &SteppedSource<'m>| match part {
+            SteppedSource::Cache(informer) => Some(Arc::clone(informer)),
+            SteppedSource::Source(_) => None,
         };
         self.parts.lock().iter().filter_map(caches).collect()
     }

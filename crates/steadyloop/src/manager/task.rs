@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 
 use super::Observers;
 use crate::backoff::Backoff;
-use crate::bell::Bell;
 use crate::context::Context;
-use crate::election::Seats;
+use crate::election::HeldLeases;
 use crate::failure::{BoxError, Panic, repeat_level, report};
+use crate::notify::Notify;
 use crate::observe::{Notice, NoticeKind};
 
 /// A task that ran for this long before it failed starts its backoff afresh.
@@ -40,19 +40,19 @@ impl<'a> Task<'a> {
         Self { name: name.into(), runs, body: Mutex::new(body) }
     }
 
-    pub(super) fn run(mut self, cx: &Context, seats: Option<&Seats>, observers: &Observers) {
-        match (&self.runs, seats) {
-            (Runs::OnTheLeader, Some(seats)) => self.run_in_each_term(cx, seats, observers),
+    pub(super) fn run(mut self, cx: &Context, leases: Option<&HeldLeases>, observers: &Observers) {
+        match (&self.runs, leases) {
+            (Runs::OnTheLeader, Some(leases)) => self.run_in_each_term(cx, leases, observers),
             _ => self.supervise(cx, observers),
         }
     }
 
-    fn run_in_each_term(&mut self, cx: &Context, seats: &Seats, observers: &Observers) {
-        let bell = Bell::default();
-        seats.ring_on_change(&bell);
-        let _wake_on_stop = bell.ring_on(cx.stop());
-        while bell.answer(|| !cx.stop().is_stopped()) {
-            if let Some(term) = seats.terms().swap_remove(0)
+    fn run_in_each_term(&mut self, cx: &Context, leases: &HeldLeases, observers: &Observers) {
+        let notify = Notify::default();
+        leases.notify_on_change(&notify);
+        let _wake_on_stop = notify.notify_on(cx.stop());
+        while notify.handle(|| !cx.stop().is_stopped()) {
+            if let Some(term) = leases.terms().swap_remove(0)
                 && let Some(in_flight) = term.enter(cx.now())
             {
                 let leading = term.context(cx);
@@ -61,7 +61,7 @@ impl<'a> Task<'a> {
                 // Work that has finished does not run again in the same term.
                 leading.stop().wait();
             }
-            bell.wait();
+            notify.wait();
         }
     }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::registry::Phase;
-use super::{Enrolled, Manager, Message, RunError, Settings};
+use super::{Manager, Message, Registered, RunError, Settings};
 use crate::clock::Alarm;
 use crate::context::Context;
-use crate::election::{Campaign, Seats};
+use crate::election::{Campaign, HeldLeases};
 use crate::observe::{Notice, NoticeKind};
 use crate::runtime::{Instance, Monitor};
 use crate::stop::{Stop, Trigger};
@@ -25,7 +25,7 @@ type NextMessage<'a> = &'a mut dyn FnMut(&Receiver<Message>) -> Option<Message>;
 struct Run<'a> {
     settings: &'a Settings,
     workers: usize,
-    seats: Option<Arc<Seats>>,
+    leases: Option<Arc<HeldLeases>>,
     /// Fires when the stop is asked for. Sources end, and a drain begins if one is wanted.
     closing: Stop,
     /// Fires when the work itself must stop: at once, or when the time for the drain is up.
@@ -52,7 +52,7 @@ pub(super) fn run(
     let (stop_now, stop) = Stop::new();
     let (close, closing) = stop.child();
     let run =
-        Run { settings, workers, seats: campaign.as_ref().map(Campaign::seats), closing, stop };
+        Run { settings, workers, leases: campaign.as_ref().map(Campaign::leases), closing, stop };
 
     let result = thread::scope(|scope| {
         let run = &run;
@@ -64,13 +64,13 @@ pub(super) fn run(
 
         registry.update(|state| state.phase = Phase::Running);
         let serve = || {
-            for enrolled in controllers {
-                run.start_controller(enrolled, &mut working)?;
+            for registered in controllers {
+                run.start_controller(registered, &mut working)?;
             }
             for task in tasks {
                 let cx = settings.cx.with_stop(&run.stop);
                 tasking.spawn(&Arc::clone(&task.name), "task", move || {
-                    task.run(&cx, run.seats.as_deref(), &settings.observers)
+                    task.run(&cx, run.leases.as_deref(), &settings.observers)
                 })?;
             }
             if let Some(campaign) = &mut campaign {
@@ -84,8 +84,8 @@ pub(super) fn run(
             }
             loop {
                 match next_message(inbox) {
-                    Some(Message::Start(enrolled)) => {
-                        run.start_controller(*enrolled, &mut working)?
+                    Some(Message::Start(registered)) => {
+                        run.start_controller(*registered, &mut working)?
                     }
                     Some(Message::Fatal(error)) => return Err(error),
                     None => return Ok(()),
@@ -116,19 +116,19 @@ pub(super) fn run(
 impl Run<'_> {
     fn start_controller<'scope>(
         &'scope self,
-        enrolled: Enrolled<'scope>,
+        registered: Registered<'scope>,
         threads: &mut Threads<'scope, '_>,
     ) -> Result<(), RunError> {
         let random = self.settings.cx.random.fork();
-        threads.spawn(&Arc::clone(&enrolled.name), "", move || {
+        threads.spawn(&Arc::clone(&registered.name), "", move || {
             let cx = Context { random, ..self.settings.cx.clone() };
-            let Err(error) = self.run_controller(&enrolled, &cx) else {
+            let Err(error) = self.run_controller(&registered, &cx) else {
                 return;
             };
             let problem: Arc<str> = format!("{error:?}").into();
-            if enrolled.own_stop.is_some() {
-                log::error!(controller = &*enrolled.name; "{problem}");
-                let _ = enrolled.error.set(problem);
+            if registered.own_stop.is_some() {
+                log::error!(controller = &*registered.name; "{problem}");
+                let _ = registered.error.set(problem);
             } else {
                 // Before the controller leaves the registry, or the rest could look ready.
                 self.settings.handle.registry.update(|state| state.end(Some(problem)));
@@ -137,26 +137,27 @@ impl Run<'_> {
         })
     }
 
-    fn run_controller(&self, enrolled: &Enrolled<'_>, cx: &Context) -> Result<(), RunError> {
-        let own_stop = enrolled.own_stop.clone().unwrap_or_else(Stop::never);
+    fn run_controller(&self, registered: &Registered<'_>, cx: &Context) -> Result<(), RunError> {
+        let own_stop = registered.own_stop.clone().unwrap_or_else(Stop::never);
         let (stop_now, stop) = own_stop.or(&self.stop).child();
         let (cut_off, cutoff) = Stop::new();
         let closing = self.closing.or(&stop);
         let cx = Context { stop, cutoff, ..cx.clone() };
-        let launch = self.settings.launch(enrolled, self.workers, self.seats.clone(), cx.clone());
-        let instance = &*enrolled.controller.launch(launch)?;
+        let launch =
+            self.settings.launch(registered, self.workers, self.leases.clone(), cx.clone());
+        let instance = &*registered.controller.launch(launch)?;
         let registry = &self.settings.handle.registry;
-        registry.update_member(enrolled.id, |member| member.monitor = Some(instance.monitor()));
+        registry.update_member(registered.id, |member| member.monitor = Some(instance.monitor()));
 
-        let _wake_on_close = instance.bell().ring_on(&closing);
-        let _wind_down = self.wind_down_on_stop(&enrolled.name, instance.monitor(), cut_off, &cx);
+        let _wake_on_close = instance.notify().notify_on(&closing);
+        let _wind_down = self.wind_down_on_stop(&registered.name, instance.monitor(), cut_off, &cx);
         thread::scope(|scope| {
-            let (mut workers, mut feeds) = (Threads::new(scope), Threads::new(scope));
+            let (mut workers, mut producers) = (Threads::new(scope), Threads::new(scope));
             let started = (0..instance.workers()).try_for_each(|number| {
-                workers.spawn(&enrolled.name, &number.to_string(), move || instance.work(number))
+                workers.spawn(&registered.name, &number.to_string(), move || instance.work(number))
             });
-            let result =
-                started.and_then(|()| self.route(enrolled, instance, &closing, &mut feeds));
+            let result = started
+                .and_then(|()| self.dispatch(registered, instance, &closing, &mut producers));
             if result.is_err() {
                 stop_now.stop();
             }
@@ -164,7 +165,7 @@ impl Run<'_> {
             let drain = result.is_ok() && !self.stop.is_stopped() && !own_stop.is_stopped();
             instance.close(drain);
             if drain {
-                feeds.join();
+                producers.join();
                 instance.drain();
             }
             result
@@ -172,23 +173,25 @@ impl Run<'_> {
     }
 
     /// Moves changes into the controller's queue until it closes.
-    fn route<'scope, 'a: 'scope>(
+    fn dispatch<'scope, 'a: 'scope>(
         &self,
-        enrolled: &Enrolled<'_>,
+        registered: &Registered<'_>,
         instance: &dyn Instance<'a>,
         closing: &Stop,
-        feeds: &mut Threads<'scope, '_>,
+        producers: &mut Threads<'scope, '_>,
     ) -> Result<(), RunError> {
         // Pauses save the processor's time, so they take real time whatever the manager's clock.
         let (mut is_ready, real_time) = (false, Context::new(closing));
         loop {
-            instance.bell().wait();
-            for feed in instance.route()? {
-                feeds.spawn(&enrolled.name, &Arc::clone(feed.name()), move || feed.run())?;
+            instance.notify().wait();
+            for producer in instance.dispatch()? {
+                producers.spawn(&registered.name, &Arc::clone(producer.name()), move || {
+                    producer.run()
+                })?;
             }
             if !is_ready && instance.is_ready() {
                 is_ready = true;
-                self.settings.handle.registry.update_member(enrolled.id, |it| it.ready = true);
+                self.settings.handle.registry.update_member(registered.id, |it| it.ready = true);
             }
             if closing.is_stopped() {
                 return Ok(());
@@ -210,7 +213,7 @@ impl Run<'_> {
         let (observers, name, watched) =
             (self.settings.observers.clone(), Arc::clone(name), Arc::clone(&monitor));
         let slow_stop = cx.clock.alarm(move |_| {
-            let (name, keys) = (Arc::clone(&name), watched.keys_in_hand());
+            let (name, keys) = (Arc::clone(&name), watched.processing_keys());
             observers.announce(&Notice { kind: NoticeKind::SlowStop, name, keys });
             None
         });
@@ -223,10 +226,10 @@ impl Run<'_> {
         let hook = cx.stop().on_stop(move || {
             monitor.end_queue();
             if let Some((cutoff, slow_stop)) = set.upgrade().as_deref()
-                && !monitor.keys_in_hand().is_empty()
+                && !monitor.processing_keys().is_empty()
             {
-                cutoff.ring_by(clock.deadline(grace));
-                slow_stop.ring_by(clock.deadline(SLOW_STOP));
+                cutoff.fire_by(clock.deadline(grace));
+                slow_stop.fire_by(clock.deadline(SLOW_STOP));
             }
         });
         (hook, alarms)
@@ -239,7 +242,7 @@ fn fire_after(trigger: &Trigger, delay: Duration, cx: &Context) -> Alarm {
         trigger.stop();
         None
     });
-    alarm.ring_by(cx.clock.deadline(delay));
+    alarm.fire_by(cx.clock.deadline(delay));
     alarm
 }
 

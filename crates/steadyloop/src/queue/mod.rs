@@ -8,16 +8,16 @@
 //! - A key with nothing ahead of it takes no memory.
 
 mod deadlines;
-mod lines;
+mod lists;
 #[cfg(not(test))]
 mod patient;
+mod reason;
 mod shared;
 mod slots;
 mod state;
 mod sync;
 #[cfg(test)]
 mod tests;
-mod wake;
 
 use std::fmt;
 use std::hash::Hash;
@@ -30,9 +30,9 @@ use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::controller::Action;
 use crate::rate::Rate;
+pub(crate) use reason::{EnqueueReason, Priority, ReasonKind};
 pub(crate) use shared::SharedQueue;
-pub(crate) use state::{Checkout, Release, Timer};
-pub(crate) use wake::{Priority, Reason, Wake};
+pub(crate) use state::{Checkout, Release, TimerKind};
 
 /// A queue of keys that dedupes, delays and backs off. Clones share one queue.
 ///
@@ -96,23 +96,23 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueue<K> {
 
     /// Queues a key that has changed, ahead of resyncs. It cuts a backoff short.
     pub fn add(&self, key: K) {
-        self.0.add(key, Wake::new(Reason::Source));
+        self.0.add(key, EnqueueReason::new(ReasonKind::Source));
     }
 
     /// Like [`add`](Self::add) for each key, and faster.
     pub fn add_all(&self, keys: impl IntoIterator<Item = K>) {
-        self.0.add_all(keys.into_iter().map(|key| (key, Wake::new(Reason::Source))));
+        self.0.add_all(keys.into_iter().map(|key| (key, EnqueueReason::new(ReasonKind::Source))));
     }
 
     /// Queues keys that are only due for a routine look. While fresh keys wait, these get one turn
     /// in eight.
     pub fn resync(&self, keys: impl IntoIterator<Item = K>) {
-        self.0.add_all(keys.into_iter().map(|key| (key, Wake::new(Reason::Resync))));
+        self.0.add_all(keys.into_iter().map(|key| (key, EnqueueReason::new(ReasonKind::Resync))));
     }
 
     /// Queues a key after `delay`. A key has one timer, and the earliest wins.
     pub fn add_after(&self, key: K, delay: Duration) {
-        self.0.add_after(key, delay, Timer::Kept, Wake::new(Reason::Source));
+        self.0.add_after(key, delay, TimerKind::Kept, EnqueueReason::new(ReasonKind::Source));
     }
 
     /// Waits for a key. `None` means that the queue has shut down.
@@ -185,14 +185,14 @@ impl<K: Clone + Eq + Hash + Send + 'static> Claim<'_, K> {
     /// Counts a failure, and releases the key to run again after the delay that is returned.
     pub fn retry(mut self) -> Duration {
         let delay = self.queue.retry_delay(self.attempt());
-        self.release = Some(Release::retry(self.attempt(), delay, Timer::Replaceable));
+        self.release = Some(Release::retry(self.attempt(), delay, TimerKind::Replaceable));
         delay
     }
 
     /// Counts a failure, and releases the key to run again after `delay`, and no sooner even if it
     /// is added.
     pub fn retry_not_before(mut self, delay: Duration) {
-        self.release = Some(Release::retry(self.attempt(), delay, Timer::NotBefore));
+        self.release = Some(Release::retry(self.attempt(), delay, TimerKind::NotBefore));
     }
 }
 
@@ -201,14 +201,18 @@ impl Release {
         let again = match action {
             Action::Done => None,
             Action::RequeueAfter(delay) => {
-                Some((delay, Timer::Replaceable, Wake::new(Reason::Requeue)))
+                Some((delay, TimerKind::Replaceable, EnqueueReason::new(ReasonKind::Requeue)))
             }
         };
         Self { again, ..Self::default() }
     }
 
-    pub(crate) fn retry(failures: u32, delay: Duration, timer: Timer) -> Self {
-        Self { failures, again: Some((delay, timer, Wake::new(Reason::Retry))), park: false }
+    pub(crate) fn retry(failures: u32, delay: Duration, timer: TimerKind) -> Self {
+        Self {
+            failures,
+            again: Some((delay, timer, EnqueueReason::new(ReasonKind::Retry))),
+            park: false,
+        }
     }
 }
 
@@ -216,7 +220,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Drop for Claim<'_, K> {
     fn drop(&mut self) {
         if self.release.is_none() && std::thread::panicking() {
             let delay = self.queue.retry_delay(self.attempt());
-            self.release = Some(Release::retry(self.attempt(), delay, Timer::Replaceable));
+            self.release = Some(Release::retry(self.attempt(), delay, TimerKind::Replaceable));
         }
         self.queue.release(&self.checkout, self.release.unwrap_or_default());
     }

@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::lines::Line;
-use super::state::{Checkout, Counts, QueueState, Release, Timer};
+use super::lists::List;
+use super::reason::EnqueueReason;
+use super::state::{Checkout, Counts, QueueState, Release, TimerKind};
 use super::sync::{Condvar, Mutex, MutexGuard};
-use super::wake::Wake;
 use crate::backoff::Backoff;
 use crate::clock::{Alarm, Clock};
 use crate::context::Context;
@@ -80,14 +80,14 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         self.instant(checkout.started)
     }
 
-    pub(crate) fn add(&self, key: K, wake: Wake) {
+    pub(crate) fn add(&self, key: K, reason: EnqueueReason) {
         let (hash, now) = (self.hash(&key), self.stamp());
-        self.change_if_open(|state| state.add(key, hash, wake, now));
+        self.change_if_open(|state| state.add(key, hash, reason, now));
     }
 
-    pub(crate) fn add_all(&self, keys: impl IntoIterator<Item = (K, Wake)>) {
-        let mut keys = keys.into_iter().map(|(key, wake)| (self.hash(&key), key, wake)).fuse();
-        let mut batch: Vec<(u32, K, Wake)> = Vec::new();
+    pub(crate) fn add_all(&self, keys: impl IntoIterator<Item = (K, EnqueueReason)>) {
+        let mut keys = keys.into_iter().map(|(key, reason)| (self.hash(&key), key, reason)).fuse();
+        let mut batch: Vec<(u32, K, EnqueueReason)> = Vec::new();
         loop {
             batch.extend(keys.by_ref().take(BATCH));
             if batch.is_empty() {
@@ -99,9 +99,15 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         }
     }
 
-    pub(crate) fn add_after(&self, key: K, delay: Duration, timer: Timer, wake: Wake) {
+    pub(crate) fn add_after(
+        &self,
+        key: K,
+        delay: Duration,
+        timer: TimerKind,
+        reason: EnqueueReason,
+    ) {
         let (hash, now) = (self.hash(&key), self.now());
-        self.change_if_open(|state| state.add_after(key, hash, (delay, timer, wake), now));
+        self.change_if_open(|state| state.add_after(key, hash, (delay, timer, reason), now));
     }
 
     /// Blocks for a key. `None` means that the queue has ended.
@@ -189,12 +195,12 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         self.inner.lock().state.counts()
     }
 
-    pub(crate) fn in_hand(&self) -> Vec<(K, Instant)> {
-        self.with_instants(self.inner.lock().state.keys_in(Line::InHand))
+    pub(crate) fn processing(&self) -> Vec<(K, Instant)> {
+        self.with_instants(self.inner.lock().state.keys_in(List::Processing))
     }
 
     pub(crate) fn parked(&self, limit: usize) -> Vec<(K, Instant)> {
-        self.with_instants(self.inner.lock().state.keys_in(Line::Parked).take(limit))
+        self.with_instants(self.inner.lock().state.keys_in(List::Parked).take(limit))
     }
 
     pub(crate) fn timer_of(&self, key: &K) -> Option<Instant> {
@@ -284,7 +290,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         };
         if inner.phase == Phase::Open && inner.alarm_at.is_none_or(|at| due < at) {
             inner.alarm_at = Some(due);
-            inner.alarm.get_or_insert_with(|| self.new_alarm()).ring_by(self.instant(due));
+            inner.alarm.get_or_insert_with(|| self.new_alarm()).fire_by(self.instant(due));
         }
     }
 

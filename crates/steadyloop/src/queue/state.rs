@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use super::deadlines::{Deadlines, Position, UNSET};
-use super::lines::{Line, Lines, NOWHERE, PlaceId};
+use super::lists::{List, Lists, NO_NODE, NodeId};
+use super::reason::{EnqueueReason, Priority};
 use super::slots::{SlotId, Slots};
-use super::wake::{Priority, Wake};
 use crate::clock::FOREVER;
 
 /// While both lines hold keys, one key in this many is taken from the resync line.
@@ -15,7 +15,7 @@ const RESYNC_TURN: u8 = 8;
 
 pub(super) struct QueueState<K> {
     slots: Slots<K, Entry>,
-    lines: Lines,
+    lists: Lists,
     timers: Deadlines,
     fresh_in_a_row: u8,
     adds: u64,
@@ -23,26 +23,26 @@ pub(super) struct QueueState<K> {
 
 /// Kept small, since a controller may have a timer for each of a million keys.
 struct Entry {
-    place: PlaceId,
+    node: NodeId,
     deadline: Position,
-    timer: Timer,
+    timer: TimerKind,
     failures: u32,
     /// The first reason for the next run.
-    wake: Wake,
+    reason: EnqueueReason,
     /// Set when the key was added at a time when it could not join a waiting line.
-    wanted: Option<Priority>,
+    dirty: Option<Priority>,
 }
 
 impl Default for Entry {
     fn default() -> Self {
-        let (timer, wake) = (Timer::default(), Wake::default());
-        Self { place: NOWHERE, deadline: UNSET, timer, failures: 0, wake, wanted: None }
+        let (timer, reason) = (TimerKind::default(), EnqueueReason::default());
+        Self { node: NO_NODE, deadline: UNSET, timer, failures: 0, reason, dirty: None }
     }
 }
 
 /// What becomes of a key's timer when the key is wanted earlier.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Timer {
+pub(crate) enum TimerKind {
     /// The earlier run replaces it.
     #[default]
     Replaceable,
@@ -57,7 +57,7 @@ pub(crate) enum Timer {
 pub(crate) struct Checkout<K> {
     pub(crate) key: K,
     pub(crate) failures: u32,
-    pub(crate) wake: Wake,
+    pub(crate) reason: EnqueueReason,
     pub(crate) waited: Duration,
     pub(super) started: u64,
     /// How many other keys were waiting.
@@ -72,7 +72,7 @@ pub(crate) struct Checkout<K> {
 pub(crate) struct Release {
     /// The failures in a row to remember. They are forgotten unless the key is to run again.
     pub(crate) failures: u32,
-    pub(crate) again: Option<(Duration, Timer, Wake)>,
+    pub(crate) again: Option<(Duration, TimerKind, EnqueueReason)>,
     /// Keeps the key from running until it is unparked.
     pub(crate) park: bool,
 }
@@ -80,7 +80,7 @@ pub(crate) struct Release {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     pub(crate) waiting: usize,
-    pub(crate) in_hand: usize,
+    pub(crate) processing: usize,
     pub(crate) parked: usize,
     pub(crate) delayed: usize,
     pub(crate) adds: u64,
@@ -88,34 +88,34 @@ pub(crate) struct Counts {
 
 impl<K: Clone + Eq> QueueState<K> {
     pub(super) fn new() -> Self {
-        let (slots, lines, timers) = (Slots::new(), Lines::new(), Deadlines::default());
-        Self { slots, lines, timers, fresh_in_a_row: 0, adds: 0 }
+        let (slots, lists, timers) = (Slots::new(), Lists::new(), Deadlines::default());
+        Self { slots, lists, timers, fresh_in_a_row: 0, adds: 0 }
     }
 
-    pub(super) fn add(&mut self, key: K, hash: u32, wake: Wake, now: u64) {
+    pub(super) fn add(&mut self, key: K, hash: u32, reason: EnqueueReason, now: u64) {
         let id = self.slots.find_or_insert(key, hash);
-        self.want(id, wake, now);
+        self.enqueue(id, reason, now);
     }
 
     /// Takes the keys out of `batch`.
-    pub(super) fn add_all(&mut self, batch: &mut Vec<(u32, K, Wake)>, now: u64) {
+    pub(super) fn add_all(&mut self, batch: &mut Vec<(u32, K, EnqueueReason)>, now: u64) {
         self.slots.warm(batch.iter().map(|(hash, ..)| *hash));
-        batch.drain(..).for_each(|(hash, key, wake)| self.add(key, hash, wake, now));
+        batch.drain(..).for_each(|(hash, key, reason)| self.add(key, hash, reason, now));
     }
 
     pub(super) fn add_after(
         &mut self,
         key: K,
         hash: u32,
-        (delay, timer, wake): (Duration, Timer, Wake),
+        (delay, timer, reason): (Duration, TimerKind, EnqueueReason),
         now: u64,
     ) {
         let id = self.slots.find_or_insert(key, hash);
-        self.delay(id, (delay, timer, wake), now);
+        self.delay(id, (delay, timer, reason), now);
     }
 
     pub(super) fn take(&mut self, now: u64) -> Option<Checkout<K>> {
-        let place = *match (self.lines.first(Line::Fresh), self.lines.first(Line::Resync)) {
+        let node = *match (self.lists.first(List::Fresh), self.lists.first(List::Resync)) {
             (Some(fresh), Some(_)) if self.fresh_in_a_row + 1 < RESYNC_TURN => {
                 self.fresh_in_a_row += 1;
                 fresh
@@ -125,16 +125,16 @@ impl<K: Clone + Eq> QueueState<K> {
                 resync.or(fresh)?
             }
         };
-        let id: SlotId = place.slot;
+        let id: SlotId = node.slot;
         let key = self.slots[id].key.clone();
-        self.join_line(id, Line::InHand, now);
-        if self.slots[id].value.timer == Timer::Replaceable {
+        self.move_to_list(id, List::Processing, now);
+        if self.slots[id].value.timer == TimerKind::Replaceable {
             self.clear_timer(id);
         }
-        let waited = Duration::from_nanos(now.saturating_sub(place.since));
+        let waited = Duration::from_nanos(now.saturating_sub(node.since));
         let (hash, depth) = (self.slots[id].hash, self.waiting());
-        let Entry { failures, wake, .. } = self.slots[id].value;
-        Some(Checkout { key, failures, wake, waited, started: now, depth, hash, slot: id })
+        let Entry { failures, reason, .. } = self.slots[id].value;
+        Some(Checkout { key, failures, reason, waited, started: now, depth, hash, slot: id })
     }
 
     /// Returns the queue's copy of the key if it is now forgotten, to be dropped outside the lock.
@@ -155,17 +155,17 @@ impl<K: Clone + Eq> QueueState<K> {
             self.delay(id, again, now);
         }
         if release.park {
-            self.join_line(id, Line::Parked, now);
+            self.move_to_list(id, List::Parked, now);
             return None;
         }
-        self.set_free(id, now)
+        self.finish(id, now)
     }
 
     pub(super) fn unpark(&mut self, key: &K, hash: u32, now: u64) {
         if let Some(id) = self.slots.find(key, hash)
-            && self.line_of(id) == Some(Line::Parked)
+            && self.list_of(id) == Some(List::Parked)
         {
-            self.set_free(id, now);
+            self.finish(id, now);
         }
     }
 
@@ -177,10 +177,10 @@ impl<K: Clone + Eq> QueueState<K> {
             };
             let entry = &self.slots[id].value;
             // These outlive other runs, so the entry's own wake may be a later one's.
-            let urgency = (entry.timer != Timer::Replaceable).then_some(Priority::Fresh);
-            let wake = entry.wake.or_priority(entry.wanted.max(urgency));
+            let urgency = (entry.timer != TimerKind::Replaceable).then_some(Priority::Fresh);
+            let reason = entry.reason.or_priority(entry.dirty.max(urgency));
             self.clear_timer(id);
-            self.want(id, wake, now);
+            self.enqueue(id, reason, now);
         }
     }
 
@@ -193,36 +193,36 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.lines.len(Line::Fresh) + self.lines.len(Line::Resync)
+        self.lists.len(List::Fresh) + self.lists.len(List::Resync)
     }
 
     /// Whether no key waits, is in hand or is parked. Timers do not count.
     pub(super) fn is_idle(&self) -> bool {
-        self.waiting() + self.lines.len(Line::InHand) + self.lines.len(Line::Parked) == 0
+        self.waiting() + self.lists.len(List::Processing) + self.lists.len(List::Parked) == 0
     }
 
     pub(super) fn counts(&self) -> Counts {
         Counts {
             waiting: self.waiting(),
-            in_hand: self.lines.len(Line::InHand),
-            parked: self.lines.len(Line::Parked),
+            processing: self.lists.len(List::Processing),
+            parked: self.lists.len(List::Parked),
             delayed: self.timers.len(),
             adds: self.adds,
         }
     }
 
     /// The keys in a line, oldest first, each with the moment it joined.
-    pub(super) fn keys_in(&self, line: Line) -> impl Iterator<Item = (K, u64)> {
-        self.lines.iter(line).map(|place| (self.slots[place.slot].key.clone(), place.since))
+    pub(super) fn keys_in(&self, list: List) -> impl Iterator<Item = (K, u64)> {
+        self.lists.iter(list).map(|node| (self.slots[node.slot].key.clone(), node.since))
     }
 
     #[cfg(test)]
     pub(super) fn capacity(&self) -> usize {
-        self.slots.capacity().max(self.lines.capacity()).max(self.timers.capacity())
+        self.slots.capacity().max(self.lists.capacity()).max(self.timers.capacity())
     }
 
-    fn line_of(&self, id: SlotId) -> Option<Line> {
-        self.lines.get(self.slots[id].value.place).map(|place| place.line)
+    fn list_of(&self, id: SlotId) -> Option<List> {
+        self.lists.get(self.slots[id].value.node).map(|node| node.list)
     }
 
     fn deadline_of(&self, id: SlotId) -> Option<u64> {
@@ -230,53 +230,58 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     /// Moves a key to the back of `line`.
-    fn join_line(&mut self, id: SlotId, line: Line, since: u64) {
-        let place = &mut self.slots[id].value.place;
-        self.lines.leave(*place);
-        *place = self.lines.join(line, id, since);
+    fn move_to_list(&mut self, id: SlotId, list: List, since: u64) {
+        let node = &mut self.slots[id].value.node;
+        self.lists.unlink(*node);
+        *node = self.lists.push_back(list, id, since);
     }
 
-    fn want(&mut self, id: SlotId, wake: Wake, now: u64) {
+    fn enqueue(&mut self, id: SlotId, reason: EnqueueReason, now: u64) {
         let entry = &mut self.slots[id].value;
-        let place = self.lines.get(entry.place);
-        match place.map(|place| place.line) {
-            Some(Line::Resync) if wake.priority == Priority::Fresh => {
-                entry.wake = wake;
-                self.join_line(id, Line::Fresh, place.map_or(now, |place| place.since));
+        let node = self.lists.get(entry.node);
+        match node.map(|node| node.list) {
+            Some(List::Resync) if reason.priority == Priority::Fresh => {
+                entry.reason = reason;
+                self.move_to_list(id, List::Fresh, node.map_or(now, |node| node.since));
             }
-            Some(Line::Fresh | Line::Resync) => {}
-            None if entry.timer != Timer::NotBefore => {
+            Some(List::Fresh | List::Resync) => {}
+            None if entry.timer != TimerKind::NotBefore => {
                 // A key that was wanted while it could not run has been counted.
-                self.adds += u64::from(entry.wanted.take().is_none());
-                entry.wake = wake;
-                let fresh = wake.priority == Priority::Fresh;
-                self.join_line(id, if fresh { Line::Fresh } else { Line::Resync }, now);
+                self.adds += u64::from(entry.dirty.take().is_none());
+                entry.reason = reason;
+                let fresh = reason.priority == Priority::Fresh;
+                self.move_to_list(id, if fresh { List::Fresh } else { List::Resync }, now);
             }
-            None | Some(Line::InHand | Line::Parked) => {
-                if entry.wanted.is_none() {
-                    entry.wake = wake;
+            None | Some(List::Processing | List::Parked) => {
+                if entry.dirty.is_none() {
+                    entry.reason = reason;
                     self.adds += 1;
                 }
-                entry.wanted = entry.wanted.max(Some(wake.priority));
+                entry.dirty = entry.dirty.max(Some(reason.priority));
             }
         }
     }
 
-    fn delay(&mut self, id: SlotId, (delay, timer, wake): (Duration, Timer, Wake), now: u64) {
+    fn delay(
+        &mut self,
+        id: SlotId,
+        (delay, timer, reason): (Duration, TimerKind, EnqueueReason),
+        now: u64,
+    ) {
         if delay.is_zero() {
-            return self.want(id, wake, now);
+            return self.enqueue(id, reason, now);
         }
         let deadline: u64 = now.saturating_add(delay.min(FOREVER).as_nanos() as u64);
-        let is_waiting = matches!(self.line_of(id), Some(Line::Fresh | Line::Resync));
+        let is_waiting = matches!(self.list_of(id), Some(List::Fresh | List::Resync));
         let is_earliest = self.deadline_of(id).is_none_or(|set| deadline < set);
         let entry = &mut self.slots[id].value;
-        if entry.timer == Timer::NotBefore {
+        if entry.timer == TimerKind::NotBefore {
             return;
         }
-        let kind: Timer = entry.timer.max(timer);
-        if timer == Timer::NotBefore || is_earliest {
-            if !is_waiting && entry.wanted.is_none() {
-                entry.wake = wake;
+        let kind: TimerKind = entry.timer.max(timer);
+        if timer == TimerKind::NotBefore || is_earliest {
+            if !is_waiting && entry.dirty.is_none() {
+                entry.reason = reason;
             }
             self.clear_timer(id);
             self.set_deadline(id, deadline);
@@ -290,7 +295,7 @@ impl<K: Clone + Eq> QueueState<K> {
 
     fn clear_timer(&mut self, id: SlotId) {
         let entry = &mut self.slots[id].value;
-        entry.timer = Timer::Replaceable;
+        entry.timer = TimerKind::Replaceable;
         let position: Position = std::mem::replace(&mut entry.deadline, UNSET);
         if position != UNSET {
             self.timers.remove(position, |id, position| self.slots[id].value.deadline = position);
@@ -298,12 +303,12 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     /// Lets go of a key that was in hand or parked: it waits, rests until its timer, or is returned.
-    fn set_free(&mut self, id: SlotId, now: u64) -> Option<K> {
+    fn finish(&mut self, id: SlotId, now: u64) -> Option<K> {
         let entry = &mut self.slots[id].value;
-        self.lines.leave(std::mem::replace(&mut entry.place, NOWHERE));
-        if entry.wanted.is_some() {
-            let wake = entry.wake.or_priority(entry.wanted);
-            self.want(id, wake, now);
+        self.lists.unlink(std::mem::replace(&mut entry.node, NO_NODE));
+        if entry.dirty.is_some() {
+            let reason = entry.reason.or_priority(entry.dirty);
+            self.enqueue(id, reason, now);
             return None;
         }
         if entry.deadline != UNSET {
@@ -320,17 +325,17 @@ impl<K: Clone + Eq> QueueState<K> {
     #[cold]
     fn compact(&mut self) {
         let empty = Self { fresh_in_a_row: self.fresh_in_a_row, adds: self.adds, ..Self::new() };
-        let Self { mut slots, lines, timers, .. } = std::mem::replace(self, empty);
-        let in_lines = Line::ALL.into_iter().flat_map(|line| lines.iter(line));
-        for old in in_lines.map(|place| place.slot).chain(timers.iter().map(|(_, id)| id)) {
+        let Self { mut slots, lists, timers, .. } = std::mem::replace(self, empty);
+        let in_lists = List::ALL.into_iter().flat_map(|list| lists.iter(list));
+        for old in in_lists.map(|node| node.slot).chain(timers.iter().map(|(_, id)| id)) {
             // A key that has both a place and a timer comes up twice.
             let Some(mut slot) = slots.remove(old) else {
                 continue;
             };
-            let place = lines.get(std::mem::replace(&mut slot.value.place, NOWHERE));
+            let node = lists.get(std::mem::replace(&mut slot.value.node, NO_NODE));
             let timer = timers.get(slot.value.deadline);
             let id: SlotId = self.slots.insert(slot);
-            place.inspect(|place| self.join_line(id, place.line, place.since));
+            node.inspect(|node| self.move_to_list(id, node.list, node.since));
             timer.inspect(|&(at, _)| self.set_deadline(id, at));
         }
     }

@@ -15,10 +15,10 @@ const REMEMBERED: usize = 1024;
 pub(super) struct Failures<K> {
     /// Spares the workers the lock while nothing fails.
     any: AtomicBool,
-    state: Mutex<State<K>>,
+    state: Mutex<FailureTable<K>>,
 }
 
-struct State<K> {
+struct FailureTable<K> {
     by_key: HashMap<K, Failure>,
     /// How many of those wait for a change, and so may never be heard of again.
     given_up: usize,
@@ -37,7 +37,7 @@ pub(super) struct Failure {
 impl<K: Key> Failures<K> {
     pub(super) fn new() -> Self {
         let log_budget = TokenBucket::new(Rate::per_second(1.0).burst(20));
-        let state = State { by_key: HashMap::new(), given_up: 0, log_budget, unlogged: 0 };
+        let state = FailureTable { by_key: HashMap::new(), given_up: 0, log_budget, unlogged: 0 };
         Self { any: AtomicBool::new(false), state: Mutex::new(state) }
     }
 
@@ -83,7 +83,7 @@ impl<K: Key> Failures<K> {
     }
 }
 
-impl<K: Key> State<K> {
+impl<K: Key> FailureTable<K> {
     fn remove(&mut self, key: &K) -> Option<Failure> {
         let failure = self.by_key.remove(key)?;
         self.given_up -= usize::from(!failure.will_retry);

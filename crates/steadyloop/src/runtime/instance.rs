@@ -6,19 +6,19 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::route::FeedJob;
-use super::router::Router;
-use super::shards::Shards;
-use super::work::{Monitor, Work};
+use super::binding::ProducerJob;
+use super::dispatcher::Dispatcher;
+use super::leader_gate::LeaderGate;
+use super::state::{ControllerState, Monitor};
 use super::worker::{Finished, Worker, worker_context};
-use crate::bell::Bell;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::controller::{Config, Controller};
-use crate::election::Seats;
+use crate::election::HeldLeases;
 use crate::failure::Panic;
 use crate::informer::AnyInformer;
 use crate::manager::{Observers, RunError};
+use crate::notify::Notify;
 use crate::observe::PastReconcile;
 
 /// What a manager gives a controller to start with.
@@ -27,7 +27,7 @@ pub(crate) struct Launch {
     pub(crate) config: Config,
     pub(crate) default_workers: usize,
     pub(crate) observers: Observers,
-    pub(crate) seats: Option<Arc<Seats>>,
+    pub(crate) leases: Option<Arc<HeldLeases>>,
     pub(crate) cx: Context,
 }
 
@@ -46,10 +46,10 @@ pub(crate) trait Instance<'a>: Send + Sync {
     fn workers(&self) -> usize;
 
     /// Rung when [`route`](Self::route) has something to do.
-    fn bell(&self) -> &Bell;
+    fn notify(&self) -> &Notify;
     /// Moves changes into the queue, and returns the feeds that should now start.
-    fn route(&self) -> Result<Vec<Arc<dyn FeedJob + 'a>>, RunError>;
-    fn can_route(&self) -> bool;
+    fn dispatch(&self) -> Result<Vec<Arc<dyn ProducerJob + 'a>>, RunError>;
+    fn can_dispatch(&self) -> bool;
     /// How long the next [`route`](Self::route) had better wait, for changes to gather.
     fn pause(&self) -> Duration;
 
@@ -68,9 +68,9 @@ pub(crate) trait Instance<'a>: Send + Sync {
 
 struct Running<'a, C: Controller> {
     controller: &'a C,
-    work: Arc<Work<C::Key>>,
-    router: Mutex<Router<'a, C::Key>>,
-    shards: Option<Shards>,
+    work: Arc<ControllerState<C::Key>>,
+    dispatcher: Mutex<Dispatcher<'a, C::Key>>,
+    gate: Option<LeaderGate>,
     /// One for each worker, locked while it works.
     contexts: Vec<Mutex<Context>>,
     stuck_watch: Alarm,
@@ -83,25 +83,25 @@ impl<C: Controller> AnyController for C {
     }
 
     fn launch<'a>(&'a self, launch: Launch) -> Result<Box<dyn Instance<'a> + 'a>, RunError> {
-        let Launch { name, config, default_workers, observers, seats, cx } = launch;
+        let Launch { name, config, default_workers, observers, leases, cx } = launch;
         let workers = config.workers.unwrap_or(default_workers);
         if workers == 0 {
             return Err(RunError::setup(&name, "it needs at least one worker"));
         }
         let sources = Panic::catch(|| self.sources())
             .map_err(|panic| RunError::panicked(&name, "naming its sources", panic))?;
-        let work = Arc::new(Work::new(name, config, workers, observers, &cx));
-        let router = Router::new(sources.0, Arc::clone(&work), cx.clone())?;
-        let seats = seats.filter(|_| !work.config.on_every_replica);
-        let shards = seats.map(|seats| Shards::new(seats, &work.bell));
-        if shards.as_ref().is_some_and(Shards::is_sharded) && !router.can_list() {
+        let work = Arc::new(ControllerState::new(name, config, workers, observers, &cx));
+        let dispatcher = Dispatcher::new(sources.0, Arc::clone(&work), cx.clone())?;
+        let leases = leases.filter(|_| !work.config.on_every_replica);
+        let gate = leases.map(|leases| LeaderGate::new(leases, &work.notify));
+        if gate.as_ref().is_some_and(LeaderGate::is_sharded) && !dispatcher.can_list() {
             let problem = "with shards it needs an informer or a poll, to find a new shard's keys";
             return Err(RunError::setup(&work.name, problem));
         }
         Ok(Box::new(Running {
             controller: self,
-            router: Mutex::new(router),
-            shards,
+            dispatcher: Mutex::new(dispatcher),
+            gate,
             contexts: (0..workers).map(|_| Mutex::new(worker_context(&cx))).collect(),
             stuck_watch: work.stuck_watch(),
             fatal: Mutex::new(None),
@@ -112,8 +112,8 @@ impl<C: Controller> AnyController for C {
 
 impl<C: Controller> Running<'_, C> {
     fn worker(&self, number: usize) -> Worker<'_, C> {
-        let Self { controller, work, shards, stuck_watch, .. } = self;
-        Worker { controller, work, shards: shards.as_ref(), stuck_watch, number }
+        let Self { controller, work, gate, stuck_watch, .. } = self;
+        Worker { controller, work, gate: gate.as_ref(), stuck_watch, number }
     }
 
     fn end_if_fatal(&self, key: &C::Key, finished: &mut Finished) {
@@ -125,21 +125,21 @@ impl<C: Controller> Running<'_, C> {
     fn end_with(&self, doing: &str, panic: Panic) {
         self.fatal.lock().get_or_insert(RunError::panicked(&self.work.name, doing, panic));
         self.work.queue.end();
-        self.work.bell.ring();
+        self.work.notify.notify();
     }
 }
 
 impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
     fn monitor(&self) -> Arc<dyn Monitor> {
-        Arc::<Work<C::Key>>::clone(&self.work)
+        Arc::<ControllerState<C::Key>>::clone(&self.work)
     }
 
     fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {
-        self.router.lock().informers().cloned().collect()
+        self.dispatcher.lock().informers().cloned().collect()
     }
 
     fn source_edits(&self) -> u64 {
-        self.router.lock().edits()
+        self.dispatcher.lock().edits()
     }
 
     fn is_ready(&self) -> bool {
@@ -150,26 +150,27 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         self.contexts.len()
     }
 
-    fn bell(&self) -> &Bell {
-        &self.work.bell
+    fn notify(&self) -> &Notify {
+        &self.work.notify
     }
 
-    fn route(&self) -> Result<Vec<Arc<dyn FeedJob + 'a>>, RunError> {
-        self.work.bell.answer(|| {
+    fn dispatch(&self) -> Result<Vec<Arc<dyn ProducerJob + 'a>>, RunError> {
+        self.work.notify.handle(|| {
             if let Some(error) = self.fatal.lock().take() {
                 return Err(error);
             }
-            let routed = Panic::catch(|| self.router.lock().route(self.shards.as_ref()));
-            routed.map_err(|panic| RunError::panicked(&self.work.name, "queueing keys", panic))?
+            let dispatched = Panic::catch(|| self.dispatcher.lock().dispatch(self.gate.as_ref()));
+            dispatched
+                .map_err(|panic| RunError::panicked(&self.work.name, "queueing keys", panic))?
         })
     }
 
-    fn can_route(&self) -> bool {
-        self.work.bell.is_rung() && !self.router.is_locked()
+    fn can_dispatch(&self) -> bool {
+        self.work.notify.is_notified() && !self.dispatcher.is_locked()
     }
 
     fn pause(&self) -> Duration {
-        self.router.lock().pause()
+        self.dispatcher.lock().pause()
     }
 
     fn work(&self, worker: usize) {
@@ -209,11 +210,11 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         if !drain {
             self.work.queue.end();
         }
-        self.router.lock().close(drain);
+        self.dispatcher.lock().close(drain);
     }
 
     fn drain(&self) {
-        self.router.lock().flush();
+        self.dispatcher.lock().flush();
         self.work.queue.start_drain();
     }
 }

@@ -2,25 +2,25 @@
 //!
 //! The manager's threads and the stepper both drive these through [`Instance`].
 
+mod binding;
+mod dispatcher;
 mod failures;
-mod hot;
+mod hot_loops;
 mod instance;
-mod route;
-mod router;
-mod shards;
+mod leader_gate;
 mod sink;
+mod state;
 mod waiters;
-mod work;
 mod worker;
 
 use std::fmt::Debug;
 use std::hash::Hash;
 
+pub(crate) use binding::ProducerJob;
 pub(crate) use instance::{AnyController, Instance, Launch};
-pub(crate) use route::FeedJob;
 pub(crate) use sink::Sink;
+pub(crate) use state::Monitor;
 pub(crate) use waiters::Waiter;
-pub(crate) use work::Monitor;
 
 /// The bounds of [`Controller::Key`](crate::Controller::Key), under one name.
 pub(crate) trait Key: Clone + Eq + Hash + Debug + Send + Sync + 'static {}

@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Key;
+use super::state::ControllerState;
 use super::waiters::Waiter;
-use super::work::Work;
 use crate::failure::Panic;
 use crate::informer::Mapped;
 use crate::observe::NoticeKind;
-use crate::queue::{Priority, Timer, Wake};
+use crate::queue::{EnqueueReason, Priority, TimerKind};
 
 pub(crate) struct Sink<K> {
-    work: Arc<Work<K>>,
+    work: Arc<ControllerState<K>>,
     name: Arc<str>,
     number: u16,
 }
 
 impl<K: Key> Sink<K> {
-    pub(super) fn new(work: &Arc<Work<K>>, name: Arc<str>) -> Self {
+    pub(super) fn new(work: &Arc<ControllerState<K>>, name: Arc<str>) -> Self {
         Self { number: work.source_number(&name), work: Arc::clone(work), name }
     }
 
@@ -31,13 +31,17 @@ impl<K: Key> Sink<K> {
     }
 
     /// Queues keys that exist but are not known to have changed.
-    pub(crate) fn listed(&self, keys: impl IntoIterator<Item = K>, asked_by: Option<Wake>) {
-        let wake = asked_by.unwrap_or(Wake::source(self.number, Priority::Resync));
-        self.work.queue.add_all(keys.into_iter().map(|key| (key, wake)));
+    pub(crate) fn listed(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        asked_by: Option<EnqueueReason>,
+    ) {
+        let reason = asked_by.unwrap_or(EnqueueReason::source(self.number, Priority::Resync));
+        self.work.queue.add_all(keys.into_iter().map(|key| (key, reason)));
     }
 
     /// Returns whether the mapper panicked.
-    pub(super) fn mapped(&self, mapped: Mapped<K>, asked_by: Option<Wake>) -> bool {
+    pub(super) fn mapped(&self, mapped: Mapped<K>, asked_by: Option<EnqueueReason>) -> bool {
         if mapped.is_listing {
             self.listed(mapped.keys.into_iter().map(|(key, _)| key), asked_by);
         } else {
@@ -51,17 +55,17 @@ impl<K: Key> Sink<K> {
     }
 
     pub(crate) fn after(&self, key: K, delay: Duration) {
-        self.work.queue.add_after(key, delay, Timer::Kept, self.wake());
+        self.work.queue.add_after(key, delay, TimerKind::Kept, self.reason());
     }
 
     pub(crate) fn awaited(&self, key: K, waiter: Waiter) {
         self.work.waiters.add(key.clone(), waiter);
-        self.work.queue.add(key, self.wake());
+        self.work.queue.add(key, self.reason());
     }
 
     /// The source has queued its first keys.
     pub(crate) fn synced(&self) {
-        self.work.bell.ring();
+        self.work.notify.notify();
     }
 
     pub(crate) fn panicked(&self, panic: &Panic) {
@@ -74,17 +78,17 @@ impl<K: Key> Sink<K> {
     }
 
     fn fresh(&self, keys: impl Iterator<Item = (K, u16)>) {
-        let keys = keys.map(|(key, version)| (key, Wake { version, ..self.wake() }));
+        let keys = keys.map(|(key, version)| (key, EnqueueReason { version, ..self.reason() }));
         match self.work.config.debounce {
             Duration::ZERO => self.work.queue.add_all(keys),
-            delay => keys.for_each(|(key, wake)| {
-                self.work.queue.add_after(key, delay, Timer::Replaceable, wake);
+            delay => keys.for_each(|(key, reason)| {
+                self.work.queue.add_after(key, delay, TimerKind::Replaceable, reason);
             }),
         }
     }
 
-    fn wake(&self) -> Wake {
-        Wake::source(self.number, Priority::Fresh)
+    fn reason(&self) -> EnqueueReason {
+        EnqueueReason::source(self.number, Priority::Fresh)
     }
 }
 

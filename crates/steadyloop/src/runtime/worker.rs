@@ -4,24 +4,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::failures::Failure;
-use super::shards::Shards;
-use super::work::{Entry, Work};
+use super::leader_gate::LeaderGate;
+use super::state::{ControllerState, Entry};
 use crate::WaitError;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::controller::{Action, Controller, Retry};
 use crate::failure::{BoxError, Panic, report};
-use crate::informer::{Latch, Writes, Written};
+use crate::informer::{WaitGroup, Writes, Written};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
-use crate::queue::{Checkout, Reason, Release, Timer, Wake};
+use crate::queue::{Checkout, EnqueueReason, ReasonKind, Release, TimerKind};
 
 /// Error texts are cut to this many bytes, since many are kept.
 const ERROR_LIMIT: usize = 4096;
 
 pub(super) struct Worker<'a, C: Controller> {
     pub(super) controller: &'a C,
-    pub(super) work: &'a Work<C::Key>,
-    pub(super) shards: Option<&'a Shards>,
+    pub(super) work: &'a ControllerState<C::Key>,
+    pub(super) gate: Option<&'a LeaderGate>,
     pub(super) stuck_watch: &'a Alarm,
     pub(super) number: usize,
 }
@@ -44,7 +44,7 @@ impl<C: Controller> Worker<'_, C> {
     pub(super) fn process(&self, checkout: &Checkout<C::Key>, cx: &mut Context) -> Finished {
         cx.attempt = checkout.failures.saturating_add(1);
         self.work.waiters.beginning(&checkout.key);
-        let Some(shards) = self.shards else {
+        let Some(gate) = self.gate else {
             return self.reconcile(checkout, cx);
         };
         let bytes = || {
@@ -52,12 +52,12 @@ impl<C: Controller> Worker<'_, C> {
             // The same on every replica, so the key still has exactly one owner.
             bytes.unwrap_or_default()
         };
-        match shards.enter(bytes) {
+        match gate.enter(bytes) {
             Some((term, _in_flight)) => {
                 let Context { stop, cutoff, term, .. } = term;
                 self.reconcile(checkout, &Context { stop, cutoff, term, ..cx.clone() })
             }
-            None => self.pass_over(checkout, shards.is_coming(bytes), cx),
+            None => self.pass_over(checkout, gate.is_coming(bytes), cx),
         }
     }
 
@@ -80,10 +80,10 @@ impl<C: Controller> Worker<'_, C> {
         self.work.queue.release(&checkout, Release { park, ..release });
         if park {
             let queue = Arc::clone(&self.work.queue);
-            written.hold(&Latch::telling(move |was_listed| {
+            written.hold(&WaitGroup::on_done(move |was_listed| {
                 // What was made and deleted again between two lists causes no event.
                 if was_listed && !has_failed {
-                    queue.add(checkout.key.clone(), Wake::new(Reason::Requeue));
+                    queue.add(checkout.key.clone(), EnqueueReason::new(ReasonKind::Requeue));
                 }
                 queue.unpark(&checkout.key);
             }));
@@ -92,7 +92,7 @@ impl<C: Controller> Worker<'_, C> {
 
     /// The key's seat is not held here. It is kept if it may be soon.
     fn pass_over(&self, checkout: &Checkout<C::Key>, keep: bool, cx: &Context) -> Finished {
-        let again = (Duration::from_millis(100), Timer::Replaceable, checkout.wake);
+        let again = (Duration::from_millis(100), TimerKind::Replaceable, checkout.reason);
         if !keep {
             self.work.waiters.answer(&checkout.key, &Err(WaitError::OtherReplica));
             self.work.failures.forget(&checkout.key);
@@ -144,11 +144,13 @@ impl<C: Controller> Worker<'_, C> {
         let is_spent = self.work.config.max_attempts.is_some_and(|limit| failures >= limit);
         match retry {
             Retry::NotBefore(delay) if !is_spent => {
-                Release::retry(failures, delay, Timer::NotBefore)
+                Release::retry(failures, delay, TimerKind::NotBefore)
             }
-            Retry::Backoff if !is_spent => {
-                Release::retry(failures, self.work.queue.retry_delay(failures), Timer::Replaceable)
-            }
+            Retry::Backoff if !is_spent => Release::retry(
+                failures,
+                self.work.queue.retry_delay(failures),
+                TimerKind::Replaceable,
+            ),
             _ => Release::default(),
         }
     }
@@ -161,31 +163,31 @@ impl<C: Controller> Worker<'_, C> {
         versions_written: Vec<u16>,
         at: Instant,
     ) {
-        let Checkout { ref key, wake, waited, depth, .. } = *checkout;
+        let Checkout { ref key, reason, waited, depth, .. } = *checkout;
         let started = self.work.queue.started(checkout);
-        let heat = self.work.hot.record(key, wake.version, versions_written, at);
-        if heat.just_turned_hot {
+        let verdict = self.work.hot.record(key, reason.version, versions_written, at);
+        if verdict.just_turned_hot {
             self.work.notice(NoticeKind::HotLoop, vec![format!("{key:?}")]);
         }
         let took = at.saturating_duration_since(started);
-        let mut journal = self.work.journals[self.number].lock();
-        let totals = &mut journal.totals;
+        let mut history = self.work.histories[self.number].lock();
+        let totals = &mut history.totals;
         totals.reconciles += 1;
         totals.requeues += u64::from(matches!(outcome, Outcome::Requeued(_)));
         totals.errors += u64::from(matches!(outcome, Outcome::Failed(_)));
         totals.panics += u64::from(matches!(outcome, Outcome::Panicked(_)));
         totals.retries += u64::from(runs_again && outcome.error().is_some());
-        journal.push(key, |key| Entry {
+        history.push(key, |key| Entry {
             key,
-            wake,
-            woken_by_own_write: heat.woken_by_own_write,
+            reason,
+            woken_by_own_write: verdict.woken_by_own_write,
             attempt: checkout.failures.saturating_add(1),
             started,
             waited,
             took,
             outcome: outcome.clone(),
         });
-        drop(journal);
+        drop(history);
         let controller = &*self.work.name;
         let reconciled = Reconciled { controller, key, waited, took, ended: at, depth, outcome };
         self.work.observers.reconciled(&reconciled);

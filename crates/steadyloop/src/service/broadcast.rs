@@ -24,9 +24,9 @@ use crate::context::Context;
 /// news.send("second");
 /// assert_eq!([slow.recv(&cx), slow.recv(&cx)], [Ok("first"), Err(RecvError::TooSlow)]);
 /// ```
-pub struct Broadcaster<T>(Arc<Mutex<Audience<T>>>);
+pub struct Broadcaster<T>(Arc<Mutex<Subscribers<T>>>);
 
-struct Audience<T> {
+struct Subscribers<T> {
     buffer: usize,
     high_water: usize,
     subscribers: Vec<(Sender<T>, Arc<AtomicBool>)>,
@@ -53,23 +53,23 @@ pub enum RecvError {
 impl<T: Clone> Broadcaster<T> {
     /// A broadcaster whose subscribers may each fall `buffer` values behind, and at least one.
     pub fn new(buffer: usize) -> Self {
-        let audience = Audience { buffer: buffer.max(1), high_water: 0, subscribers: Vec::new() };
-        Self(Arc::new(Mutex::new(audience)))
+        let shared = Subscribers { buffer: buffer.max(1), high_water: 0, subscribers: Vec::new() };
+        Self(Arc::new(Mutex::new(shared)))
     }
 
     /// Adds a subscriber.
     pub fn subscribe(&self) -> Subscriber<T> {
-        let mut audience = self.0.lock();
-        audience.subscribers.retain(|(_, was_cut_off)| Arc::strong_count(was_cut_off) > 1);
-        let (sender, values) = crossbeam_channel::bounded(audience.buffer);
+        let mut shared = self.0.lock();
+        shared.subscribers.retain(|(_, was_cut_off)| Arc::strong_count(was_cut_off) > 1);
+        let (sender, values) = crossbeam_channel::bounded(shared.buffer);
         let was_cut_off: Arc<AtomicBool> = Arc::default();
-        audience.subscribers.push((sender, Arc::clone(&was_cut_off)));
+        shared.subscribers.push((sender, Arc::clone(&was_cut_off)));
         Subscriber { values, was_cut_off }
     }
 
     /// Sends `value` to every subscriber that has room, and cuts off the others.
     pub fn send(&self, value: T) {
-        let Audience { subscribers, high_water, .. } = &mut *self.0.lock();
+        let Subscribers { subscribers, high_water, .. } = &mut *self.0.lock();
         subscribers.retain(|(sender, was_cut_off)| {
             let sent = sender.try_send(value.clone());
             was_cut_off.store(matches!(sent, Err(TrySendError::Full(_))), Ordering::Release);

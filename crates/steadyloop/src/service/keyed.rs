@@ -11,7 +11,7 @@ use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::controller::Action;
 use crate::failure::{BoxError, Panic, repeat_level, report};
-use crate::queue::{Checkout, Reason, Release, SharedQueue, Timer, Wake};
+use crate::queue::{Checkout, EnqueueReason, ReasonKind, Release, SharedQueue, TimerKind};
 use crate::rate::Rate;
 use crate::stop::Trigger;
 use crate::thread_name;
@@ -38,7 +38,7 @@ use crate::thread_name;
 /// ```
 pub struct KeyedWorkers<K, U> {
     name: Arc<str>,
-    state: Arc<Mutex<State<K, U>>>,
+    state: Arc<Mutex<KeyedState<K, U>>>,
 }
 
 /// What a key's worker is to do. There will be no other kinds, since a worker could not ignore one.
@@ -50,14 +50,14 @@ pub enum Order<U> {
     Kill(U),
 }
 
-struct State<K, U> {
-    orders: HashMap<K, Standing<U>>,
+struct KeyedState<K, U> {
+    orders: HashMap<K, PendingOrder<U>>,
     backoff: Backoff,
     /// Present during [`KeyedWorkers::run`].
     queue: Option<Arc<SharedQueue<K>>>,
 }
 
-struct Standing<U> {
+struct PendingOrder<U> {
     value: Arc<U>,
     is_kill: bool,
     /// Stops the update that is running.
@@ -71,7 +71,7 @@ where
 {
     /// No keys yet. Threads and log lines are named after `name`.
     pub fn new(name: &str) -> Self {
-        let state = State { orders: HashMap::new(), backoff: Backoff::default(), queue: None };
+        let state = KeyedState { orders: HashMap::new(), backoff: Backoff::default(), queue: None };
         Self { name: name.into(), state: Arc::new(Mutex::new(state)) }
     }
 
@@ -111,7 +111,9 @@ where
         let ending = Arc::clone(&queue);
         let _end_on_stop = cx.stop().on_stop(move || ending.end());
         let mut state = self.state.lock();
-        queue.add_all(state.orders.keys().map(|key| (key.clone(), Wake::new(Reason::Source))));
+        queue.add_all(
+            state.orders.keys().map(|key| (key.clone(), EnqueueReason::new(ReasonKind::Source))),
+        );
         state.queue = Some(Arc::clone(&queue));
         drop(state);
 
@@ -140,9 +142,11 @@ where
         }
         let mut interrupt = earlier.and_then(|earlier| earlier.interrupt.take());
         let interrupted = interrupt.take_if(|_| is_kill);
-        state.orders.insert(key.clone(), Standing { value: Arc::new(value), is_kill, interrupt });
+        state
+            .orders
+            .insert(key.clone(), PendingOrder { value: Arc::new(value), is_kill, interrupt });
         if let Some(queue) = &state.queue {
-            queue.add(key, Wake::new(Reason::Source));
+            queue.add(key, EnqueueReason::new(ReasonKind::Source));
         }
         drop(state);
         interrupted.iter().for_each(Trigger::stop);
@@ -158,11 +162,11 @@ where
         let (interrupt, mut cx) = cx.child();
         cx.attempt = taken.failures.saturating_add(1);
         let mut state = self.state.lock();
-        let Some(standing) = state.orders.get_mut(&taken.key) else {
+        let Some(pending) = state.orders.get_mut(&taken.key) else {
             return Ok(Action::Done);
         };
-        let (value, is_kill) = (Arc::clone(&standing.value), standing.is_kill);
-        standing.interrupt = Some(interrupt);
+        let (value, is_kill) = (Arc::clone(&pending.value), pending.is_kill);
+        pending.interrupt = Some(interrupt);
         drop(state);
 
         let order = if is_kill { Order::Kill(&*value) } else { Order::Update(&*value) };
@@ -187,7 +191,7 @@ where
             let delay = queue.retry_delay(attempt);
             let (workers, key, error) = (&*self.name, &taken.key, report(&*error));
             log::log!(repeat_level(attempt), workers, key:?, attempt; "{error} (retrying in {delay:.1?})");
-            Release::retry(attempt, delay, Timer::Replaceable)
+            Release::retry(attempt, delay, TimerKind::Replaceable)
         })
     }
 }

@@ -29,7 +29,7 @@ pub struct Pool<'a, T, E> {
 }
 
 /// Gives a place in the pool back, unless it is emptied first.
-struct Place<'a>(Option<&'a Sender<()>>);
+struct Permit<'a>(Option<&'a Sender<()>>);
 
 impl<'a, T, E: From<Stopped>> Pool<'a, T, E> {
     /// An empty pool that will hold up to `size` resources, and at least one.
@@ -48,16 +48,16 @@ impl<'a, T, E: From<Stopped>> Pool<'a, T, E> {
             recv(self.vacancies.1) -> _ => None,
             recv(cx.stop().receiver()) -> _ => return Err(Stopped.into()),
         };
-        let mut place = Place(Some(&self.vacancies.0));
+        let mut permit = Permit(Some(&self.vacancies.0));
         let mut resource = idle.map_or_else(|| (self.open)(cx), Ok)?;
         let result = work(&mut resource)?;
-        place.0 = None;
+        permit.0 = None;
         let _ = self.idle.0.send(resource);
         Ok(result)
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         if let Some(vacancies) = self.0 {
             let _ = vacancies.send(());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, select_biased};
 
-use super::{Feed, FeedStatus, Kind, Source};
+use super::{Producer, ProducerStatus, Source, SourceKind};
 use crate::context::Context;
 use crate::runtime::{Key, Sink};
 
@@ -18,12 +18,12 @@ pub fn channel<'a, K>(keys: Receiver<K>) -> Source<'a, K>
 where
     K: Clone + Eq + Hash + Debug + Send + Sync + 'static,
 {
-    Source::one("channel", Kind::Feed(Arc::new(Channel(keys))))
+    Source::one("channel", SourceKind::Producer(Arc::new(Channel(keys))))
 }
 
 struct Channel<K>(Receiver<K>);
 
-impl<K: Key> Feed<K> for Channel<K> {
+impl<K: Key> Producer<K> for Channel<K> {
     fn run(&self, sink: &Sink<K>, cx: &Context) {
         loop {
             let first = select_biased! {
@@ -49,7 +49,7 @@ impl<K: Key> Feed<K> for Channel<K> {
         sink.changed(self.0.try_iter().take(self.0.len()));
     }
 
-    fn status(&self) -> Arc<FeedStatus> {
+    fn status(&self) -> Arc<ProducerStatus> {
         Arc::default()
     }
 }

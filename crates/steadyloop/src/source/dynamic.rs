@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Kind, Source};
-use crate::bell::Bell;
+use super::{Source, SourceKind};
+use crate::notify::Notify;
 
 /// A changing set of sources, each under a label. Cheap to clone; it serves one controller.
 ///
@@ -28,7 +28,7 @@ pub struct Dynamic<K>(Arc<Mutex<Set<K>>>);
 struct Set<K> {
     labels: BTreeSet<String>,
     edits: Vec<Edit<K>>,
-    bell: Option<Bell>,
+    notify: Option<Notify>,
 }
 
 /// What a label now stands for.
@@ -40,12 +40,12 @@ pub(crate) struct Edit<K> {
 impl<K> Dynamic<K> {
     /// An empty set.
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Set { labels: BTreeSet::new(), edits: Vec::new(), bell: None })))
+        Self(Arc::new(Mutex::new(Set { labels: BTreeSet::new(), edits: Vec::new(), notify: None })))
     }
 
     /// The source for the controller to return.
     pub fn source<'a>(&self) -> Source<'a, K> {
-        Source::one("dynamic", Kind::Dynamic(self.clone()))
+        Source::one("dynamic", SourceKind::Dynamic(self.clone()))
     }
 
     /// Starts `source`, and stops what had this label before.
@@ -71,14 +71,14 @@ impl<K> Dynamic<K> {
             set.labels.remove(&edit.label);
         }
         set.edits.push(edit);
-        set.bell.iter().for_each(Bell::ring);
+        set.notify.iter().for_each(Notify::notify);
     }
 
     /// Has `bell` rung for each edit. Returns false if another controller has the set.
-    pub(crate) fn attach(&self, bell: &Bell) -> bool {
+    pub(crate) fn attach(&self, notify: &Notify) -> bool {
         let mut set = self.0.lock();
-        let is_free = set.bell.is_none();
-        set.bell.get_or_insert_with(|| bell.clone());
+        let is_free = set.notify.is_none();
+        set.notify.get_or_insert_with(|| notify.clone());
         is_free
     }
 
@@ -90,7 +90,7 @@ impl<K> Dynamic<K> {
     /// The sources ended with their controller.
     pub(crate) fn detach(&self) {
         let mut set = self.0.lock();
-        (set.bell, set.labels) = (None, BTreeSet::new());
+        (set.notify, set.labels) = (None, BTreeSet::new());
         set.edits.clear();
     }
 }

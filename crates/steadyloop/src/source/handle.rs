@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Kind, Source};
+use super::{Source, SourceKind};
 use crate::runtime::{Key, Sink, Waiter};
 use crate::wait_error::WaitError;
 
@@ -68,7 +68,7 @@ impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
 
     /// The source for the controller to return.
     pub fn source<'a>(&self) -> Source<'a, K> {
-        Source::one("handle", Kind::Handle(self.clone()))
+        Source::one("handle", SourceKind::Handle(self.clone()))
     }
 
     /// Queues `key`.

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use crate::context::Context;
 use crate::informer::{AnyInformer, Mapper};
 use crate::observe::SourceStatus;
-use crate::queue::Wake;
+use crate::queue::EnqueueReason;
 use crate::runtime::Sink;
 pub use channel::channel;
 pub use dynamic::Dynamic;
@@ -34,23 +34,23 @@ pub struct Sources<'a, K>(pub(crate) Source<'a, K>);
 /// Something that queues keys of type `K`.
 #[must_use = "a source does nothing until a controller returns it from `sources`"]
 pub struct Source<'a, K> {
-    pub(crate) parts: Vec<Part<'a, K>>,
+    pub(crate) parts: Vec<NamedSource<'a, K>>,
 }
 
-pub(crate) struct Part<'a, K> {
+pub(crate) struct NamedSource<'a, K> {
     pub(crate) name: Arc<str>,
-    pub(crate) kind: Kind<'a, K>,
+    pub(crate) kind: SourceKind<'a, K>,
 }
 
-pub(crate) enum Kind<'a, K> {
+pub(crate) enum SourceKind<'a, K> {
     Informer(Arc<dyn AnyInformer>, Option<Box<dyn Mapper<K> + 'a>>),
-    Feed(Arc<dyn Feed<K> + 'a>),
+    Producer(Arc<dyn Producer<K> + 'a>),
     Handle(Handle<K>),
     Dynamic(Dynamic<K>),
 }
 
 /// A source that may block, and so has a thread of its own unless a stepper drives it.
-pub(crate) trait Feed<K>: Send + Sync {
+pub(crate) trait Producer<K>: Send + Sync {
     /// Queues keys until `cx` stops or the source ends.
     fn run(&self, sink: &Sink<K>, cx: &Context);
 
@@ -68,23 +68,23 @@ pub(crate) trait Feed<K>: Send + Sync {
         false
     }
 
-    fn list_again(&self, _wake: Wake) {}
+    fn list_again(&self, _wake: EnqueueReason) {}
 
-    fn status(&self) -> Arc<FeedStatus>;
+    fn status(&self) -> Arc<ProducerStatus>;
 }
 
 /// The part of a feed that reports can hold on to, since it borrows nothing.
 #[derive(Default)]
-pub(crate) struct FeedStatus(parking_lot::Mutex<FeedHealth>);
+pub(crate) struct ProducerStatus(parking_lot::Mutex<ProducerHealth>);
 
 #[derive(Default)]
-struct FeedHealth {
+struct ProducerHealth {
     awaits_first_list: bool,
     last_error: Option<String>,
     keys: Option<usize>,
 }
 
-impl FeedStatus {
+impl ProducerStatus {
     pub(crate) fn report(&self, name: &Arc<str>) -> SourceStatus {
         let health = self.0.lock();
         SourceStatus {
@@ -120,15 +120,15 @@ impl<'a, K> Source<'a, K> {
         informer: Arc<dyn AnyInformer>,
         mapper: Option<Box<dyn Mapper<K> + 'a>>,
     ) -> Self {
-        Self::one(Arc::clone(informer.name()), Kind::Informer(informer, mapper))
+        Self::one(Arc::clone(informer.name()), SourceKind::Informer(informer, mapper))
     }
 
     fn none() -> Self {
         Self { parts: Vec::new() }
     }
 
-    fn one(name: impl Into<Arc<str>>, kind: Kind<'a, K>) -> Self {
-        Self { parts: vec![Part { name: name.into(), kind }] }
+    fn one(name: impl Into<Arc<str>>, kind: SourceKind<'a, K>) -> Self {
+        Self { parts: vec![NamedSource { name: name.into(), kind }] }
     }
 }
 

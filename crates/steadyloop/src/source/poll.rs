@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Feed, FeedHealth, FeedStatus, Kind, Source};
+use super::{Producer, ProducerHealth, ProducerStatus, Source, SourceKind};
 use crate::backoff::Backoff;
-use crate::bell::Bell;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report};
-use crate::queue::Wake;
+use crate::notify::Notify;
+use crate::queue::EnqueueReason;
 use crate::runtime::{Key, Sink};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
@@ -57,30 +57,30 @@ where
 {
     let list: List<'a, K> =
         Box::new(move |cx| Ok(list(cx).map_err(Into::into)?.into_iter().collect()));
-    let health = FeedHealth { awaits_first_list: true, ..FeedHealth::default() };
+    let health = ProducerHealth { awaits_first_list: true, ..ProducerHealth::default() };
     let poll = Poll {
         period: period.max(SHORTEST_PERIOD),
-        due: Bell::default(),
+        due: Notify::default(),
         asked_by: Mutex::new(None),
-        status: Arc::new(FeedStatus(Mutex::new(health))),
-        state: Mutex::new(State { list, known: None, failures: 0, next_call: None }),
+        status: Arc::new(ProducerStatus(Mutex::new(health))),
+        state: Mutex::new(PollState { list, known: None, failures: 0, next_call: None }),
     };
-    poll.due.ring();
-    Source::one("poll", Kind::Feed(Arc::new(poll)))
+    poll.due.notify();
+    Source::one("poll", SourceKind::Producer(Arc::new(poll)))
 }
 
 type List<'a, K> = Box<dyn FnMut(&Context) -> Result<Vec<K>, BoxError> + Send + 'a>;
 
 struct Poll<'a, K> {
     period: Duration,
-    due: Bell,
+    due: Notify,
     /// Why the next call was asked for, if it is not simply due.
-    asked_by: Mutex<Option<Wake>>,
-    status: Arc<FeedStatus>,
-    state: Mutex<State<'a, K>>,
+    asked_by: Mutex<Option<EnqueueReason>>,
+    status: Arc<ProducerStatus>,
+    state: Mutex<PollState<'a, K>>,
 }
 
-struct State<'a, K> {
+struct PollState<'a, K> {
     list: List<'a, K>,
     known: Option<Vec<K>>,
     failures: u32,
@@ -89,7 +89,7 @@ struct State<'a, K> {
 
 impl<K: Key> Poll<'_, K> {
     /// Returns how long to wait before the next call.
-    fn call(&self, state: &mut State<'_, K>, sink: &Sink<K>, cx: &Context) -> Duration {
+    fn call(&self, state: &mut PollState<'_, K>, sink: &Sink<K>, cx: &Context) -> Duration {
         let asked_by = self.asked_by.lock().take();
         let listed = Panic::catch(|| (state.list)(cx)).unwrap_or_else(|panic| {
             sink.panicked(&panic);
@@ -99,7 +99,7 @@ impl<K: Key> Poll<'_, K> {
             Ok(keys) => {
                 state.failures = 0;
                 Self::queue(state.known.as_deref(), &keys, asked_by, sink);
-                let health = FeedHealth { keys: Some(keys.len()), ..FeedHealth::default() };
+                let health = ProducerHealth { keys: Some(keys.len()), ..ProducerHealth::default() };
                 state.known = Some(keys);
                 if mem::replace(&mut *self.status.0.lock(), health).awaits_first_list {
                     sink.synced();
@@ -118,7 +118,7 @@ impl<K: Key> Poll<'_, K> {
         }
     }
 
-    fn queue(known: Option<&[K]>, keys: &[K], asked_by: Option<Wake>, sink: &Sink<K>) {
+    fn queue(known: Option<&[K]>, keys: &[K], asked_by: Option<EnqueueReason>, sink: &Sink<K>) {
         let Some(known) = known else {
             return sink.listed(keys.iter().cloned(), asked_by);
         };
@@ -131,9 +131,9 @@ impl<K: Key> Poll<'_, K> {
     }
 }
 
-impl<K: Key> Feed<K> for Poll<'_, K> {
+impl<K: Key> Producer<K> for Poll<'_, K> {
     fn run(&self, sink: &Sink<K>, cx: &Context) {
-        let _wake_on_stop = self.due.ring_on(cx.stop());
+        let _wake_on_stop = self.due.notify_on(cx.stop());
         self.due.wait();
         while !cx.stop().is_stopped() {
             self.step(sink, cx);
@@ -145,14 +145,14 @@ impl<K: Key> Feed<K> for Poll<'_, K> {
     }
 
     fn is_due(&self) -> bool {
-        self.due.is_rung() && !self.state.is_locked()
+        self.due.is_notified() && !self.state.is_locked()
     }
 
     fn step(&self, sink: &Sink<K>, cx: &Context) {
         let mut state = self.state.lock();
-        let pause = self.due.answer(|| self.call(&mut state, sink, cx));
+        let pause = self.due.handle(|| self.call(&mut state, sink, cx));
         let next_call = self.due.alarm(cx.clock());
-        next_call.ring_by(cx.clock().deadline(pause));
+        next_call.fire_by(cx.clock().deadline(pause));
         state.next_call = Some(next_call);
     }
 
@@ -160,12 +160,12 @@ impl<K: Key> Feed<K> for Poll<'_, K> {
         true
     }
 
-    fn list_again(&self, wake: Wake) {
-        *self.asked_by.lock() = Some(wake);
-        self.due.ring();
+    fn list_again(&self, reason: EnqueueReason) {
+        *self.asked_by.lock() = Some(reason);
+        self.due.notify();
     }
 
-    fn status(&self) -> Arc<FeedStatus> {
+    fn status(&self) -> Arc<ProducerStatus> {
         Arc::clone(&self.status)
     }
 }

@@ -8,36 +8,36 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::Key;
+use super::binding::Health;
 use super::failures::Failures;
-use super::hot::HotKeys;
-use super::route::Health;
+use super::hot_loops::HotLoopDetector;
 use super::waiters::Waiters;
-use crate::bell::Bell;
 use crate::clock::{Alarm, Clock, after};
 use crate::context::Context;
 use crate::controller::Config;
 use crate::manager::Observers;
+use crate::notify::Notify;
 use crate::observe::{
     Cause, ControllerStatus, FailingKey, HeldKey, Notice, NoticeKind, Outcome, PastReconcile,
     SourceStatus, Totals,
 };
-use crate::queue::{Checkout, Reason, SharedQueue, Wake};
+use crate::queue::{Checkout, EnqueueReason, ReasonKind, SharedQueue};
 
 const RECENT_PER_CONTROLLER: usize = 512;
 const PARKED_SHOWN: usize = 100;
 
-pub(super) struct Work<K> {
+pub(super) struct ControllerState<K> {
     pub(super) name: Arc<str>,
     pub(super) config: Config,
     pub(super) queue: Arc<SharedQueue<K>>,
     /// Rung when the router has something to do.
-    pub(super) bell: Bell,
+    pub(super) notify: Notify,
     pub(super) observers: Observers,
     pub(super) waiters: Waiters<K>,
     pub(super) failures: Failures<K>,
-    pub(super) hot: HotKeys<K>,
+    pub(super) hot: HotLoopDetector<K>,
     /// One for each worker, so that recording a reconcile contends with nothing.
-    pub(super) journals: Vec<Mutex<Journal<K>>>,
+    pub(super) histories: Vec<Mutex<ReconcileHistory<K>>>,
     pub(super) ready: AtomicBool,
     pub(super) sources: Mutex<Vec<(Arc<str>, Health)>>,
     source_names: RwLock<Vec<Arc<str>>>,
@@ -47,7 +47,7 @@ pub(super) struct Work<K> {
     stuck_reported: Mutex<Option<Instant>>,
 }
 
-pub(super) struct Journal<K> {
+pub(super) struct ReconcileHistory<K> {
     pub(super) totals: Totals,
     recent: VecDeque<Entry<K>>,
     limit: usize,
@@ -55,7 +55,7 @@ pub(super) struct Journal<K> {
 
 pub(super) struct Entry<K> {
     pub(super) key: K,
-    pub(super) wake: Wake,
+    pub(super) reason: EnqueueReason,
     pub(super) woken_by_own_write: bool,
     pub(super) attempt: u32,
     pub(super) started: Instant,
@@ -69,11 +69,11 @@ pub(crate) trait Monitor: Send + Sync {
     fn status(&self) -> ControllerStatus;
     fn sources(&self) -> Vec<SourceStatus>;
     fn is_idle(&self) -> bool;
-    fn keys_in_hand(&self) -> Vec<String>;
+    fn processing_keys(&self) -> Vec<String>;
     fn end_queue(&self);
 }
 
-impl<K: Clone> Journal<K> {
+impl<K: Clone> ReconcileHistory<K> {
     pub(super) fn push(&mut self, key: &K, entry: impl FnOnce(K) -> Entry<K>) {
         let is_full = self.recent.len() >= self.limit;
         // Cloning into the oldest entry's key spares an allocation.
@@ -88,7 +88,7 @@ impl<K: Clone> Journal<K> {
     }
 }
 
-impl<K: Key> Work<K> {
+impl<K: Key> ControllerState<K> {
     pub(super) fn new(
         name: Arc<str>,
         config: Config,
@@ -100,18 +100,21 @@ impl<K: Key> Work<K> {
         queue.set_paused(true);
         let limit = RECENT_PER_CONTROLLER.div_ceil(workers);
         // Allocated whole, so that a controller that is seldom woken does not seem to leak for hours.
-        let journal =
-            || Journal { totals: Totals::default(), recent: VecDeque::with_capacity(limit), limit };
+        let history = || ReconcileHistory {
+            totals: Totals::default(),
+            recent: VecDeque::with_capacity(limit),
+            limit,
+        };
         Self {
             name,
             config,
             queue,
-            bell: Bell::default(),
+            notify: Notify::default(),
             observers,
             waiters: Waiters::new(),
             failures: Failures::new(),
-            hot: HotKeys::new(),
-            journals: (0..workers).map(|_| Mutex::new(journal())).collect(),
+            hot: HotLoopDetector::new(),
+            histories: (0..workers).map(|_| Mutex::new(history())).collect(),
             ready: AtomicBool::new(false),
             sources: Mutex::default(),
             source_names: RwLock::default(),
@@ -151,14 +154,14 @@ impl<K: Key> Work<K> {
     pub(super) fn set_stuck_watch(&self, alarm: &Alarm, checkout: &Checkout<K>) {
         let is_set = &self.stuck_watch_is_set;
         if !is_set.load(Ordering::SeqCst) && !is_set.swap(true, Ordering::SeqCst) {
-            alarm.ring_by(after(self.queue.started(checkout), self.config.stuck_after));
+            alarm.fire_by(after(self.queue.started(checkout), self.config.stuck_after));
         }
     }
 
     fn report_stuck(&self, now: Instant) -> Option<Instant> {
         self.stuck_watch_is_set.store(false, Ordering::SeqCst);
         let mut reported = self.stuck_reported.lock();
-        let mut in_hand = self.queue.in_hand();
+        let mut in_hand = self.queue.processing();
         in_hand.retain(|(_, since)| Some(*since) > *reported);
         let stuck_at = |since: Instant| after(since, self.config.stuck_after);
         let (stuck, young): (Vec<_>, Vec<_>) =
@@ -175,21 +178,21 @@ impl<K: Key> Work<K> {
 
     pub(super) fn last_record(&self, worker: usize) -> Option<PastReconcile> {
         let now = self.clock.now();
-        self.journals[worker].lock().recent.back().map(|entry| self.record(entry, now))
+        self.histories[worker].lock().recent.back().map(|entry| self.record(entry, now))
     }
 
     fn record(&self, entry: &Entry<K>, now: Instant) -> PastReconcile {
         let source = || {
-            let name = self.source_names.read().get(usize::from(entry.wake.source)).cloned();
+            let name = self.source_names.read().get(usize::from(entry.reason.source)).cloned();
             name.unwrap_or_else(|| "a source".into())
         };
-        let cause = match entry.wake.reason {
-            Reason::Source if entry.woken_by_own_write => Cause::OwnWrite(source()),
-            Reason::Source => Cause::Source(source()),
-            Reason::Resync => Cause::Resync,
-            Reason::Requeue => Cause::Requeue,
-            Reason::Retry => Cause::Retry,
-            Reason::Leadership => Cause::Leadership,
+        let cause = match entry.reason.kind {
+            ReasonKind::Source if entry.woken_by_own_write => Cause::OwnWrite(source()),
+            ReasonKind::Source => Cause::Source(source()),
+            ReasonKind::Resync => Cause::Resync,
+            ReasonKind::Requeue => Cause::Requeue,
+            ReasonKind::Retry => Cause::Retry,
+            ReasonKind::Leadership => Cause::Leadership,
         };
         PastReconcile {
             key: format!("{:?}", entry.key),
@@ -231,30 +234,30 @@ impl<K: Key> Work<K> {
     }
 }
 
-impl<K: Key> Monitor for Work<K> {
+impl<K: Key> Monitor for ControllerState<K> {
     fn status(&self) -> ControllerStatus {
         let (now, counts) = (self.clock.now(), self.queue.counts());
         let mut totals = Totals { adds: counts.adds, ..Totals::default() };
         let mut recent: Vec<PastReconcile> = Vec::new();
-        for journal in &self.journals {
-            let journal = journal.lock();
-            totals.reconciles += journal.totals.reconciles;
-            totals.requeues += journal.totals.requeues;
-            totals.errors += journal.totals.errors;
-            totals.panics += journal.totals.panics;
-            totals.retries += journal.totals.retries;
-            recent.extend(journal.recent.iter().rev().map(|entry| self.record(entry, now)));
+        for history in &self.histories {
+            let history = history.lock();
+            totals.reconciles += history.totals.reconciles;
+            totals.requeues += history.totals.requeues;
+            totals.errors += history.totals.errors;
+            totals.panics += history.totals.panics;
+            totals.retries += history.totals.retries;
+            recent.extend(history.recent.iter().rev().map(|entry| self.record(entry, now)));
         }
         recent.sort_by_key(|record| record.age);
         ControllerStatus {
             name: Arc::clone(&self.name),
             ready: self.ready.load(Ordering::Acquire),
-            workers: self.journals.len(),
+            workers: self.histories.len(),
             depth: counts.waiting,
             delayed: counts.delayed,
             totals,
             sources: self.sources(),
-            in_hand: self.held(self.queue.in_hand(), now),
+            in_hand: self.held(self.queue.processing(), now),
             parked: self.held(self.queue.parked(PARKED_SHOWN), now),
             failing: self.failing(now),
             hot: self.hot.hot(now),
@@ -270,7 +273,7 @@ impl<K: Key> Monitor for Work<K> {
         // In the order in which work flows, so that a key in between is not missed.
         self.ready.load(Ordering::Acquire)
             && self.sources.lock().iter().all(|(_, health)| health.is_settled())
-            && self.bell.is_quiet()
+            && self.notify.is_idle()
             && self.queue.is_idle()
     }
 
@@ -278,7 +281,7 @@ impl<K: Key> Monitor for Work<K> {
         self.queue.end();
     }
 
-    fn keys_in_hand(&self) -> Vec<String> {
-        self.queue.in_hand().iter().map(|(key, _)| format!("{key:?}")).collect()
+    fn processing_keys(&self) -> Vec<String> {
+        self.queue.processing().iter().map(|(key, _)| format!("{key:?}")).collect()
     }
 }

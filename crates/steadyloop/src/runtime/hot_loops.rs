@@ -16,7 +16,7 @@ const REMEMBERED: usize = 1024;
 /// Keys that have cooled are cleared out each time that the table has doubled from this.
 const FEW: usize = 16;
 
-pub(super) struct HotKeys<K> {
+pub(super) struct HotLoopDetector<K> {
     /// Spares the workers the lock while nothing is written.
     any: AtomicBool,
     last_writes: Mutex<HashMap<K, LastWrites>>,
@@ -29,20 +29,26 @@ struct LastWrites {
 }
 
 #[derive(Default)]
-pub(super) struct Heat {
+pub(super) struct HotLoopVerdict {
     pub(super) woken_by_own_write: bool,
     pub(super) just_turned_hot: bool,
 }
 
-impl<K: Key> HotKeys<K> {
+impl<K: Key> HotLoopDetector<K> {
     pub(super) fn new() -> Self {
         Self { any: AtomicBool::new(false), last_writes: Mutex::default() }
     }
 
     /// Notes a reconcile that the change at version `woken_by` caused, and that wrote `versions`.
-    pub(super) fn record(&self, key: &K, woken_by: u16, versions: Vec<u16>, now: Instant) -> Heat {
+    pub(super) fn record(
+        &self,
+        key: &K,
+        woken_by: u16,
+        versions: Vec<u16>,
+        now: Instant,
+    ) -> HotLoopVerdict {
         if versions.is_empty() && !self.any.load(Ordering::Acquire) {
-            return Heat::default();
+            return HotLoopVerdict::default();
         }
         let mut last_writes = self.last_writes.lock();
         let own = last_writes.remove(key).filter(|last| last.versions.contains(&woken_by));
@@ -62,7 +68,7 @@ impl<K: Key> HotKeys<K> {
             }
         }
         self.any.store(!last_writes.is_empty(), Ordering::Release);
-        Heat { woken_by_own_write, just_turned_hot: wrote && streak == HOT_STREAK }
+        HotLoopVerdict { woken_by_own_write, just_turned_hot: wrote && streak == HOT_STREAK }
     }
 
     pub(super) fn hot(&self, now: Instant) -> Vec<String> {
@@ -88,7 +94,7 @@ mod tests {
 
     #[test]
     fn keys_that_wrote_once_and_went_away_do_not_pile_up() {
-        let (keys, time) = (HotKeys::new(), ManualClock::new());
+        let (keys, time) = (HotLoopDetector::new(), ManualClock::new());
         for key in 0..500 {
             keys.record(&key, 0, vec![1], time.clock().now());
             time.advance(Duration::from_secs(1));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Election;
 use super::elector::Elector;
+use super::held_leases::HeldLeases;
 use super::lock::Record;
-use super::seats::Seats;
 use crate::clock::{Alarm, after};
 use crate::context::Context;
 use crate::failure::BoxError;
@@ -17,23 +17,23 @@ pub(crate) type OnLoss = Arc<dyn Fn(&Arc<str>) + Send + Sync>;
 
 /// Where a seat's terms are published.
 #[derive(Clone)]
-pub(super) struct Post {
-    pub(super) seats: Arc<Seats>,
+pub(super) struct LeaseSlot {
+    pub(super) seats: Arc<HeldLeases>,
     pub(super) number: usize,
     pub(super) on_loss: OnLoss,
 }
 
-pub(super) struct Seat {
+pub(super) struct LeaseHolder {
     pub(super) name: Arc<str>,
     pub(super) elector: Elector,
-    post: Post,
+    slot: LeaseSlot,
     /// The alarm ends the term on time even while a renewal hangs.
     held: Option<(Term, Alarm)>,
     /// The last term that was claimed here, whose record is ours to replace without waiting.
     last_claim: Option<u64>,
 }
 
-impl Post {
+impl LeaseSlot {
     fn depose(&self, name: &Arc<str>, term: &Term) {
         term.end();
         if self.seats.vacate(self.number, term) {
@@ -42,9 +42,9 @@ impl Post {
     }
 }
 
-impl Seat {
-    pub(super) fn new(name: &str, post: Post) -> Self {
-        Self { name: name.into(), elector: Elector::default(), post, held: None, last_claim: None }
+impl LeaseHolder {
+    pub(super) fn new(name: &str, slot: LeaseSlot) -> Self {
+        Self { name: name.into(), elector: Elector::default(), slot, held: None, last_claim: None }
     }
 
     pub(super) fn term(&self) -> Option<&Term> {
@@ -68,7 +68,7 @@ impl Seat {
             term.is_over(cx.now()) || !self.elector.names(&election.identity, term.token())
         };
         if let Some((term, _)) = self.held.take_if(is_lost) {
-            self.post.depose(&self.name, &term);
+            self.slot.depose(&self.name, &term);
         }
     }
 
@@ -87,16 +87,16 @@ impl Seat {
             let term = Term::new(self.elector.record().term, valid_until);
             self.last_claim = Some(term.token());
             log::info!(lock = &*self.name, term = term.token(); "holding the lock");
-            let (post, name, watched) = (self.post.clone(), Arc::clone(&self.name), term.clone());
+            let (slot, name, watched) = (self.slot.clone(), Arc::clone(&self.name), term.clone());
             let expiry = cx.clock.alarm(move |now| {
                 if !watched.is_over(now) {
                     return Some(watched.valid_until());
                 }
-                post.depose(&name, &watched);
+                slot.depose(&name, &watched);
                 None
             });
-            self.post.seats.fill(self.post.number, term.clone());
-            expiry.ring_by(valid_until);
+            self.slot.seats.fill(self.slot.number, term.clone());
+            expiry.fire_by(valid_until);
             self.held = Some((term, expiry));
         }
         Ok(())
@@ -124,7 +124,7 @@ impl Seat {
     /// Tells the work to wind down. The lock is kept until it has.
     pub(super) fn retire(&self) {
         if let Some(term) = self.term() {
-            self.post.seats.vacate(self.post.number, term);
+            self.slot.seats.vacate(self.slot.number, term);
             term.retire();
         }
     }

@@ -4,31 +4,31 @@ use std::sync::Arc;
 
 use super::Key;
 use super::sink::Sink;
-use super::work::Work;
+use super::state::ControllerState;
 use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::informer::{AnyInformer, Mapper, RunningInformer, Subscription};
 use crate::loops::Loop;
 use crate::manager::RunError;
 use crate::observe::SourceStatus;
-use crate::queue::Wake;
-use crate::source::{Dynamic, Feed, FeedStatus, Handle, Kind, Part};
+use crate::queue::EnqueueReason;
+use crate::source::{Dynamic, Handle, NamedSource, Producer, ProducerStatus, SourceKind};
 use crate::stop::Trigger;
 
-pub(super) struct Route<'a, K: Key> {
+pub(super) struct SourceBinding<'a, K: Key> {
     /// Set for a source from a [`Dynamic`], which the controller does not wait for.
     pub(super) label: Option<String>,
     sink: Sink<K>,
-    state: State<'a, K>,
+    state: BoundSource<'a, K>,
 }
 
-enum State<'a, K> {
+enum BoundSource<'a, K> {
     Informer {
         mapper: Option<Box<dyn Mapper<K> + 'a>>,
         subscription: Option<Subscription>,
         running: RunningInformer,
     },
-    Feed(Arc<dyn Feed<K> + 'a>, Option<Trigger>),
+    Producer(Arc<dyn Producer<K> + 'a>, Option<Trigger>),
     Handle(Handle<K>),
     Dynamic(Dynamic<K>),
     /// A handle or a dynamic set that has been let go, and may serve another controller by now.
@@ -38,28 +38,28 @@ enum State<'a, K> {
 /// Where a source's status is read.
 pub(super) enum Health {
     Informer(Arc<dyn AnyInformer>),
-    Feed(Arc<FeedStatus>),
+    Producer(Arc<ProducerStatus>),
 }
 
 /// A feed that its driver is to run until it ends.
-pub(crate) trait FeedJob: Send + Sync {
+pub(crate) trait ProducerJob: Send + Sync {
     fn name(&self) -> &Arc<str>;
     fn run(&self);
     fn is_due(&self) -> bool;
     fn step(&self);
 }
 
-struct Feeding<'a, K> {
-    feed: Arc<dyn Feed<K> + 'a>,
+struct RunningProducer<'a, K> {
+    producer: Arc<dyn Producer<K> + 'a>,
     sink: Sink<K>,
     cx: Context,
 }
 
-impl<'a, K: Key> Route<'a, K> {
+impl<'a, K: Key> SourceBinding<'a, K> {
     pub(super) fn attach(
-        part: Part<'a, K>,
+        part: NamedSource<'a, K>,
         label: Option<String>,
-        work: &Arc<Work<K>>,
+        work: &Arc<ControllerState<K>>,
         cx: &Context,
     ) -> Result<Self, RunError> {
         let sink = Sink::new(work, part.name);
@@ -69,78 +69,88 @@ impl<'a, K: Key> Route<'a, K> {
             RunError::setup(&work.name, &problem)
         };
         let state = match part.kind {
-            Kind::Informer(informer, mapper) => State::Informer {
+            SourceKind::Informer(informer, mapper) => BoundSource::Informer {
                 mapper,
-                subscription: Some(Subscription::new(Arc::clone(&informer), &work.bell)),
+                subscription: Some(Subscription::new(Arc::clone(&informer), &work.notify)),
                 running: RunningInformer::new(informer, cx).map_err(RunError::no_thread)?,
             },
-            Kind::Feed(feed) => State::Feed(feed, None),
-            Kind::Handle(handle) if handle.attach(&sink) => State::Handle(handle),
-            Kind::Handle(_) => return Err(is_taken("Handle")),
-            Kind::Dynamic(dynamic) if dynamic.attach(&work.bell) => State::Dynamic(dynamic),
-            Kind::Dynamic(_) => return Err(is_taken("Dynamic")),
+            SourceKind::Producer(producer) => BoundSource::Producer(producer, None),
+            SourceKind::Handle(handle) if handle.attach(&sink) => BoundSource::Handle(handle),
+            SourceKind::Handle(_) => return Err(is_taken("Handle")),
+            SourceKind::Dynamic(dynamic) if dynamic.attach(&work.notify) => {
+                BoundSource::Dynamic(dynamic)
+            }
+            SourceKind::Dynamic(_) => return Err(is_taken("Dynamic")),
         };
         Ok(Self { label, sink, state })
     }
 
     pub(super) fn informer(&self) -> Option<&Arc<dyn AnyInformer>> {
         match &self.state {
-            State::Informer { running, .. } => Some(running.informer()),
+            BoundSource::Informer { running, .. } => Some(running.informer()),
             _ => None,
         }
     }
 
     pub(super) fn dynamic(&self) -> Option<&Dynamic<K>> {
         match &self.state {
-            State::Dynamic(dynamic) => Some(dynamic),
+            BoundSource::Dynamic(dynamic) => Some(dynamic),
             _ => None,
         }
     }
 
     pub(super) fn health(&self) -> Option<(Arc<str>, Health)> {
         let health = match &self.state {
-            State::Informer { running, .. } => Health::Informer(Arc::clone(running.informer())),
-            State::Feed(feed, _) => Health::Feed(feed.status()),
-            State::Handle(_) => Health::Feed(Arc::default()),
-            State::Dynamic(_) | State::Detached => return None,
+            BoundSource::Informer { running, .. } => {
+                Health::Informer(Arc::clone(running.informer()))
+            }
+            BoundSource::Producer(producer, _) => Health::Producer(producer.status()),
+            BoundSource::Handle(_) => Health::Producer(Arc::default()),
+            BoundSource::Dynamic(_) | BoundSource::Detached => return None,
         };
         Some((Arc::clone(self.sink.name()), health))
     }
 
     pub(super) fn can_list(&self) -> bool {
         match &self.state {
-            State::Informer { mapper, .. } => mapper.is_some(),
-            State::Feed(feed, _) => feed.can_list(),
-            State::Handle(_) | State::Detached => false,
-            State::Dynamic(_) => true,
+            BoundSource::Informer { mapper, .. } => mapper.is_some(),
+            BoundSource::Producer(producer, _) => producer.can_list(),
+            BoundSource::Handle(_) | BoundSource::Detached => false,
+            BoundSource::Dynamic(_) => true,
         }
     }
 
     /// Hands over the feed, if this is one and its time has come.
-    pub(super) fn start_feed(
+    pub(super) fn start_producer(
         &mut self,
         caches_are_synced: bool,
         cx: &Context,
-    ) -> Option<Arc<dyn FeedJob + 'a>> {
-        let State::Feed(feed, end @ None) = &mut self.state else {
+    ) -> Option<Arc<dyn ProducerJob + 'a>> {
+        let BoundSource::Producer(producer, end @ None) = &mut self.state else {
             return None;
         };
-        if feed.can_list() && !caches_are_synced {
+        if producer.can_list() && !caches_are_synced {
             return None;
         }
         let (trigger, mut cx) = cx.child();
         cx.random = cx.random.fork();
         *end = Some(trigger);
-        Some(Arc::new(Feeding { feed: Arc::clone(feed), sink: self.sink.clone(), cx }))
+        Some(Arc::new(RunningProducer {
+            producer: Arc::clone(producer),
+            sink: self.sink.clone(),
+            cx,
+        }))
     }
 
     /// Queues the keys for an informer's changes. Returns how many there were, and whether its
     /// mapper panicked.
     pub(super) fn map_changes(&mut self) -> (usize, bool) {
         match &mut self.state {
-            State::Informer { mapper: Some(mapper), subscription: Some(subscription), running }
-                if running.informer().is_synced() =>
-            {
+            BoundSource::Informer {
+                mapper: Some(mapper),
+                subscription: Some(subscription),
+                running,
+            } if running.informer().is_synced() => {
                 let mapped = mapper.map_changes(subscription);
                 (if mapped.is_listing { 0 } else { mapped.changes }, self.sink.mapped(mapped, None))
             }
@@ -148,12 +158,12 @@ impl<'a, K: Key> Route<'a, K> {
         }
     }
 
-    pub(super) fn list_again(&mut self, wake: Wake) {
+    pub(super) fn list_again(&mut self, reason: EnqueueReason) {
         match &mut self.state {
-            State::Informer { mapper: Some(mapper), .. } => {
-                self.sink.mapped(mapper.map_all(), Some(wake));
+            BoundSource::Informer { mapper: Some(mapper), .. } => {
+                self.sink.mapped(mapper.map_all(), Some(reason));
             }
-            State::Feed(feed, _) => feed.list_again(wake),
+            BoundSource::Producer(producer, _) => producer.list_again(reason),
             _ => {}
         }
     }
@@ -161,25 +171,25 @@ impl<'a, K: Key> Route<'a, K> {
     /// Queues nothing more. An informer goes on running, since reconciles may still read it.
     pub(super) fn close(&mut self) {
         match &mut self.state {
-            State::Informer { subscription, .. } => *subscription = None,
-            State::Feed(_, end) => end.iter().for_each(Trigger::stop),
-            State::Handle(handle) => handle.detach(),
-            State::Dynamic(dynamic) => dynamic.detach(),
-            State::Detached => {}
+            BoundSource::Informer { subscription, .. } => *subscription = None,
+            BoundSource::Producer(_, end) => end.iter().for_each(Trigger::stop),
+            BoundSource::Handle(handle) => handle.detach(),
+            BoundSource::Dynamic(dynamic) => dynamic.detach(),
+            BoundSource::Detached => {}
         }
-        if matches!(self.state, State::Handle(_) | State::Dynamic(_)) {
-            self.state = State::Detached;
+        if matches!(self.state, BoundSource::Handle(_) | BoundSource::Dynamic(_)) {
+            self.state = BoundSource::Detached;
         }
     }
 
     pub(super) fn flush(&self) {
-        if let State::Feed(feed, _) = &self.state {
-            feed.flush(&self.sink);
+        if let BoundSource::Producer(producer, _) = &self.state {
+            producer.flush(&self.sink);
         }
     }
 }
 
-impl<K: Key> Drop for Route<'_, K> {
+impl<K: Key> Drop for SourceBinding<'_, K> {
     fn drop(&mut self) {
         self.close();
     }
@@ -189,7 +199,7 @@ impl Health {
     pub(super) fn is_settled(&self) -> bool {
         match self {
             Self::Informer(informer) => informer.is_settled(),
-            Self::Feed(_) => true,
+            Self::Producer(_) => true,
         }
     }
 
@@ -198,12 +208,12 @@ impl Health {
             Self::Informer(informer) => {
                 SourceStatus { name: Arc::clone(name), ..informer.status() }
             }
-            Self::Feed(status) => status.report(name),
+            Self::Producer(status) => status.report(name),
         }
     }
 }
 
-impl<K: Key> FeedJob for Feeding<'_, K> {
+impl<K: Key> ProducerJob for RunningProducer<'_, K> {
     fn name(&self) -> &Arc<str> {
         self.sink.name()
     }
@@ -212,16 +222,16 @@ impl<K: Key> FeedJob for Feeding<'_, K> {
         let restarting =
             Loop::backoff(Backoff::default()).on_panic(|panic| self.sink.panicked(panic));
         let _ = restarting.until(&self.cx, || {
-            self.feed.run(&self.sink, &self.cx);
+            self.producer.run(&self.sink, &self.cx);
             Some(())
         });
     }
 
     fn is_due(&self) -> bool {
-        !self.cx.stop().is_stopped() && self.feed.is_due()
+        !self.cx.stop().is_stopped() && self.producer.is_due()
     }
 
     fn step(&self) {
-        self.feed.step(&self.sink, &self.cx);
+        self.producer.step(&self.sink, &self.cx);
     }
 }

@@ -8,7 +8,7 @@ pub(crate) enum Priority {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Reason {
+pub(crate) enum ReasonKind {
     #[default]
     Source,
     Resync,
@@ -18,26 +18,26 @@ pub(crate) enum Reason {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Wake {
+pub(crate) struct EnqueueReason {
     pub(crate) priority: Priority,
-    pub(crate) reason: Reason,
-    /// Which of the controller's sources, for [`Reason::Source`].
+    pub(crate) kind: ReasonKind,
+    /// Which of the controller's sources, for [`ReasonKind::Source`].
     pub(crate) source: u16,
     /// The low bits of the version of the change, if it had one, to recognise a key's own writes.
     pub(crate) version: u16,
 }
 
-impl Wake {
-    pub(crate) fn new(reason: Reason) -> Self {
-        let priority = match reason {
-            Reason::Source | Reason::Retry => Priority::Fresh,
-            Reason::Resync | Reason::Requeue | Reason::Leadership => Priority::Resync,
+impl EnqueueReason {
+    pub(crate) fn new(kind: ReasonKind) -> Self {
+        let priority = match kind {
+            ReasonKind::Source | ReasonKind::Retry => Priority::Fresh,
+            ReasonKind::Resync | ReasonKind::Requeue | ReasonKind::Leadership => Priority::Resync,
         };
-        Self { priority, reason, source: 0, version: 0 }
+        Self { priority, kind, source: 0, version: 0 }
     }
 
     pub(crate) fn source(source: u16, priority: Priority) -> Self {
-        Self { priority, reason: Reason::Source, source, version: 0 }
+        Self { priority, kind: ReasonKind::Source, source, version: 0 }
     }
 
     pub(super) fn or_priority(self, other: Option<Priority>) -> Self {

@@ -5,26 +5,26 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Key;
-use super::route::{FeedJob, Route};
-use super::shards::Shards;
-use super::work::Work;
+use super::binding::{ProducerJob, SourceBinding};
+use super::leader_gate::LeaderGate;
+use super::state::ControllerState;
 use crate::clock::{Alarm, after};
 use crate::context::Context;
 use crate::informer::AnyInformer;
 use crate::manager::RunError;
-use crate::queue::{Reason, Wake};
+use crate::queue::{EnqueueReason, ReasonKind};
 use crate::source::{Dynamic, Edit, Source};
 
 /// Permissions that were just granted can take a moment to apply, but not minutes.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(10);
+const FORBIDDEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A mapper that keeps panicking has every key queued no more often than this.
 const PANIC_RESYNC_GAP: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
-pub(super) struct Router<'a, K: Key> {
-    work: Arc<Work<K>>,
+pub(super) struct Dispatcher<'a, K: Key> {
+    work: Arc<ControllerState<K>>,
     cx: Context,
-    routes: Vec<Route<'a, K>>,
+    bindings: Vec<SourceBinding<'a, K>>,
     /// Present until the caches are synced.
     sync_deadline: Option<(Instant, Alarm)>,
     next_resync: Option<Instant>,
@@ -35,27 +35,27 @@ pub(super) struct Router<'a, K: Key> {
     changes: usize,
 }
 
-impl<'a, K: Key> Router<'a, K> {
+impl<'a, K: Key> Dispatcher<'a, K> {
     pub(super) fn new(
         sources: Source<'a, K>,
-        work: Arc<Work<K>>,
+        work: Arc<ControllerState<K>>,
         cx: Context,
     ) -> Result<Self, RunError> {
         let deadline = cx.clock.deadline(work.config.sync_timeout);
-        let mut router = Self {
-            routes: Vec::new(),
-            sync_deadline: Some((deadline, work.bell.alarm(&cx.clock))),
+        let mut dispatcher = Self {
+            bindings: Vec::new(),
+            sync_deadline: Some((deadline, work.notify.alarm(&cx.clock))),
             next_resync: None,
             last_resync: None,
-            resync_alarm: work.bell.alarm(&cx.clock),
+            resync_alarm: work.notify.alarm(&cx.clock),
             edits: 0,
             changes: 0,
             work,
             cx,
         };
-        router.attach(sources, None)?;
-        router.work.bell.ring();
-        Ok(router)
+        dispatcher.attach(sources, None)?;
+        dispatcher.work.notify.notify();
+        Ok(dispatcher)
     }
 
     pub(super) fn edits(&self) -> u64 {
@@ -67,39 +67,39 @@ impl<'a, K: Key> Router<'a, K> {
     }
 
     pub(super) fn can_list(&self) -> bool {
-        self.routes.iter().any(Route::can_list)
+        self.bindings.iter().any(SourceBinding::can_list)
     }
 
     pub(super) fn informers(&self) -> impl Iterator<Item = &Arc<dyn AnyInformer>> {
-        self.routes.iter().filter_map(Route::informer)
+        self.bindings.iter().filter_map(SourceBinding::informer)
     }
 
     /// Does all that is due, and returns the feeds that should now start.
-    pub(super) fn route(
+    pub(super) fn dispatch(
         &mut self,
-        shards: Option<&Shards>,
-    ) -> Result<Vec<Arc<dyn FeedJob + 'a>>, RunError> {
+        gate: Option<&LeaderGate>,
+    ) -> Result<Vec<Arc<dyn ProducerJob + 'a>>, RunError> {
         self.apply_edits()?;
         let is_synced = self.check_sync()?;
         if is_synced {
             self.map_changes();
             self.resync_if_due();
-            if let Some(shards) = shards {
+            if let Some(gate) = gate {
                 let synced = self.informers().filter(|informer| informer.is_synced());
-                if shards.follow(synced, &self.work.bell, &self.cx) {
-                    self.list_again(Reason::Leadership);
+                if gate.follow(synced, &self.work.notify, &self.cx) {
+                    self.list_again(ReasonKind::Leadership);
                 }
             }
-            if shards.is_some() || !self.work.ready.load(Ordering::Acquire) {
-                let may_work = shards.is_none_or(|it| it.is_sharded() || it.holds_any());
+            if gate.is_some() || !self.work.ready.load(Ordering::Acquire) {
+                let may_work = gate.is_none_or(|it| it.is_sharded() || it.holds_any());
                 self.work.queue.set_paused(!may_work);
                 self.check_ready();
             }
         }
         Ok(self
-            .routes
+            .bindings
             .iter_mut()
-            .filter_map(|route| route.start_feed(is_synced, &self.cx))
+            .filter_map(|binding| binding.start_producer(is_synced, &self.cx))
             .collect())
     }
 
@@ -108,16 +108,21 @@ impl<'a, K: Key> Router<'a, K> {
         if drain && self.sync_deadline.is_none() {
             self.map_changes();
         }
-        self.routes.iter_mut().for_each(Route::close);
+        self.bindings.iter_mut().for_each(SourceBinding::close);
     }
 
     pub(super) fn flush(&self) {
-        self.routes.iter().for_each(Route::flush);
+        self.bindings.iter().for_each(SourceBinding::flush);
     }
 
     fn attach(&mut self, source: Source<'a, K>, label: Option<&str>) -> Result<(), RunError> {
         for part in source.parts {
-            self.routes.push(Route::attach(part, label.map(str::to_owned), &self.work, &self.cx)?);
+            self.bindings.push(SourceBinding::attach(
+                part,
+                label.map(str::to_owned),
+                &self.work,
+                &self.cx,
+            )?);
         }
         self.publish_sources();
         Ok(())
@@ -125,21 +130,23 @@ impl<'a, K: Key> Router<'a, K> {
 
     fn publish_sources(&mut self) {
         self.edits += 1;
-        *self.work.sources.lock() = self.routes.iter().filter_map(Route::health).collect();
+        *self.work.sources.lock() =
+            self.bindings.iter().filter_map(SourceBinding::health).collect();
     }
 
     fn apply_edits(&mut self) -> Result<(), RunError> {
         let mut position = 0;
-        while let Some(route) = self.routes.get(position) {
-            let edits = route.dynamic().map(Dynamic::take_edits);
+        while let Some(binding) = self.bindings.get(position) {
+            let edits = binding.dynamic().map(Dynamic::take_edits);
             for Edit { label, source } in edits.into_iter().flatten() {
                 // Labels of different sets must not collide.
                 let label = format!("{position}/{label}");
-                let has_label = |route: &mut Route<'a, K>| route.label.as_ref() == Some(&label);
+                let has_label =
+                    |binding: &mut SourceBinding<'a, K>| binding.label.as_ref() == Some(&label);
                 // Kept until the successor is attached, so that an informer in both goes on.
-                let mut replaced: Vec<Route<'a, K>> =
-                    self.routes.extract_if(.., has_label).collect();
-                replaced.retain_mut(|route| route.informer().is_some());
+                let mut replaced: Vec<SourceBinding<'a, K>> =
+                    self.bindings.extract_if(.., has_label).collect();
+                replaced.retain_mut(|binding| binding.informer().is_some());
                 match source {
                     Some(source) => self.attach(source, Some(&label))?,
                     None => self.publish_sources(),
@@ -155,10 +162,11 @@ impl<'a, K: Key> Router<'a, K> {
         let Some((deadline, alarm)) = &self.sync_deadline else {
             return Ok(true);
         };
-        let named = self.routes.iter().filter(|route| route.label.is_none());
-        let unsynced = named.filter_map(Route::informer).filter(|informer| !informer.is_synced());
+        let named = self.bindings.iter().filter(|binding| binding.label.is_none());
+        let unsynced =
+            named.filter_map(SourceBinding::informer).filter(|informer| !informer.is_synced());
         let with_deadline = unsynced.map(|informer| {
-            let refused = informer.refused_since().map(|since| after(since, REFUSAL_PATIENCE));
+            let refused = informer.refused_since().map(|since| after(since, FORBIDDEN_TIMEOUT));
             (refused.map_or(*deadline, |refused| refused.min(*deadline)), informer)
         });
         let now = self.cx.now();
@@ -167,7 +175,7 @@ impl<'a, K: Key> Router<'a, K> {
                 Err(RunError::not_synced(&self.work.name, &informer.status()))
             }
             Some((deadline, _)) => {
-                alarm.ring_by(deadline);
+                alarm.fire_by(deadline);
                 Ok(false)
             }
             None => {
@@ -179,9 +187,11 @@ impl<'a, K: Key> Router<'a, K> {
     }
 
     fn check_ready(&self) {
-        let named = self.routes.iter().filter(|route| route.label.is_none());
+        let named = self.bindings.iter().filter(|binding| binding.label.is_none());
         if !self.work.ready.load(Ordering::Acquire)
-            && named.filter_map(Route::health).all(|(name, health)| health.report(&name).synced)
+            && named
+                .filter_map(SourceBinding::health)
+                .all(|(name, health)| health.report(&name).synced)
         {
             self.work.ready.store(true, Ordering::Release);
         }
@@ -190,8 +200,8 @@ impl<'a, K: Key> Router<'a, K> {
     fn map_changes(&mut self) {
         let mut panicked = false;
         self.changes = 0;
-        for route in &mut self.routes {
-            let (changes, has_panicked) = route.map_changes();
+        for binding in &mut self.bindings {
+            let (changes, has_panicked) = binding.map_changes();
             self.changes += changes;
             panicked |= has_panicked;
         }
@@ -208,10 +218,10 @@ impl<'a, K: Key> Router<'a, K> {
         };
         let now = self.cx.now();
         if due > now {
-            return self.resync_alarm.ring_by(due);
+            return self.resync_alarm.fire_by(due);
         }
         (self.next_resync, self.last_resync) = (None, Some(now));
-        self.list_again(Reason::Resync);
+        self.list_again(ReasonKind::Resync);
         self.plan_periodic_resync(now);
     }
 
@@ -223,11 +233,11 @@ impl<'a, K: Key> Router<'a, K> {
 
     fn plan_resync(&mut self, at: Instant) {
         self.next_resync = Some(self.next_resync.map_or(at, |planned| planned.min(at)));
-        self.resync_alarm.ring_by(at);
+        self.resync_alarm.fire_by(at);
     }
 
-    fn list_again(&mut self, reason: Reason) {
-        self.routes.iter_mut().for_each(|route| route.list_again(Wake::new(reason)));
+    fn list_again(&mut self, reason: ReasonKind) {
+        self.bindings.iter_mut().for_each(|binding| binding.list_again(EnqueueReason::new(reason)));
     }
 }
 

@@ -4,26 +4,26 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::bell::{Bell, WeakBell};
+use crate::notify::{Notify, WeakNotify};
 use crate::observe::ElectionStatus;
 use crate::term::Term;
 
-pub(crate) struct Seats {
+pub(crate) struct HeldLeases {
     is_sharded: bool,
     count: usize,
-    state: Mutex<State>,
+    state: Mutex<Published>,
 }
 
-struct State {
+struct Published {
     terms: Vec<Option<Term>>,
     status: ElectionStatus,
-    bells: Vec<WeakBell>,
+    subscribers: Vec<WeakNotify>,
 }
 
-impl Seats {
+impl HeldLeases {
     pub(super) fn new(status: ElectionStatus, is_sharded: bool) -> Arc<Self> {
         let count = status.seats.len();
-        let state = State { terms: vec![None; count], status, bells: Vec::new() };
+        let state = Published { terms: vec![None; count], status, subscribers: Vec::new() };
         Arc::new(Self { is_sharded, count, state: Mutex::new(state) })
     }
 
@@ -42,29 +42,29 @@ impl Seats {
     pub(crate) fn status(&self) -> ElectionStatus {
         let state = self.state.lock();
         let mut status = state.status.clone();
-        for (seat, term) in status.seats.iter_mut().zip(&state.terms) {
-            seat.mine = term.is_some();
+        for (lease, term) in status.seats.iter_mut().zip(&state.terms) {
+            lease.mine = term.is_some();
         }
         status
     }
 
-    pub(crate) fn ring_on_change(&self, bell: &Bell) {
+    pub(crate) fn notify_on_change(&self, notify: &Notify) {
         let mut state = self.state.lock();
-        state.bells.retain(|bell| bell.upgrade().is_some());
-        state.bells.push(bell.downgrade());
+        state.subscribers.retain(|notify| notify.upgrade().is_some());
+        state.subscribers.push(notify.downgrade());
     }
 
-    pub(super) fn fill(&self, seat: usize, term: Term) {
+    pub(super) fn fill(&self, lease: usize, term: Term) {
         let mut state = self.state.lock();
-        state.terms[seat] = Some(term);
-        state.ring();
+        state.terms[lease] = Some(term);
+        state.notify();
     }
 
     /// Returns whether `term` was still in its seat, which is true for one caller only.
-    pub(super) fn vacate(&self, seat: usize, term: &Term) -> bool {
+    pub(super) fn vacate(&self, lease: usize, term: &Term) -> bool {
         let mut state = self.state.lock();
-        let was_seated = state.terms[seat].take_if(|seated| seated.is(term)).is_some();
-        state.ring();
+        let was_seated = state.terms[lease].take_if(|seated| seated.is(term)).is_some();
+        state.notify();
         was_seated
     }
 
@@ -73,8 +73,8 @@ impl Seats {
     }
 }
 
-impl State {
-    fn ring(&self) {
-        self.bells.iter().filter_map(WeakBell::upgrade).for_each(|bell| bell.ring());
+impl Published {
+    fn notify(&self) {
+        self.subscribers.iter().filter_map(WeakNotify::upgrade).for_each(|notify| notify.notify());
     }
 }
