@@ -92,6 +92,13 @@ impl Context {
         Self { stop: never.clone(), cutoff: never, term: None, writes: None, ..self.clone() }
     }
 
+    /// This context, stopped when `term` retires and cut off when it ends.
+    pub(crate) fn under_term(&self, term: &Term) -> Self {
+        let stop = self.stop.or(term.retiring());
+        let cutoff = self.cutoff.or(term.ended());
+        Self { stop, cutoff, term: Some(term.clone()), ..self.clone() }
+    }
+
     /// Fires when the work should end. Waits and watches end with it.
     #[must_use = "this returns the signal, and stops nothing; a `Trigger` does that"]
     pub fn stop(&self) -> &Stop {

@@ -53,6 +53,7 @@
 //!
 //! A [`Context`] comes first among the arguments of what you call, and last in what you implement.
 
+mod action;
 mod backoff;
 mod clock;
 mod context;
@@ -61,43 +62,43 @@ pub mod election;
 mod failure;
 mod fan_out;
 pub mod informer;
+mod key;
 mod loops;
 mod manager;
 mod notify;
+mod nudge;
 pub mod observe;
 mod queue;
 mod random;
 mod rate;
+mod run_error;
 mod runtime;
 pub mod service;
 pub mod source;
 mod stop;
 mod term;
+mod thread_name;
 mod wait_error;
 
 pub use crossbeam_channel;
 
+pub use action::{Action, Retry};
 pub use backoff::Backoff;
 pub use clock::{Clock, ManualClock};
 pub use context::Context;
-pub use controller::{Action, Config, Controller, Retry};
+pub use controller::{Config, Controller};
 #[doc(inline)]
 pub use election::Election;
 pub use failure::{BoxError, Panic, report};
 #[doc(inline)]
 pub use informer::Informer;
 pub use loops::{GaveUp, Loop};
-pub use manager::{ControllerHandle, Manager, ManagerHandle, RunError, RunErrorKind, step};
+pub use manager::{ControllerHandle, Manager, ManagerHandle, step};
 pub use queue::{Claim, WorkQueue, WorkQueueBuilder};
 pub use random::Random;
 pub use rate::{Limiter, Rate};
+pub use run_error::{RunError, RunErrorKind};
 #[doc(inline)]
 pub use source::{Source, Sources};
 pub use stop::{Stop, StopHook, Stopped, Trigger};
 pub use wait_error::WaitError;
-
-/// A thread's name may come from a user's text, but must not hold a NUL.
-fn thread_name(owner: &str, role: &str) -> String {
-    let separator = if role.is_empty() { "" } else { "-" };
-    format!("{owner}{separator}{role}").replace('\0', "")
-}

@@ -12,7 +12,7 @@ use crate::backoff::{Backoff, jittered};
 use crate::clock::after;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, contain};
-use crate::service::Nudge;
+use crate::nudge::Nudge;
 
 type PanicHandler<'a> = Box<dyn Fn(&Panic) + Send + Sync + 'a>;
 

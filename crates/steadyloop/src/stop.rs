@@ -9,13 +9,11 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 use std::{error, fmt, io};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use crate::clock::Clock;
 use crate::failure::contain;
 
 /// Tells work that it should end. Cheap to clone.
@@ -93,24 +91,6 @@ impl Stop {
         Self::never().following(self).following(other)
     }
 
-    /// A signal that stops with this one, or when `clock` reaches `deadline`.
-    #[must_use]
-    pub fn with_deadline(&self, clock: &Clock, deadline: Instant) -> Self {
-        let child = Self::never().following(self);
-        if deadline <= clock.now() {
-            child.fire();
-            return child;
-        }
-        let fire = child.weak_fire();
-        let alarm = clock.alarm(move |_| {
-            fire();
-            None
-        });
-        alarm.fire_by(deadline);
-        child.0.causes.lock().push(Box::new(alarm));
-        child
-    }
-
     /// Whether the signal has stopped.
     pub fn is_stopped(&self) -> bool {
         self.0.stopped.load(Ordering::Acquire)
@@ -153,13 +133,18 @@ impl Stop {
         (Trigger(Arc::new(StopOnDrop(self.clone()))), self)
     }
 
-    fn following(self, parent: &Self) -> Self {
+    /// Keeps what will stop this signal alive for as long as the signal is.
+    pub(crate) fn keep_alive(&self, cause: impl Any + Send) {
+        self.0.causes.lock().push(Box::new(cause));
+    }
+
+    pub(crate) fn following(self, parent: &Self) -> Self {
         let hook = parent.on_stop(self.weak_fire());
-        self.0.causes.lock().push(Box::new(hook));
+        self.keep_alive(hook);
         self
     }
 
-    fn weak_fire(&self) -> impl Fn() + Send + Sync + use<> {
+    pub(crate) fn weak_fire(&self) -> impl Fn() + Send + Sync + use<> {
         let signal = Arc::downgrade(&self.0);
         move || {
             if let Some(signal) = signal.upgrade() {
@@ -168,7 +153,7 @@ impl Stop {
         }
     }
 
-    fn fire(&self) {
+    pub(crate) fn fire(&self) {
         self.0.stopped.store(true, Ordering::Release);
         let Some(running) = self.0.running.lock().take() else {
             return;

@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::context::Context;
 use crate::stop::{Stop, Trigger};
 
 /// Clones share one hold. Once it is over it stays over.
@@ -63,10 +62,14 @@ impl Term {
         stands
     }
 
-    /// `cx`, stopped when the term retires and cut off when it ends.
-    pub(crate) fn context(&self, cx: &Context) -> Context {
-        let (stop, cutoff) = (cx.stop.or(&self.0.retire.1), cx.cutoff.or(&self.0.end.1));
-        Context { stop, cutoff, term: Some(self.clone()), ..cx.clone() }
+    /// Stops when the work should wind down.
+    pub(crate) fn retiring(&self) -> &Stop {
+        &self.0.retire.1
+    }
+
+    /// Stops when the lock may no longer be held.
+    pub(crate) fn ended(&self) -> &Stop {
+        &self.0.end.1
     }
 
     pub(crate) fn enter(&self, now: Instant) -> Option<TermWork> {

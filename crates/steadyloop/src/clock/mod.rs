@@ -1,6 +1,7 @@
 //! The only place that reads the time or draws a seed from the system.
 #![allow(clippy::disallowed_methods)]
 
+mod deadline;
 mod manual;
 mod timers;
 

@@ -117,7 +117,8 @@ where
                 None
             } else {
                 let shared = Arc::clone(self);
-                let thread = thread::Builder::new().name(crate::thread_name(&self.name, "watch"));
+                let thread = thread::Builder::new()
+                    .name(crate::thread_name::thread_name(&self.name, "watch"));
                 Some(thread.spawn(move || runner.run(&shared)).inspect_err(|_| self.reset())?)
             };
             lifecycle.running = Some((trigger, thread));

@@ -8,10 +8,10 @@ use crossbeam_channel::Sender;
 
 use super::registry::{Registry, RegistryState};
 use super::{Message, Registered};
-use crate::WaitError;
 use crate::controller::Controller;
 use crate::observe::Snapshot;
 use crate::stop::{Stop, Trigger};
+use crate::wait_error::WaitError;
 
 /// Sees and steers a manager from any thread, before and while it runs. Cheap to clone.
 ///

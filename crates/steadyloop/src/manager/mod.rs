@@ -5,9 +5,7 @@
 //! - A lock is released only after the work under it has been joined.
 //! - An idle manager wakes no thread.
 
-mod error;
 mod handle;
-mod observers;
 mod registry;
 pub mod step;
 mod task;
@@ -24,12 +22,11 @@ use crate::controller::{Config, Controller};
 use crate::election::{Campaign, Election, HeldLeases, OnLoss};
 use crate::failure::BoxError;
 use crate::observe::{Notice, NoticeKind, Observer};
+use crate::observe::{Observers, OnNotice};
+use crate::run_error::RunError;
 use crate::runtime::{AnyController, Launch};
 use crate::stop::Stop;
-pub use error::{RunError, RunErrorKind};
 pub use handle::{ControllerHandle, ManagerHandle};
-pub(crate) use observers::Observers;
-use observers::OnNotice;
 use registry::Registry;
 use task::{Runs, Task};
 

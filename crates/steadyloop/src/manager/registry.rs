@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::WaitError;
 use crate::clock::{Clock, FOREVER};
 use crate::election::HeldLeases;
 use crate::observe::Snapshot;
 use crate::runtime::Monitor;
+use crate::wait_error::WaitError;
 
 #[derive(Default)]
 pub(super) struct Registry {

@@ -55,7 +55,7 @@ impl<'a> Task<'a> {
             if let Some(term) = leases.terms().swap_remove(0)
                 && let Some(in_flight) = term.enter(cx.now())
             {
-                let leading = term.context(cx);
+                let leading = cx.under_term(&term);
                 self.supervise(&leading, observers);
                 drop(in_flight);
                 // Work that has finished does not run again in the same term.

@@ -14,7 +14,7 @@ use crate::election::{Campaign, HeldLeases};
 use crate::observe::{Notice, NoticeKind};
 use crate::runtime::{Instance, Monitor};
 use crate::stop::{Stop, Trigger};
-use crate::thread_name;
+use crate::thread_name::thread_name;
 
 const SLOW_STOP: Duration = Duration::from_secs(5);
 

@@ -26,9 +26,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::action::Action;
 use crate::backoff::Backoff;
 use crate::context::Context;
-use crate::controller::Action;
 use crate::rate::Rate;
 pub(crate) use reason::{EnqueueReason, Priority, ReasonKind};
 pub(crate) use shared::SharedQueue;

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::Key;
 use super::sink::Sink;
 use super::state::ControllerState;
 use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::informer::{AnyInformer, Mapper, RunningInformer, Subscription};
+use crate::key::Key;
 use crate::loops::Loop;
-use crate::manager::RunError;
 use crate::observe::SourceStatus;
 use crate::queue::EnqueueReason;
+use crate::run_error::RunError;
 use crate::source::{Dynamic, Handle, NamedSource, Producer, ProducerStatus, SourceKind};
 use crate::stop::Trigger;
 

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::Key;
 use super::binding::{ProducerJob, SourceBinding};
 use super::leader_gate::LeaderGate;
 use super::state::ControllerState;
 use crate::clock::{Alarm, after};
 use crate::context::Context;
 use crate::informer::AnyInformer;
-use crate::manager::RunError;
+use crate::key::Key;
 use crate::queue::{EnqueueReason, ReasonKind};
+use crate::run_error::RunError;
 use crate::source::{Dynamic, Edit, Source};
 
 /// Permissions that were just granted can take a moment to apply, but not minutes.
@@ -172,7 +172,8 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         let now = self.cx.now();
         match with_deadline.min_by_key(|(deadline, _)| *deadline) {
             Some((deadline, informer)) if deadline <= now => {
-                Err(RunError::not_synced(&self.work.name, &informer.status()))
+                let last_error = informer.status().last_error;
+                Err(RunError::not_synced(&self.work.name, informer.name(), last_error.as_deref()))
             }
             Some((deadline, _)) => {
                 alarm.fire_by(deadline);

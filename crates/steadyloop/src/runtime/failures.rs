@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::Key;
+use crate::key::Key;
 use crate::rate::{Rate, TokenBucket};
 
 const REMEMBERED: usize = 1024;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Key;
+use crate::key::Key;
 
 /// This many rounds in a row of writing and being woken by that write make a hot loop.
 const HOT_STREAK: u32 = 25;

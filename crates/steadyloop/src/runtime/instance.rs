@@ -17,9 +17,10 @@ use crate::controller::{Config, Controller};
 use crate::election::HeldLeases;
 use crate::failure::Panic;
 use crate::informer::AnyInformer;
-use crate::manager::{Observers, RunError};
 use crate::notify::Notify;
+use crate::observe::Observers;
 use crate::observe::PastReconcile;
+use crate::run_error::RunError;
 
 /// What a manager gives a controller to start with.
 pub(crate) struct Launch {

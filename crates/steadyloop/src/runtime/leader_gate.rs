@@ -68,7 +68,7 @@ impl LeaderGate {
                 (ShardState::Held(held, _), Some(term)) if held.is(&term) => {}
                 (ShardState::Refreshing(won, done), Some(term)) if won.is(&term) => {
                     if done.load(Ordering::Acquire) {
-                        *state = ShardState::Held(term.clone(), term.context(cx));
+                        *state = ShardState::Held(term.clone(), cx.under_term(&term));
                         took_up = true;
                     }
                 }

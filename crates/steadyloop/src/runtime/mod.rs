@@ -13,16 +13,8 @@ mod state;
 mod waiters;
 mod worker;
 
-use std::fmt::Debug;
-use std::hash::Hash;
-
 pub(crate) use binding::ProducerJob;
 pub(crate) use instance::{AnyController, Instance, Launch};
 pub(crate) use sink::Sink;
 pub(crate) use state::Monitor;
 pub(crate) use waiters::Waiter;
-
-/// The bounds of [`Controller::Key`](crate::Controller::Key), under one name.
-pub(crate) trait Key: Clone + Eq + Hash + Debug + Send + Sync + 'static {}
-
-impl<K: Clone + Eq + Hash + Debug + Send + Sync + 'static> Key for K {}

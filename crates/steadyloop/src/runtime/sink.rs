@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Key;
 use super::state::ControllerState;
 use super::waiters::Waiter;
 use crate::failure::Panic;
 use crate::informer::Mapped;
+use crate::key::Key;
 use crate::observe::NoticeKind;
 use crate::queue::{EnqueueReason, Priority, TimerKind};
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::Key;
 use super::binding::Health;
 use super::failures::Failures;
 use super::hot_loops::HotLoopDetector;
@@ -15,8 +14,9 @@ use super::waiters::Waiters;
 use crate::clock::{Alarm, Clock, after};
 use crate::context::Context;
 use crate::controller::Config;
-use crate::manager::Observers;
+use crate::key::Key;
 use crate::notify::Notify;
+use crate::observe::Observers;
 use crate::observe::{
     Cause, ControllerStatus, FailingKey, HeldKey, Notice, NoticeKind, Outcome, PastReconcile,
     SourceStatus, Totals,

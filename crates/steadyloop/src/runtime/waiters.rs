@@ -8,9 +8,9 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
-use super::Key;
-use crate::WaitError;
 use crate::clock::FOREVER;
+use crate::key::Key;
+use crate::wait_error::WaitError;
 
 type LastError = Mutex<Option<Arc<str>>>;
 

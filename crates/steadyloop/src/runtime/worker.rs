@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 use super::failures::Failure;
 use super::leader_gate::LeaderGate;
 use super::state::{ControllerState, Entry};
-use crate::WaitError;
+use crate::action::{Action, Retry};
 use crate::clock::Alarm;
 use crate::context::Context;
-use crate::controller::{Action, Controller, Retry};
+use crate::controller::Controller;
 use crate::failure::{BoxError, Panic, report};
 use crate::informer::{WaitGroup, Writes, Written};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
 use crate::queue::{Checkout, EnqueueReason, ReasonKind, Release, TimerKind};
+use crate::wait_error::WaitError;
 
 /// Error texts are cut to this many bytes, since many are kept.
 const ERROR_LIMIT: usize = 4096;

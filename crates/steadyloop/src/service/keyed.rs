@@ -7,14 +7,14 @@ use std::{fmt, thread};
 
 use parking_lot::Mutex;
 
+use crate::action::Action;
 use crate::backoff::Backoff;
 use crate::context::Context;
-use crate::controller::Action;
 use crate::failure::{BoxError, Panic, repeat_level, report};
 use crate::queue::{Checkout, EnqueueReason, ReasonKind, Release, SharedQueue, TimerKind};
 use crate::rate::Rate;
 use crate::stop::Trigger;
-use crate::thread_name;
+use crate::thread_name::thread_name;
 
 /// Hands each key's latest update to a thread of that key's own, so that work which takes minutes
 /// holds up no other key. A kill is never overwritten. Clones share their keys.

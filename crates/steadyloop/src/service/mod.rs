@@ -16,15 +16,14 @@
 mod broadcast;
 mod deadline;
 mod keyed;
-mod nudge;
 mod operation;
 mod operations;
 mod pool;
 
+pub use crate::nudge::Nudge;
 pub use broadcast::{Broadcaster, RecvError, Subscriber};
 pub use deadline::DeadlineCalls;
 pub use keyed::{KeyedWorkers, Order};
-pub use nudge::Nudge;
 pub use operation::{Operation, OperationError};
 pub use operations::{OperationStatus, Operations};
 pub use pool::Pool;

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, select_biased};
 use crate::context::Context;
 use crate::failure::{BoxError, Panic};
 use crate::stop::{Stop, Stopped, Trigger};
-use crate::thread_name;
+use crate::thread_name::thread_name;
 
 /// Work that runs in the background. Dropping it cancels the work, and waits for its thread.
 ///

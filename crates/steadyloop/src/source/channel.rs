@@ -8,7 +8,8 @@ use crossbeam_channel::{Receiver, select_biased};
 
 use super::{Producer, ProducerStatus, Source, SourceKind};
 use crate::context::Context;
-use crate::runtime::{Key, Sink};
+use crate::key::Key;
+use crate::runtime::Sink;
 
 /// How many keys are taken between looks at the stop signal.
 const BATCH: usize = 1024;

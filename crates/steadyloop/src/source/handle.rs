@@ -9,7 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Source, SourceKind};
-use crate::runtime::{Key, Sink, Waiter};
+use crate::key::Key;
+use crate::runtime::{Sink, Waiter};
 use crate::wait_error::WaitError;
 
 /// Queues keys from anywhere, and can wait until one has been reconciled. Cheap to clone.

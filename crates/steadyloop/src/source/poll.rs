@@ -14,9 +14,10 @@ use crate::backoff::Backoff;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report};
+use crate::key::Key;
 use crate::notify::Notify;
 use crate::queue::EnqueueReason;
-use crate::runtime::{Key, Sink};
+use crate::runtime::Sink;
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 

@@ -4,9 +4,8 @@ use std::error::Error;
 use std::{fmt, io};
 
 use crate::failure::{BoxError, Panic};
-use crate::observe::SourceStatus;
 
-/// Why [`Manager::run`](super::Manager::run) ended without being asked to.
+/// Why [`Manager::run`](crate::Manager::run) ended without being asked to.
 pub struct RunError {
     kind: RunErrorKind,
     message: String,
@@ -39,9 +38,9 @@ impl RunError {
         Self::new(RunErrorKind::Setup, format!("{name} cannot start: {problem}"))
     }
 
-    pub(crate) fn not_synced(name: &str, source: &SourceStatus) -> Self {
-        let why = source.last_error.as_deref().unwrap_or("the list has not finished");
-        let message = format!("{name} gave up waiting for {} to sync: {why}", source.name);
+    pub(crate) fn not_synced(name: &str, source: &str, last_error: Option<&str>) -> Self {
+        let why = last_error.unwrap_or("the list has not finished");
+        let message = format!("{name} gave up waiting for {source} to sync: {why}");
         Self::new(RunErrorKind::NotSynced, message)
     }
 
@@ -73,7 +72,7 @@ impl fmt::Display for RunError {
 /// The whole story in one line, since this is what a `main` that returns the error prints.
 impl fmt::Debug for RunError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", crate::report(self))
+        write!(f, "{}", crate::failure::report(self))
     }
 }
 

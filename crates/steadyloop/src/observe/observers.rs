@@ -8,10 +8,10 @@ use crate::observe::{Notice, NoticeKind, Observer, Reconciled};
 #[derive(Clone, Default)]
 pub(crate) struct Observers(Vec<Arc<dyn Observer>>);
 
-pub(super) struct OnNotice<F>(pub(super) F);
+pub(crate) struct OnNotice<F>(pub(crate) F);
 
 impl Observers {
-    pub(super) fn push(&mut self, observer: impl Observer + 'static) {
+    pub(crate) fn push(&mut self, observer: impl Observer + 'static) {
         self.0.push(Arc::new(observer));
     }
 

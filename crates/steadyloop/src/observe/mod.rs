@@ -3,11 +3,14 @@
 //! Keys appear here as their `Debug` text. Everything that is kept has a bound, so memory does not
 //! grow with the number of keys.
 
+mod observers;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::failure::Panic;
+pub(crate) use observers::{Observers, OnNotice};
 
 /// Hears of each reconcile and of anything unusual, on the thread where it happens.
 ///
