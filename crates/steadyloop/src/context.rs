@@ -4,10 +4,10 @@ use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::clock::Clock;
-use crate::informer::Writes;
 use crate::random::Random;
 use crate::stop::{Stop, Stopped, Trigger};
 use crate::term::Term;
+use crate::write_log::WriteLog;
 
 /// The stop signal, the time and the randomness of one piece of work. Cheap to clone.
 ///
@@ -32,7 +32,7 @@ pub struct Context {
     pub(crate) attempt: u32,
     pub(crate) term: Option<Term>,
     /// Present in a reconcile, whose key waits for the caches to show these.
-    pub(crate) writes: Option<Writes>,
+    pub(crate) writes: Option<WriteLog>,
 }
 
 impl Context {

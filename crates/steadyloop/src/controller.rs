@@ -75,6 +75,7 @@ pub struct Config {
     pub(crate) max_attempts: Option<u32>,
     pub(crate) resync: Option<Duration>,
     pub(crate) debounce: Duration,
+    pub(crate) max_waiting: Option<usize>,
     pub(crate) fatal_panics: bool,
     pub(crate) on_every_replica: bool,
     pub(crate) sync_timeout: Duration,
@@ -92,6 +93,7 @@ impl Config {
             max_attempts: None,
             resync: None,
             debounce: Duration::ZERO,
+            max_waiting: None,
             fatal_panics: false,
             on_every_replica: false,
             sync_timeout: Duration::from_secs(120),
@@ -104,7 +106,7 @@ impl Config {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// How many keys it reconciles at once. By default, the number that the manager was given.
+    /// How many keys it reconciles at once, up to 100,000. By default, the number that the manager was given.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers: Some(workers), ..self }
     }
@@ -120,7 +122,8 @@ impl Config {
         Self { retry_rate, ..self }
     }
 
-    /// After this many failures in a row, a key waits for a change. By default it never gives up.
+    /// After this many failures in a row a key gives up: a change gives it as many again, and a poll
+    /// or a resync one try. By default it never gives up.
     pub fn max_attempts(self, attempts: u32) -> Self {
         Self { max_attempts: Some(attempts), ..self }
     }
@@ -135,6 +138,13 @@ impl Config {
     /// default it runs at once.
     pub fn debounce(self, debounce: Duration) -> Self {
         Self { debounce, ..self }
+    }
+
+    /// Stops taking keys from [channels](crate::source::channel) while this many wait for a worker
+    /// or a debounce, so that a bounded channel holds its senders back. Keys that wait for a retry or
+    /// another look do not count, and other sources are never held. By default there is no limit.
+    pub fn max_waiting(self, keys: usize) -> Self {
+        Self { max_waiting: Some(keys.max(1)), ..self }
     }
 
     /// Makes a reconcile's panic end the controller with an error, instead of retrying the key.
@@ -153,7 +163,8 @@ impl Config {
         Self { sync_timeout, ..self }
     }
 
-    /// How long a reconcile may run before it is reported as stuck. By default a minute.
+    /// How long a reconcile, or a source's list, poll or mapper, may run before it is reported as
+    /// stuck. By default a minute.
     pub fn stuck_after(self, stuck_after: Duration) -> Self {
         Self { stuck_after, ..self }
     }

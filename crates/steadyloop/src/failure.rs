@@ -64,9 +64,17 @@ pub fn report<'a>(error: &'a (dyn Error + 'a)) -> impl fmt::Display + 'a {
     })
 }
 
+/// `log::log!`, for a logger that may panic.
+macro_rules! safe_log {
+    ($($arguments:tt)+) => {
+        drop($crate::failure::Panic::catch(|| log::log!($($arguments)+)))
+    };
+}
+pub(crate) use safe_log;
+
 /// Runs a callback whose panic has nowhere to go but the log.
 pub(crate) fn contain<T>(what: &str, callback: impl FnOnce() -> T) -> Option<T> {
-    Panic::catch(callback).inspect_err(|panic| log::error!("{what} {panic}")).ok()
+    Panic::catch(callback).inspect_err(|panic| safe_log!(log::Level::Error, "{what} {panic}")).ok()
 }
 
 /// A failure that repeats is a warning only the 1st, 2nd, 4th, 8th… time, so as not to flood the log.

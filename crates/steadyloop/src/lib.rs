@@ -79,6 +79,7 @@ mod stop;
 mod term;
 mod thread_name;
 mod wait_error;
+mod write_log;
 
 pub use crossbeam_channel;
 

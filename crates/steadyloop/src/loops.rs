@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::backoff::{Backoff, jittered};
 use crate::clock::after;
 use crate::context::Context;
-use crate::failure::{BoxError, Panic, contain};
+use crate::failure::{BoxError, Panic, contain, safe_log};
 use crate::nudge::Nudge;
 
 type PanicHandler<'a> = Box<dyn Fn(&Panic) + Send + Sync + 'a>;
@@ -186,7 +186,7 @@ impl<'a> Loop<'a> {
     }
 
     fn report(&self, panic: &Panic) {
-        log::error!("a loop {panic}");
+        safe_log!(log::Level::Error, "a loop {panic}");
         for handler in &self.panic_handlers {
             contain("a panic handler", || handler(panic));
         }

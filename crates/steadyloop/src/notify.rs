@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::clock::{Alarm, Clock};
 use crate::stop::{Stop, StopHook};
 
-/// Any number of rings before the consumer answers count as one. Clones share one bell.
+/// Notifications that arrive before the consumer handles them count as one. Clones share one.
 #[derive(Clone, Default)]
 pub(crate) struct Notify(Arc<(Mutex<NotifyState>, Condvar)>);
 
@@ -31,7 +31,7 @@ impl Notify {
         self.0.0.lock().notified
     }
 
-    /// Whether every ring so far has been dealt with.
+    /// Whether every notification so far has been handled.
     pub(crate) fn is_idle(&self) -> bool {
         let state = self.0.0.lock();
         !state.notified && !state.handling
@@ -45,7 +45,7 @@ impl Notify {
         }
     }
 
-    /// Resets the bell and runs `look`. A ring during `look` is kept for next time.
+    /// Clears the notification and runs `work`. One that arrives during `work` is kept.
     pub(crate) fn handle<T>(&self, work: impl FnOnce() -> T) -> T {
         *self.0.0.lock() = NotifyState { notified: false, handling: true };
         let result = work();
@@ -67,7 +67,7 @@ impl Notify {
 
     pub(crate) fn notify_on(&self, stop: &Stop) -> StopHook {
         let notify = self.clone();
-        stop.on_stop(move || notify.notify())
+        stop.on_stop_inline(move || notify.notify())
     }
 }
 

@@ -3,12 +3,13 @@
 //! - A signal only ever goes from running to stopped, and every clone sees it.
 //! - Stopping a signal stops its children, and never its parent.
 //! - A hook runs once, even when it is added after the stop.
+//! - Every child has stopped before any hook runs, so a hook that blocks delays no signal.
 
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::{error, fmt, io};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -56,9 +57,21 @@ struct Signal {
 
 struct Running {
     sender: Sender<Infallible>,
-    hooks: BTreeMap<u64, Box<dyn FnOnce() + Send>>,
+    hooks: BTreeMap<u64, Hook>,
     next_hook: u64,
 }
+
+/// What was given to [`Stop::on_stop`].
+pub(crate) type Callback = Box<dyn FnOnce() + Send>;
+
+enum Hook {
+    Child(WeakStop),
+    /// The crate's own, which never blocks.
+    Internal(Callback),
+    User(Callback),
+}
+
+pub(crate) struct WeakStop(Weak<Signal>);
 
 #[derive(Debug)]
 struct StopOnDrop(Stop);
@@ -113,24 +126,18 @@ impl Stop {
         &self.0.receiver
     }
 
-    /// Runs `hook` on the thread that stops the signal, or here and now if it has stopped.
+    /// Runs `hook` on the thread that stops the signal, or here and now if it has stopped. If a
+    /// deadline or an election stops the signal, `hook` gets a thread of its own.
     ///
     /// This is how blocking I/O is interrupted: the hook shuts a socket down, or writes to a pipe.
     /// It should not block.
     pub fn on_stop(&self, hook: impl FnOnce() + Send + 'static) -> StopHook {
-        let stop = self.clone();
-        if let Some(running) = self.0.running.lock().as_mut() {
-            let id = running.next_hook;
-            running.next_hook += 1;
-            running.hooks.insert(id, Box::new(hook));
-            return StopHook { stop, id };
-        }
-        contain("a stop hook", hook);
-        StopHook { stop, id: u64::MAX }
+        self.add_hook(Hook::User(Box::new(hook)))
     }
 
-    fn with_trigger(self) -> (Trigger, Self) {
-        (Trigger(Arc::new(StopOnDrop(self.clone()))), self)
+    /// Like [`on_stop`](Self::on_stop), for a hook that never blocks and so may run on any thread.
+    pub(crate) fn on_stop_inline(&self, hook: impl FnOnce() + Send + 'static) -> StopHook {
+        self.add_hook(Hook::Internal(Box::new(hook)))
     }
 
     /// Keeps what will stop this signal alive for as long as the signal is.
@@ -139,36 +146,80 @@ impl Stop {
     }
 
     pub(crate) fn following(self, parent: &Self) -> Self {
-        let hook = parent.on_stop(self.weak_fire());
-        self.keep_alive(hook);
+        self.keep_alive(parent.add_hook(Hook::Child(self.downgrade())));
         self
     }
 
-    pub(crate) fn weak_fire(&self) -> impl Fn() + Send + Sync + use<> {
-        let signal = Arc::downgrade(&self.0);
-        move || {
-            if let Some(signal) = signal.upgrade() {
-                Self(signal).fire();
-            }
-        }
+    pub(crate) fn downgrade(&self) -> WeakStop {
+        WeakStop(Arc::downgrade(&self.0))
+    }
+
+    /// Stops the signal and its children, and returns users' hooks for the caller to run.
+    #[must_use]
+    pub(crate) fn propagate(&self) -> Vec<Callback> {
+        self.0.stopped.store(true, Ordering::Release);
+        let Some(running) = self.0.running.lock().take() else {
+            return Vec::new();
+        };
+        drop(running.sender);
+        running.hooks.into_values().flat_map(Hook::propagate).collect()
     }
 
     pub(crate) fn fire(&self) {
-        self.0.stopped.store(true, Ordering::Release);
-        let Some(running) = self.0.running.lock().take() else {
-            return;
-        };
-        drop(running.sender);
-        for hook in running.hooks.into_values() {
-            contain("a stop hook", hook);
+        self.propagate().into_iter().for_each(run_hook);
+    }
+
+    fn add_hook(&self, hook: Hook) -> StopHook {
+        let stop = self.clone();
+        if let Some(running) = self.0.running.lock().as_mut() {
+            let id = running.next_hook;
+            running.next_hook += 1;
+            running.hooks.insert(id, hook);
+            return StopHook { stop, id };
         }
+        hook.propagate().into_iter().for_each(run_hook);
+        StopHook { stop, id: u64::MAX }
+    }
+
+    fn with_trigger(self) -> (Trigger, Self) {
+        (Trigger(Arc::new(StopOnDrop(self.clone()))), self)
+    }
+}
+
+impl Hook {
+    /// Does the part that cannot block, and returns the rest.
+    fn propagate(self) -> Vec<Callback> {
+        match self {
+            Self::Child(child) => {
+                child.upgrade().map(|child| child.propagate()).unwrap_or_default()
+            }
+            Self::Internal(hook) => {
+                hook();
+                Vec::new()
+            }
+            Self::User(hook) => vec![hook],
+        }
+    }
+}
+
+pub(crate) fn run_hook(hook: Callback) {
+    contain("a stop hook", hook);
+}
+
+impl WeakStop {
+    pub(crate) fn upgrade(&self) -> Option<Stop> {
+        self.0.upgrade().map(Stop)
     }
 }
 
 impl Trigger {
     /// Stops the signal and its children. Later calls do nothing.
     pub fn stop(&self) {
-        self.0.0.fire();
+        self.signal().fire();
+    }
+
+    pub(crate) fn signal(&self) -> &Stop {
+        &self.0.0
     }
 }
 

@@ -1,10 +1,12 @@
 //! One unbroken hold on a lock.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
+use crate::clock::Clock;
 use crate::stop::{Stop, Trigger};
 
 /// Clones share one hold. Once it is over it stays over.
@@ -14,10 +16,18 @@ pub(crate) struct Term(Arc<TermInner>);
 /// Counts as work under a term until it is dropped.
 pub(crate) struct TermWork(Term);
 
+/// One controller's say in a handover: the shard stays here until every vote agrees or is dropped.
+pub(crate) struct HandoverVote {
+    term: Term,
+    id: u64,
+}
+
 #[derive(Debug)]
 struct TermInner {
     token: u64,
+    clock: Clock,
     state: Mutex<TermState>,
+    work_ended: Condvar,
     /// Tells the work to wind down, while the lock is still held.
     retire: (Trigger, Stop),
     /// Says that the lock may no longer be held.
@@ -28,13 +38,33 @@ struct TermInner {
 struct TermState {
     valid_until: Instant,
     in_flight: usize,
+    /// When the handover in progress was asked for. It also tells one handover from the next.
+    handover: Option<Instant>,
+    /// Each voter's objection to a handover, or `None` if it agrees to the one in progress.
+    objections: BTreeMap<u64, Option<Arc<str>>>,
+    next_voter: u64,
 }
 
+const NOT_ASKED_YET: &str = "a controller has not yet looked for keys that have vanished";
+
 impl Term {
-    pub(crate) fn new(token: u64, valid_until: Instant) -> Self {
+    pub(crate) fn new(token: u64, valid_until: Instant, clock: &Clock) -> Self {
         let end = Stop::new();
-        let state = Mutex::new(TermState { valid_until, in_flight: 0 });
-        Self(Arc::new(TermInner { token, state, retire: end.1.child(), end }))
+        let state = TermState {
+            valid_until,
+            in_flight: 0,
+            handover: None,
+            objections: BTreeMap::new(),
+            next_voter: 0,
+        };
+        Self(Arc::new(TermInner {
+            token,
+            clock: clock.clone(),
+            state: Mutex::new(state),
+            work_ended: Condvar::new(),
+            retire: end.1.child(),
+            end,
+        }))
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {
@@ -50,7 +80,7 @@ impl Term {
     }
 
     pub(crate) fn is_over(&self, now: Instant) -> bool {
-        self.0.end.1.is_stopped() || now >= self.valid_until()
+        self.ended().is_stopped() || now >= self.valid_until()
     }
 
     /// Returns whether the term still stood at `now`, and so was extended.
@@ -72,6 +102,7 @@ impl Term {
         &self.0.end.1
     }
 
+    /// Begins new work, unless the term is retiring or has run out.
     pub(crate) fn enter(&self, now: Instant) -> Option<TermWork> {
         let mut state = self.0.state.lock();
         let is_open = !self.is_retiring() && now < state.valid_until;
@@ -81,12 +112,18 @@ impl Term {
         })
     }
 
+    /// Counts work that other work of this term has started, even if the term is retiring.
+    pub(crate) fn extend_work(&self) -> TermWork {
+        self.0.state.lock().in_flight += 1;
+        TermWork(self.clone())
+    }
+
     pub(crate) fn retire(&self) {
-        self.0.retire.0.stop();
+        self.0.clock.stop(&self.0.retire.0);
     }
 
     pub(crate) fn is_retiring(&self) -> bool {
-        self.0.retire.1.is_stopped()
+        self.retiring().is_stopped()
     }
 
     /// Whether the work has wound down, so that the lock can be given up.
@@ -94,13 +131,86 @@ impl Term {
         self.is_retiring() && self.0.state.lock().in_flight == 0
     }
 
+    /// Blocks until no work is in flight, or the term has ended.
+    pub(crate) fn wait_for_work(&self) {
+        let mut state = self.0.state.lock();
+        while state.in_flight > 0 && !self.ended().is_stopped() {
+            self.0.work_ended.wait(&mut state);
+        }
+    }
+
     pub(crate) fn end(&self) {
-        self.0.end.0.stop();
+        self.0.clock.stop(&self.0.end.0);
+        let _state = self.0.state.lock();
+        self.0.work_ended.notify_all();
+    }
+}
+
+/// Handing a shard to another replica.
+impl Term {
+    pub(crate) fn handover_vote(&self) -> HandoverVote {
+        let mut state = self.0.state.lock();
+        let id = state.next_voter;
+        state.next_voter += 1;
+        state.objections.insert(id, Some(NOT_ASKED_YET.into()));
+        HandoverVote { term: self.clone(), id }
+    }
+
+    /// Asks the controllers to finish what the next holder could not find. Returns whether this
+    /// begins the handover.
+    pub(crate) fn request_handover(&self, now: Instant) -> bool {
+        let mut state = self.0.state.lock();
+        let is_new = state.handover.is_none();
+        if is_new {
+            state.handover = Some(now);
+            state.objections.values_mut().for_each(|vote| *vote = Some(NOT_ASKED_YET.into()));
+        }
+        is_new
+    }
+
+    pub(crate) fn cancel_handover(&self) {
+        self.0.state.lock().handover = None;
+    }
+
+    /// When the handover in progress was asked for.
+    pub(crate) fn handover(&self) -> Option<Instant> {
+        self.0.state.lock().handover
+    }
+
+    /// Why a shard that should move is still here.
+    pub(crate) fn handover_waits_for(&self) -> Option<Arc<str>> {
+        let state = self.0.state.lock();
+        state.handover?;
+        if self.is_retiring() {
+            return (state.in_flight > 0).then(|| "work that was told to stop goes on".into());
+        }
+        state.objections.values().flatten().next().cloned()
+    }
+}
+
+impl HandoverVote {
+    /// Objects to the handover that was asked for at `handover`, or with `None` agrees to it.
+    pub(crate) fn cast(&self, handover: Instant, objection: Option<Arc<str>>) {
+        let mut state = self.term.0.state.lock();
+        if state.handover == Some(handover) {
+            state.objections.insert(self.id, objection);
+        }
+    }
+}
+
+impl Drop for HandoverVote {
+    fn drop(&mut self) {
+        self.term.0.state.lock().objections.remove(&self.id);
     }
 }
 
 impl Drop for TermWork {
     fn drop(&mut self) {
-        self.0.0.state.lock().in_flight -= 1;
+        let term = &self.0.0;
+        let mut state = term.state.lock();
+        state.in_flight -= 1;
+        if state.in_flight == 0 {
+            term.work_ended.notify_all();
+        }
     }
 }

@@ -5,10 +5,10 @@ mod deadline;
 mod manual;
 mod timers;
 
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
+use std::{fmt, io};
 
 use crate::stop::{Stop, Stopped};
 pub use manual::ManualClock;
@@ -68,12 +68,27 @@ impl Clock {
         self.manual.as_deref().is_some_and(|time| time.driver().is_some())
     }
 
-    /// An alarm that is not set yet. `ring` is given the time, and returns when to ring again.
+    /// An alarm that is not set yet. `callback` is given the time, and returns when to fire again.
+    ///
+    /// It runs on the timer thread, so it must not block, log or call any code of a user.
     pub(crate) fn alarm(
         &self,
         callback: impl Fn(Instant) -> Option<Instant> + Send + Sync + 'static,
     ) -> Alarm {
         Alarm::new(Arc::clone(&self.timers), Arc::new(callback))
+    }
+
+    /// Starts the timer thread, and keeps it until the result is dropped. No alarm can then be
+    /// late for lack of a thread.
+    pub(crate) fn keep_thread(&self) -> io::Result<Alarm> {
+        let alarm = self.alarm(|_| None);
+        self.timers.ensure_thread()?;
+        Ok(alarm)
+    }
+
+    /// For how long the earliest alarm has been due, if it is.
+    pub(crate) fn overdue(&self, now: Instant) -> Option<Duration> {
+        now.checked_duration_since(self.timers.next()?)
     }
 
     /// Waits for the timer thread to end, unless an alarm still needs it.

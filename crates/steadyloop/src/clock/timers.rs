@@ -1,13 +1,15 @@
-//! Alarms, rung in order by the system clock's timer thread or by a manual clock's `advance`.
+//! Alarms, fired in order by the system clock's timer thread or by a manual clock's `advance`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
+use std::{io, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::failure::contain;
+use crate::failure::{contain, safe_log};
+use crate::stop::{self, run_hook};
 
 type Callback = Arc<dyn Fn(Instant) -> Option<Instant> + Send + Sync>;
 
@@ -24,6 +26,7 @@ struct Schedule {
     next_id: u64,
     thread: Option<JoinHandle<()>>,
     thread_is_serving: bool,
+    hook_threads: Vec<JoinHandle<()>>,
 }
 
 /// A callback on a clock, until dropped. It is never called with a lock of the clock held.
@@ -42,16 +45,25 @@ impl Alarm {
         Self { timers, id }
     }
 
-    /// Makes the alarm ring at `deadline`, unless it is already set to ring earlier.
+    /// Makes the alarm fire at `deadline`, unless it is already set to fire earlier.
     pub(crate) fn fire_by(&self, deadline: Instant) {
+        if let Err(error) = self.try_fire_by(deadline) {
+            safe_log!(
+                log::Level::Error,
+                "deadlines are late until a thread can be started: {error}"
+            );
+        }
+    }
+
+    /// Fails if the timer thread cannot be started. Setting any alarm of the clock tries again.
+    pub(crate) fn try_fire_by(&self, deadline: Instant) -> io::Result<()> {
         let mut schedule = self.timers.schedule.lock();
         let is_first = schedule.next().is_none_or(|next| deadline < next);
         schedule.set(self.id, deadline);
-        if self.timers.threaded && !schedule.thread_is_serving {
-            self.timers.start_thread(&mut schedule);
-        } else if is_first || !self.timers.threaded {
+        if is_first || !self.timers.threaded {
             self.timers.changed.notify_all();
         }
+        self.timers.start_thread(&mut schedule)
     }
 }
 
@@ -108,7 +120,7 @@ impl Timers {
         }
     }
 
-    /// Rings the first alarm if it is due by `limit`. `reach` moves the time there and tells it.
+    /// Fires the first alarm if it is due by `limit`. `reach` moves the time there and tells it.
     pub(super) fn fire_next(&self, limit: Instant, reach: impl FnOnce(Instant) -> Instant) -> bool {
         Self::fire_first(&mut self.schedule.lock(), limit, reach)
     }
@@ -134,18 +146,46 @@ impl Timers {
         true
     }
 
-    fn start_thread(self: &Arc<Self>, schedule: &mut Schedule) {
-        let (timers, previous) = (Arc::clone(self), schedule.thread.take());
-        let started = thread::Builder::new().name("timers".to_owned()).spawn(move || {
+    pub(super) fn ensure_thread(self: &Arc<Self>) -> io::Result<()> {
+        self.start_thread(&mut self.schedule.lock())
+    }
+
+    /// Gives each hook a thread, so that one which blocks delays no timer and no other hook. On a
+    /// manual clock they run here, so that a test sees their effects once the time has moved.
+    pub(super) fn run_hooks(&self, hooks: Vec<stop::Callback>) {
+        if !self.threaded {
+            return hooks.into_iter().for_each(run_hook);
+        }
+        for hook in hooks {
+            let hook = Arc::new(Mutex::new(Some(hook)));
+            let run = move || hook.lock().take().into_iter().for_each(run_hook);
+            match thread::Builder::new().name("stop-hook".to_owned()).spawn(run.clone()) {
+                Ok(thread) => {
+                    let threads = &mut self.schedule.lock().hook_threads;
+                    threads.retain(|thread| !thread.is_finished());
+                    threads.push(thread);
+                }
+                // Most hooks interrupt I/O, which must not go on for lack of a thread.
+                Err(_) => run(),
+            }
+        }
+    }
+
+    fn start_thread(self: &Arc<Self>, schedule: &mut Schedule) -> io::Result<()> {
+        if !self.threaded || schedule.thread_is_serving {
+            return Ok(());
+        }
+        let timers = Arc::clone(self);
+        let previous = schedule.thread.take();
+        let thread = thread::Builder::new().name("timers".to_owned()).spawn(move || {
             if let Some(previous) = previous {
                 let _ = previous.join();
             }
             timers.serve();
-        });
-        match started {
-            Ok(thread) => (schedule.thread, schedule.thread_is_serving) = (Some(thread), true),
-            Err(error) => log::error!("deadlines are late until a thread can be started: {error}"),
-        }
+        })?;
+        schedule.thread = Some(thread);
+        schedule.thread_is_serving = true;
+        Ok(())
     }
 
     fn serve(&self) {
@@ -168,10 +208,12 @@ impl Timers {
         while schedule.thread_is_serving && schedule.alarms.is_empty() {
             self.changed.wait_for(&mut schedule, std::time::Duration::from_millis(10));
         }
-        if !schedule.thread_is_serving
-            && let Some(thread) = schedule.thread.take()
-        {
-            drop(schedule);
+        let mut threads = mem::take(&mut schedule.hook_threads);
+        if !schedule.thread_is_serving {
+            threads.extend(schedule.thread.take());
+        }
+        drop(schedule);
+        for thread in threads {
             let _ = thread.join();
         }
     }

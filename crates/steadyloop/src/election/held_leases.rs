@@ -16,6 +16,8 @@ pub(crate) struct HeldLeases {
 
 struct Published {
     terms: Vec<Option<Term>>,
+    /// The same, with those that are retiring or over.
+    latest: Vec<Option<Term>>,
     status: ElectionStatus,
     subscribers: Vec<WeakNotify>,
 }
@@ -23,7 +25,12 @@ struct Published {
 impl HeldLeases {
     pub(super) fn new(status: ElectionStatus, is_sharded: bool) -> Arc<Self> {
         let count = status.seats.len();
-        let state = Published { terms: vec![None; count], status, subscribers: Vec::new() };
+        let state = Published {
+            terms: vec![None; count],
+            latest: vec![None; count],
+            status,
+            subscribers: Vec::new(),
+        };
         Arc::new(Self { is_sharded, count, state: Mutex::new(state) })
     }
 
@@ -39,6 +46,10 @@ impl HeldLeases {
         self.state.lock().terms.clone()
     }
 
+    pub(crate) fn term(&self, shard: usize) -> Option<Term> {
+        self.state.lock().terms[shard].clone()
+    }
+
     pub(crate) fn status(&self) -> ElectionStatus {
         let state = self.state.lock();
         let mut status = state.status.clone();
@@ -46,6 +57,12 @@ impl HeldLeases {
             lease.mine = term.is_some();
         }
         status
+    }
+
+    /// Blocks until no work goes on under any lock that is still held.
+    pub(crate) fn wait_for_work(&self) {
+        let terms: Vec<Term> = self.state.lock().latest.iter().flatten().cloned().collect();
+        terms.iter().for_each(Term::wait_for_work);
     }
 
     pub(crate) fn notify_on_change(&self, notify: &Notify) {
@@ -56,6 +73,7 @@ impl HeldLeases {
 
     pub(super) fn fill(&self, lease: usize, term: Term) {
         let mut state = self.state.lock();
+        state.latest[lease] = Some(term.clone());
         state.terms[lease] = Some(term);
         state.notify();
     }

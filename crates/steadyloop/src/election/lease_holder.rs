@@ -53,7 +53,7 @@ impl LeaseHolder {
 
     pub(super) fn status(&self, cx: &Context) -> SeatStatus {
         let holder = self.elector.holder(cx.now()).map(str::to_owned);
-        SeatStatus { holder, term: self.elector.record().term, mine: false }
+        SeatStatus { holder, term: self.elector.record().term, mine: false, kept_because: None }
     }
 
     pub(super) fn read(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
@@ -84,7 +84,7 @@ impl LeaseHolder {
         // From before the write, since others may count from any moment after it.
         let valid_until = after(cx.now(), election.renew_deadline);
         if self.write(&claim, election, cx)? {
-            let term = Term::new(self.elector.record().term, valid_until);
+            let term = Term::new(self.elector.record().term, valid_until, &cx.clock);
             self.last_claim = Some(term.token());
             log::info!(lock = &*self.name, term = term.token(); "holding the lock");
             let (slot, name, watched) = (self.slot.clone(), Arc::clone(&self.name), term.clone());

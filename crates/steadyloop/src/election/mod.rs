@@ -156,6 +156,8 @@ impl Election {
             identity: self.identity.clone(),
             seats: vec![SeatStatus::default(); seats],
             last_error: None,
+            busy_for: None,
+            stuck: false,
         }
     }
 }

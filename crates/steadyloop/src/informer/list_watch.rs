@@ -70,6 +70,7 @@ use crate::stop::Stopped;
 /// assert_eq!(cache.get(&1)?.unwrap().as_str(), "tea");
 /// # Ok::<(), steadyloop::BoxError>(())
 /// ```
+#[doc(alias = "ListerWatcher")]
 pub trait ListWatch: Send + Sync + 'static {
     /// What tells the objects apart. Caches are in this order.
     type Key: Clone + Ord + fmt::Debug + Send + Sync + 'static;
@@ -95,6 +96,17 @@ pub trait ListWatch: Send + Sync + 'static {
         after: u64,
         cx: &Context,
     ) -> Result<BoxWatch<Self::Key, Self::Object>, WatchError>;
+
+    /// The version at which the object under `key` last changed, or `None` if the collection has no
+    /// such object. Like a list, it must show every write that was finished before the call.
+    ///
+    /// It settles a [write in doubt](super::Wrote::in_doubt) while the watch stays open, and `cx`
+    /// stops after ten seconds. If it is [refused](WatchError::refused), as it is by default, or has
+    /// failed for 30 seconds, the informer lists instead.
+    fn current_version(&self, key: &Self::Key, cx: &Context) -> Result<Option<u64>, WatchError> {
+        let _ = (key, cx);
+        Err(WatchError::refused("this source cannot read one object"))
+    }
 }
 
 /// Any [`Watch`].
@@ -158,6 +170,8 @@ pub(super) enum FailureKind {
     Failed,
     Expired,
     Refused,
+    /// Like `Expired`, but a fault of the source and never routine.
+    OutOfStep,
 }
 
 impl<K, T> Item<K, T> {
@@ -166,8 +180,8 @@ impl<K, T> Item<K, T> {
         Self { key, version, uid: 0, object: Ok(object) }
     }
 
-    /// An object that is there but cannot be decoded. It is reported by name, the cache keeps what
-    /// it last knew of it, and the others keep flowing.
+    /// An object that is there but cannot be decoded. It is reported by name, and the others keep
+    /// flowing. The cache keeps what it last knew of it; if that is nothing, reading it is an error.
     pub fn unreadable(key: K, version: u64, error: impl Into<BoxError>) -> Self {
         Self { key, version, uid: 0, object: Err(error.into()) }
     }
@@ -232,6 +246,10 @@ impl WatchError {
     /// its first sync gives up after ten seconds.
     pub fn refused(cause: impl Into<BoxError>) -> Self {
         Self { kind: FailureKind::Refused, cause: cause.into() }
+    }
+
+    pub(super) fn out_of_step(cause: impl Into<BoxError>) -> Self {
+        Self { kind: FailureKind::OutOfStep, cause: cause.into() }
     }
 }
 
@@ -298,6 +316,10 @@ macro_rules! forward_list_watch {
                 cx: &Context,
             ) -> Result<BoxWatch<L::Key, L::Object>, WatchError> {
                 L::watch(self, after, cx)
+            }
+
+            fn current_version(&self, key: &L::Key, cx: &Context) -> Result<Option<u64>, WatchError> {
+                L::current_version(self, key, cx)
             }
         }
     )*};

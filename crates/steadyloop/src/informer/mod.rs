@@ -1,44 +1,49 @@
 //! Caches that a list and a watch keep up to date.
 //!
-//! - The cache never goes back in time, and a reader never sees half of a list.
+//! - A reader never sees half of a list, and the cache goes back in time only after a restore.
 //! - What changed while the watch was down is reported by the next list.
 //! - After a reconcile writes, its key does not run again until the cache shows that write.
+//! - A write in doubt costs a read of its object. Lists are the last resort, and are paced.
 //! - A failing source is retried with backoff, never in a hot loop.
 //! - A slow subscriber slows the informer down, and no backlog grows without bound.
 
+mod barriers;
 mod cache;
+mod erased;
 mod index;
 mod list_watch;
+mod read_back;
 mod reflector;
+mod relists;
+mod request;
 mod runner;
 mod shared;
-mod subscription;
+mod subscribers;
 mod transform;
 mod writes;
 
 use std::any::Any;
 use std::borrow::Borrow;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{error, fmt, io};
 
 use parking_lot::RwLockReadGuard;
 
 use crate::context::Context;
 use crate::notify::Notify;
-use crate::source::Source;
+use crate::write_log::{CacheWrites, WaitGroup};
 use cache::Cache;
 pub use cache::Change;
+pub use erased::RunningInformer;
+pub(crate) use erased::{AnyInformer, Subscription};
 pub use index::Index;
 pub use list_watch::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError};
 use shared::Shared;
-use subscription::MapWith;
-pub use subscription::RunningInformer;
-pub(crate) use subscription::{AnyInformer, Mapped, Mapper, Subscription};
+pub(crate) use subscribers::Batch;
 use transform::Transformed;
 pub use writes::Wrote;
-use writes::{CacheWrites, Expected};
-pub(crate) use writes::{WaitGroup, Writes, Written};
+use writes::{Effect, Expectations};
 
 /// A cache of objects of type `T` under keys of type `K`, kept up to date from a [`ListWatch`].
 ///
@@ -72,16 +77,18 @@ pub(crate) use writes::{WaitGroup, Writes, Written};
 ///     }
 /// }
 /// ```
+#[doc(alias = "SharedInformer", alias = "Reflector", alias = "Lister")]
 pub struct Informer<K, T>(Arc<Shared<K, T>>);
 
-/// A cache was read before its first list was in, or after it stopped.
+/// A cache cannot answer: its first list is not in, it has stopped, or the object that was asked
+/// for has never decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NotSynced {
     name: Arc<str>,
     last_error: Option<String>,
+    is_unreadable: bool,
 }
 
-/// Reading.
 impl<K, T> Informer<K, T>
 where
     K: Clone + Ord + fmt::Debug + Send + Sync + 'static,
@@ -108,12 +115,22 @@ where
         self
     }
 
-    /// The object under `key`.
+    /// The object under `key`. `None` means that there is none.
+    ///
+    /// One that exists but has never [decoded](Item::unreadable) is an error, and is left out of
+    /// lists and indexes.
     pub fn get<Q: Ord + ?Sized>(&self, key: &Q) -> Result<Option<Arc<T>>, NotSynced>
     where
         K: Borrow<Q>,
     {
-        Ok(self.synced_cache()?.objects.get(key).map(|stored| Arc::clone(&stored.object)))
+        let cache = self.synced_cache()?;
+        if let Some(stored) = cache.objects.get(key) {
+            return Ok(Some(Arc::clone(&stored.object)));
+        }
+        cache.unreadable.get(key).map_or(Ok(None), |problem| {
+            let last_error = Some(problem.object.to_string());
+            Err(NotSynced { name: Arc::clone(&self.0.name), last_error, is_unreadable: true })
+        })
     }
 
     /// Every object, in the order of their keys.
@@ -156,21 +173,50 @@ where
     /// Tells the informer of a write to its collection. If `cx` is a reconcile's, that key is
     /// parked afterwards, holding no worker, until the cache shows the write.
     ///
-    /// If the watch does not get there within two seconds, the informer lists again.
+    /// If the watch comes no nearer for two seconds, the informer lists again. Such lists are paced:
+    /// the first is at once, and the gaps then double from 1 to 15 seconds.
     pub fn wrote(&self, cx: &Context, wrote: Wrote<K>) {
-        let Some(writes) = &cx.writes else {
+        let Some(log) = &cx.writes else {
             return;
         };
-        let mut written = writes.record(&wrote);
-        let earlier = (written.by_cache.iter_mut())
+        let mut writes = log.lock();
+        if let Effect::Version(version) = wrote.0 {
+            writes.versions.push(version as u16);
+        }
+        let earlier = (writes.by_cache.iter_mut())
             .filter_map(|writes| (&mut **writes as &mut dyn Any).downcast_mut::<WritesTo<K, T>>())
             .find(|writes| Arc::ptr_eq(&writes.shared, &self.0));
-        if let Some(earlier) = earlier {
-            return earlier.expected.add(wrote);
+        match earlier {
+            Some(earlier) => earlier.expected.add(wrote),
+            None => {
+                let expected = Expectations::of(wrote);
+                writes.by_cache.push(Box::new(WritesTo { shared: Arc::clone(&self.0), expected }));
+            }
         }
-        let mut expected = Expected::new();
-        expected.add(wrote);
-        written.by_cache.push(Box::new(WritesTo { shared: Arc::clone(&self.0), expected }));
+    }
+
+    /// The changes since the last call. The first call gives every object, and says so.
+    pub(crate) fn take_changes(&self, subscription: &Subscription) -> (Vec<Batch<K, T>>, bool) {
+        let cache = self.0.cache.read();
+        let mut state = self.0.state.lock();
+        if !state.subscribers.have_room() {
+            self.0.room.notify();
+        }
+        let backlog = state.subscribers.take(subscription.id);
+        drop(state);
+        match backlog {
+            Some(batches) => (batches, false),
+            None => (vec![Arc::new(cache.as_additions().collect())], true),
+        }
+    }
+
+    /// Every object, as if it had just been added.
+    pub(crate) fn as_additions(&self) -> Batch<K, T> {
+        Arc::new(self.0.cache.read().as_additions().collect())
+    }
+
+    pub(crate) fn erased(&self) -> Arc<dyn AnyInformer> {
+        Arc::<Shared<K, T>>::clone(&self.0)
     }
 
     fn synced_cache(&self) -> Result<RwLockReadGuard<'_, Cache<K, T>>, NotSynced> {
@@ -178,63 +224,14 @@ where
         if cache.synced {
             return Ok(cache);
         }
-        let last_error = self.0.state.lock().last_error.clone();
-        Err(NotSynced { name: Arc::clone(&self.0.name), last_error })
-    }
-
-    fn erased(&self) -> Arc<dyn AnyInformer> {
-        Arc::<Shared<K, T>>::clone(&self.0)
-    }
-}
-
-/// As a controller's source. Mappers run on one thread for each controller, once all the caches
-/// that it names are synced, and may read them.
-impl<K, T> Informer<K, T>
-where
-    K: Clone + Ord + fmt::Debug + Send + Sync + 'static,
-    T: Send + Sync + 'static,
-{
-    /// Queues the key of each object that changes.
-    pub fn keys<'a>(&self) -> Source<'a, K> {
-        self.map_changes(|change| [change.key().clone()])
-    }
-
-    /// Queues the keys that `keys_of` gives for an object that changes, such as its owner's. It is
-    /// asked about the object both as it was and as it is.
-    pub fn map<'a, C, I: IntoIterator<Item = C>>(
-        &self,
-        mut keys_of: impl FnMut(&T) -> I + Send + 'a,
-    ) -> Source<'a, C> {
-        self.source(move |change, emit| change.objects().flat_map(&mut keys_of).for_each(emit))
-    }
-
-    /// Queues the keys that `keys_of` gives for each change.
-    pub fn map_changes<'a, C, I: IntoIterator<Item = C>>(
-        &self,
-        mut keys_of: impl FnMut(&Change<K, T>) -> I + Send + 'a,
-    ) -> Source<'a, C> {
-        self.source(move |change, emit| keys_of(change).into_iter().for_each(emit))
-    }
-
-    /// Queues nothing, and only makes sure that the cache runs and is synced.
-    pub fn read_only<'a, C>(&self) -> Source<'a, C> {
-        Source::informer(self.erased(), None)
-    }
-
-    fn source<'a, C>(
-        &self,
-        map: impl FnMut(&Change<K, T>, &mut dyn FnMut(C)) + Send + 'a,
-    ) -> Source<'a, C> {
-        Source::informer(
-            self.erased(),
-            Some(Box::new(MapWith { shared: Arc::clone(&self.0), map })),
-        )
+        let last_error = self.0.last_error();
+        Err(NotSynced { name: Arc::clone(&self.0.name), last_error, is_unreadable: false })
     }
 }
 
 struct WritesTo<K, T> {
     shared: Arc<Shared<K, T>>,
-    expected: Expected<K>,
+    expected: Expectations<K>,
 }
 
 impl<K, T> CacheWrites for WritesTo<K, T>
@@ -242,8 +239,8 @@ where
     K: Clone + Ord + fmt::Debug + Send + Sync + 'static,
     T: Send + Sync + 'static,
 {
-    fn hold(self: Box<Self>, wait_group: WaitGroup) {
-        self.shared.hold(self.expected, wait_group);
+    fn raise_barrier(self: Box<Self>, began: Instant, group: WaitGroup) {
+        self.shared.raise_barrier(self.expected, began, group);
     }
 }
 
@@ -259,8 +256,18 @@ impl<K, T> fmt::Debug for Informer<K, T> {
     }
 }
 
+impl NotSynced {
+    /// Whether the cache is synced, and it is this one object that has never decoded.
+    pub fn is_unreadable(&self) -> bool {
+        self.is_unreadable
+    }
+}
+
 impl fmt::Display for NotSynced {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(problem) = self.last_error.as_ref().filter(|_| self.is_unreadable) {
+            return f.write_str(problem);
+        }
         write!(f, "the cache of {} is not synced", self.name)?;
         match &self.last_error {
             Some(error) => write!(f, ": {error}"),

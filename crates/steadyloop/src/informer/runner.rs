@@ -3,64 +3,40 @@
 use std::fmt::Debug;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::cache::{Cache, Change, Listing, Stored};
+use super::cache::{Cache, Change, Decoded, Listing, Stored};
 use super::list_watch::{BoxWatch, Event, FailureKind, Item, WatchError};
-use super::reflector::{Phase, Reflector};
+use super::reflector::{EventOrder, Phase, Reflector};
+use super::request::Request;
 use super::shared::Shared;
-use crate::clock::{Alarm, after};
+use crate::clock::Alarm;
 use crate::context::Context;
-use crate::failure::{Panic, repeat_level, report};
-use crate::stop::Trigger;
+use crate::failure::{Panic, repeat_level, report, safe_log};
+use crate::observe::NoticeKind;
+use crate::rate::{Rate, TokenBucket};
+use crate::stop::StopHook;
 
 pub(super) struct Runner<K, T> {
     cx: Context,
     reflector: Reflector,
     listing: Listing<K, T>,
-    /// The barriers' mark from the start of the list in progress.
-    listing_mark: u64,
-    watch: Option<(BoxWatch<K, T>, Request)>,
+    watch: Option<OpenWatch<K, T>>,
+    /// Limits the warnings about objects that do not decode.
+    log_budget: TokenBucket,
     /// Only there so that whoever moves a manual clock stops at the end of a backoff.
     backoff_end: Alarm,
 }
 
+struct OpenWatch<K, T> {
+    /// A quiet watch is not busy, but one that has been cancelled and does not return is.
+    _busy_once_cancelled: StopHook,
+    events: BoxWatch<K, T>,
+    request: Request,
+}
+
 enum Edit<K, T> {
-    Put(K, Stored<T>),
+    Put(K, Decoded<T>),
     Delete(K, u64),
-}
-
-/// A call to the source, which is hung up on when it stays silent for too long.
-struct Request {
-    cx: Context,
-    hang_up: Trigger,
-    last_heard: Arc<Mutex<Instant>>,
-    _watchdog: Alarm,
-}
-
-impl Request {
-    fn new(cx: &Context, idle_timeout: Duration) -> Self {
-        let (hang_up, cx) = cx.child();
-        let last_heard = Arc::new(Mutex::new(cx.now()));
-        let (heard, trigger) = (Arc::clone(&last_heard), hang_up.clone());
-        let watchdog = cx.clock.alarm(move |now| {
-            let deadline = after(*heard.lock(), idle_timeout);
-            if deadline <= now {
-                trigger.stop();
-            }
-            (deadline > now).then_some(deadline)
-        });
-        watchdog.fire_by(cx.clock.deadline(idle_timeout));
-        Self { cx, hang_up, last_heard, _watchdog: watchdog }
-    }
-}
-
-impl Drop for Request {
-    fn drop(&mut self) {
-        self.hang_up.stop();
-    }
 }
 
 impl<K, T> Runner<K, T>
@@ -72,8 +48,8 @@ where
         Self {
             reflector: Reflector::new(cx.random.clone()),
             listing: Listing::new(),
-            listing_mark: 0,
             watch: None,
+            log_budget: TokenBucket::new(Rate::per_second(1.0).burst(16)),
             backoff_end: cx.clock.alarm(|_| None),
             cx,
         }
@@ -84,37 +60,46 @@ where
         while !self.cx.stop().is_stopped() {
             if let Some(until) = self.reflector.waiting_until(self.cx.now()) {
                 let _ = self.cx.clock.sleep_until(until, self.cx.stop());
-            } else if shared.state.lock().has_room() {
+            } else if shared.state.lock().subscribers.have_room() {
                 self.step(shared);
             } else {
                 shared.room.wait();
                 shared.room.handle(|| ());
             }
         }
+        self.end(shared);
+    }
+
+    pub(super) fn end(mut self, shared: &Shared<K, T>) {
+        let _ = self.close_watch(shared);
     }
 
     /// Whether a step would do something without blocking.
     pub(super) fn is_due(&mut self, shared: &Shared<K, T>) -> bool {
         let is_ready = match &mut self.watch {
-            Some((watch, request)) => request.cx.stop().is_stopped() || watch.is_ready(),
+            Some(watch) => watch.request.is_cancelled() || watch.events.is_ready(),
             None => self.reflector.waiting_until(self.cx.now()).is_none(),
         };
-        is_ready && !self.cx.stop().is_stopped() && shared.state.lock().has_room()
+        is_ready && !self.cx.stop().is_stopped() && shared.state.lock().subscribers.have_room()
     }
 
     pub(super) fn step(&mut self, shared: &Shared<K, T>) {
-        if shared.state.lock().list_wanted {
-            self.close_watch(shared);
-            self.reflector.list_again(self.cx.now());
-        }
-        let verb = if matches!(self.reflector.phase(), Phase::List(_)) { "list" } else { "watch" };
-        let result = Panic::catch(|| match self.reflector.phase() {
-            Phase::List(token) => self.read_page(token.clone(), shared),
-            Phase::Open => self.open_watch(shared),
-            Phase::Read(_) => self.read_event(shared),
+        let mut verb = "watch";
+        let result = Panic::catch(|| {
+            if shared.state.lock().list_wanted {
+                self.close_watch(shared)?;
+                self.reflector.list_again(self.cx.now());
+            }
+            match self.reflector.phase() {
+                Phase::List(token) => {
+                    verb = "list";
+                    self.read_page(token.clone(), shared)
+                }
+                Phase::Open => self.open_watch(shared),
+                Phase::Read(_) => self.read_event(shared),
+            }
         });
-        // After a panic nothing is known of the stream, so only a list is safe.
-        if let Err(error) = result.unwrap_or_else(|panic| Err(WatchError::expired(panic))) {
+        if let Err(error) = result.unwrap_or_else(|panic| Err(after_panic(panic))) {
             self.fail(verb, &error, shared);
         }
         if let Some(until) = self.reflector.waiting_until(self.cx.now()) {
@@ -127,38 +112,43 @@ where
         token: Option<String>,
         shared: &Shared<K, T>,
     ) -> Result<(), WatchError> {
+        let _busy = shared.activity.busy(self.cx.now());
         let mut state = shared.state.lock();
         if token.is_none() {
-            (state.list_wanted, self.listing_mark) = (false, state.barriers.mark());
+            state.list_wanted = false;
+            state.barriers.list_began();
         }
         let idle_timeout = state.idle_timeout;
         drop(state);
 
         let page =
             shared.source.list(token.as_deref(), &Request::new(&self.cx, idle_timeout).cx)?;
-        if page.version < self.reflector.version() {
-            let (got, have) = (page.version, self.reflector.version());
-            let lag = format!("the answer is from version {got}, and the cache is at {have}");
-            return Err(WatchError::failed(lag));
-        }
-        if page.next.is_some() && page.next == token {
-            return Err(WatchError::failed("a page pointed to itself as the next one"));
-        }
+        let is_current = self.reflector.check_version(page.version, self.cx.now());
+        is_current.inspect_err(|_| shared.state.lock().barriers.list_lagged())?;
+        let is_restoring = self.reflector.is_restoring();
         for item in page.items {
-            let (key, stored) = Self::accept(item, shared);
-            self.listing.see(key, stored, &shared.cache.read());
+            let (key, decoded) = self.decode(item, shared);
+            let cache = shared.cache.read();
+            self.listing.see(key, decoded, (!is_restoring).then_some(&*cache));
         }
-        self.reflector.page_read(page.version, page.next);
-        if *self.reflector.phase() == Phase::Open {
-            let listing = mem::replace(&mut self.listing, Listing::new());
-            shared.state.lock().unreadable.retain(|key, _| listing.contains(key));
-            self.commit(shared, Some(self.listing_mark), |cache| {
-                cache.replace(listing, page.version)
-            });
-            let mut state = shared.state.lock();
-            (state.last_error, state.refused_since) = (None, None);
-            state.announce_status();
+        if let Some(token) = page.next {
+            return self.reflector.next_page(token, self.listing.len());
         }
+        let listing = mem::replace(&mut self.listing, Listing::new());
+        let replace = |cache: &mut Cache<K, T>, changes: &mut Vec<Change<K, T>>| {
+            cache.replace(listing, page.version, changes);
+        };
+        self.commit(shared, page.version, true, replace)?;
+        self.reflector.listed(page.version);
+        if is_restoring {
+            shared.activity.announce(&NoticeKind::CacheReset);
+        }
+        shared.activity.clear_error();
+        let mut state = shared.state.lock();
+        state.refused_since = None;
+        state.subscribers.notify_all();
+        drop(state);
+        shared.review_barriers();
         Ok(())
     }
 
@@ -169,63 +159,68 @@ where
         if state.list_wanted {
             return Ok(());
         }
-        state.hang_up = Some(request.hang_up.clone());
+        state.cancel_watch = Some(request.cancel.clone());
         drop(state);
 
-        match shared.source.watch(self.reflector.version(), &request.cx) {
-            Err(_) if shared.state.lock().list_wanted => {}
-            Err(error) => return Err(error),
-            Ok(watch) => {
-                self.reflector.opened(self.cx.now());
-                self.watch = Some((watch, request));
-                let mut state = shared.state.lock();
-                (state.last_error, state.is_watching) = (None, true);
-            }
-        }
+        let busy = shared.activity.busy(self.cx.now());
+        let opened = shared.source.watch(self.reflector.version(), &request.cx);
+        drop(busy);
+        let events = match opened {
+            Err(_) if shared.state.lock().list_wanted => return Ok(()),
+            opened => opened?,
+        };
+        let (activity, clock) = (Arc::clone(&shared.activity), self.cx.clock.clone());
+        let _busy_once_cancelled =
+            request.cx.stop().on_stop_inline(move || activity.begin(clock.now()));
+        self.reflector.opened(self.cx.now());
+        self.watch = Some(OpenWatch { _busy_once_cancelled, events, request });
+        shared.activity.clear_error();
+        shared.state.lock().is_watching = true;
         Ok(())
     }
 
-    fn close_watch(&mut self, shared: &Shared<K, T>) {
+    /// Fails if the watch panics when it is dropped.
+    fn close_watch(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
         shared.state.lock().is_watching = false;
-        self.watch = None;
+        let Some(watch) = self.watch.take() else {
+            return Ok(());
+        };
+        let _busy = shared.activity.busy(self.cx.now());
+        Panic::catch(|| drop(watch)).map_err(after_panic)
     }
 
     fn read_event(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
         let event = match &mut self.watch {
-            Some((watch, request)) if !request.cx.stop().is_stopped() => {
-                let event = watch.next(&request.cx);
-                *request.last_heard.lock() = self.cx.now();
-                // An error that our own hanging up caused is no fault of the server's.
-                if event.is_err() && request.cx.stop().is_stopped() { None } else { event? }
+            Some(OpenWatch { events, request, .. }) if !request.is_cancelled() => {
+                let event = events.next(&request.cx);
+                request.heard();
+                // An error that our own cancelling caused is no fault of the server's.
+                if event.is_err() && request.is_cancelled() { None } else { event? }
             }
             _ => None,
         };
-        match event {
-            Some(event) => self.apply(event, shared),
-            None => {
-                self.close_watch(shared);
-                if shared.state.lock().list_wanted {
-                    self.reflector.list_again(self.cx.now());
-                }
-                self.reflector.closed(self.cx.now());
-            }
+        if let Some(event) = event {
+            return self.apply(event, shared);
         }
+        self.close_watch(shared)?;
+        if shared.state.lock().list_wanted {
+            self.reflector.list_again(self.cx.now());
+        }
+        self.reflector.closed(self.cx.now());
         Ok(())
     }
 
-    fn apply(&mut self, event: Event<K, T>, shared: &Shared<K, T>) {
+    fn apply(&mut self, event: Event<K, T>, shared: &Shared<K, T>) -> Result<(), WatchError> {
         let mut edits: Vec<Edit<K, T>> = Vec::new();
-        self.collect_edits(event, shared, &mut edits);
-        self.commit(shared, None, |cache| {
-            let mut changes: Vec<Change<K, T>> = Vec::new();
+        self.collect_edits(event, shared, &mut edits)?;
+        self.commit(shared, self.reflector.version(), false, |cache, changes| {
             for edit in edits {
                 match edit {
-                    Edit::Put(key, stored) => cache.put(key, stored, &mut changes),
-                    Edit::Delete(key, version) => cache.delete(&key, version, &mut changes),
+                    Edit::Put(key, decoded) => cache.put(key, decoded, changes),
+                    Edit::Delete(key, version) => cache.delete(&key, version, changes),
                 }
             }
-            changes
-        });
+        })
     }
 
     fn collect_edits(
@@ -233,85 +228,131 @@ where
         event: Event<K, T>,
         shared: &Shared<K, T>,
         edits: &mut Vec<Edit<K, T>>,
-    ) {
+    ) -> Result<(), WatchError> {
         match event {
-            Event::Put(item) if self.reflector.event_read(item.version) => {
-                let (key, stored) = Self::accept(item, shared);
-                edits.extend(stored.map(|stored| Edit::Put(key, stored)));
+            Event::Put(item) => {
+                if self.is_new(&item.key, item.version, false, shared)? {
+                    let (key, decoded) = self.decode(item, shared);
+                    edits.push(Edit::Put(key, decoded));
+                }
             }
-            Event::Delete(key, version) if self.reflector.event_read(version) => {
-                shared.state.lock().unreadable.remove(&key);
-                edits.push(Edit::Delete(key, version));
+            Event::Delete(key, version) => {
+                if self.is_new(&key, version, true, shared)? {
+                    edits.push(Edit::Delete(key, version));
+                }
             }
-            Event::Put(_) | Event::Delete(..) => {}
             Event::Progress(version) => _ = self.reflector.event_read(version),
-            Event::Together(all) => {
-                all.into_iter().for_each(|it| self.collect_edits(it, shared, edits))
+            Event::Together(events) => {
+                for event in events {
+                    self.collect_edits(event, shared, edits)?;
+                }
             }
         }
+        Ok(())
     }
 
-    /// Reports an item that cannot be read, and returns what to store for one that can.
-    fn accept(item: Item<K, T>, shared: &Shared<K, T>) -> (K, Option<Stored<T>>) {
-        let Item { key, version, uid, object } = item;
-        match object {
-            Ok(object) => {
-                shared.state.lock().unreadable.remove(&key);
-                (key, Some(Stored { object: Arc::new(object), version, uid }))
-            }
-            Err(error) => {
-                let problem = format!("cannot read {} {key:?}: {}", shared.name, report(&*error));
-                let is_news = shared.state.lock().note_unreadable(&key, &problem);
-                let level = if is_news { log::Level::Warn } else { log::Level::Debug };
-                log::log!(level, source = &*shared.name; "{problem}");
-                (key, None)
-            }
+    /// Fails for an event that is out of order and that the cache does not reflect. To apply it could
+    /// undo a later change, and to drop it would lose this one, so only a list is safe.
+    fn is_new(
+        &mut self,
+        key: &K,
+        version: u64,
+        is_deletion: bool,
+        shared: &Shared<K, T>,
+    ) -> Result<bool, WatchError> {
+        let order = self.reflector.event_read(version);
+        let is_reflected = || {
+            let cached = shared.cache.read().objects.get(key).map(|stored| stored.version);
+            cached.map_or(is_deletion, |cached| cached >= version)
+        };
+        if order == EventOrder::Late && !is_reflected() {
+            let latest = self.reflector.version();
+            let problem = format!("the event for {key:?} at version {version} came after {latest}");
+            return Err(WatchError::out_of_step(problem));
         }
+        Ok(order == EventOrder::New)
+    }
+
+    /// Returns what to store for an item, and logs one that did not decode.
+    fn decode(&mut self, item: Item<K, T>, shared: &Shared<K, T>) -> (K, Decoded<T>) {
+        let Item { key, version, uid, object } = item;
+        let decoded = object.map(|object| Stored { object: Arc::new(object), version, uid });
+        let decoded = decoded.map_err(|error| {
+            let problem = format!("cannot read {} {key:?}: {}", shared.name, report(&*error));
+            let is_known = shared
+                .cache
+                .read()
+                .unreadable
+                .get(&key)
+                .is_some_and(|known| *known.object == problem);
+            let is_news = !is_known && self.log_budget.try_take(self.cx.now());
+            let level = if is_news { log::Level::Warn } else { log::Level::Debug };
+            safe_log!(level, source = &*shared.name; "{problem}");
+            Stored { object: problem.into(), version, uid }
+        });
+        (key, decoded)
     }
 
     /// Changes the cache, and tells subscribers and barriers before any reader can see the change.
     fn commit(
         &self,
         shared: &Shared<K, T>,
-        listed: Option<u64>,
-        change: impl FnOnce(&mut Cache<K, T>) -> Vec<Change<K, T>>,
-    ) {
+        version: u64,
+        is_list: bool,
+        change: impl FnOnce(&mut Cache<K, T>, &mut Vec<Change<K, T>>),
+    ) -> Result<(), WatchError> {
         if self.cx.stop().is_stopped() {
-            return;
+            return Ok(());
         }
         let mut cache = shared.cache.write();
-        let is_relist = cache.synced && listed.is_some();
-        let changes = change(&mut cache);
-        let mut guard = shared.state.lock();
-        let state = &mut *guard;
-        (state.version, state.listed) = (self.reflector.version(), listed.unwrap_or(state.listed));
-        if is_relist {
-            state.barriers.note_relist(state.version);
+        let before = cache.synced.then_some(cache.version);
+        let mut changes: Vec<Change<K, T>> = Vec::new();
+        // If a key's own code panics, the changes that were made are still published.
+        let changed = Panic::catch(|| change(&mut cache, &mut changes));
+        let changes = Arc::new(changes);
+        let mut state = shared.state.lock();
+        state.subscribers.publish(&changes);
+        changed.map_err(after_panic)?;
+        cache.version = version;
+        if is_list {
+            state.barriers.list_finished(before, &changes, &cache, self.cx.now());
+        } else {
+            state.barriers.changed(&changes, &cache);
         }
-        state.publish(&changes);
-        let passed = state.barriers.passed(&cache, state.version, state.listed);
-        drop((guard, cache));
-        drop(passed);
+        state.version = version;
+        Ok(())
     }
 
     fn fail(&mut self, verb: &str, error: &WatchError, shared: &Shared<K, T>) {
-        self.close_watch(shared);
+        let closed = self.close_watch(shared);
         self.listing = Listing::new();
         if self.cx.stop().is_stopped() {
             return;
         }
         let now = self.cx.now();
+        let error = closed.as_ref().err().unwrap_or(error);
         self.reflector.failed(error.kind, now);
-        let problem = format!("cannot {verb} {}: {}", shared.name, report(error));
         let failures = self.reflector.failures();
-        let is_routine = error.kind == FailureKind::Expired && failures == 1;
-        let level = if is_routine { log::Level::Debug } else { repeat_level(failures) };
-        log::log!(level, source = &*shared.name; "{problem}");
+        let cause =
+            Panic::catch(|| report(error).to_string()).unwrap_or_else(|panic| panic.to_string());
+        let problem = format!("cannot {verb} {}: {cause}", shared.name);
+        shared.activity.fail(&problem, failures);
 
         let mut state = shared.state.lock();
-        state.last_error = Some(problem);
         let is_refused = error.kind == FailureKind::Refused;
         state.refused_since = is_refused.then(|| state.refused_since.unwrap_or(now));
-        state.announce_status();
+        state.barriers.list_failed();
+        state.subscribers.notify_all();
+        drop(state);
+
+        let _busy = shared.activity.busy(now);
+        let is_routine = error.kind == FailureKind::Expired && failures == 1;
+        let level = if is_routine { log::Level::Debug } else { repeat_level(failures) };
+        safe_log!(level, source = &*shared.name; "{problem}");
     }
+}
+
+/// After a panic nothing is known of the stream, so only a list is safe.
+fn after_panic(panic: Panic) -> WatchError {
+    WatchError::out_of_step(panic)
 }

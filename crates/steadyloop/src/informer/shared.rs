@@ -1,8 +1,7 @@
-//! What an informer's clones, its runner and its subscribers share.
+//! What an informer's clones, its threads and its subscribers share.
 //!
-//! Locks are taken in this order: `lifecycle`, `runner`, `cache`, `hub`.
+//! Locks are taken in this order: `users`, `runner`, `cache`, `state`.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
@@ -11,62 +10,60 @@ use std::{io, mem};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::cache::{Cache, Change};
+use super::barriers::Barriers;
+use super::cache::Cache;
 use super::list_watch::ListWatch;
+use super::read_back::ReadBackoff;
 use super::runner::Runner;
-use super::writes::{Barriers, Expected, STALL_TIMEOUT, WaitGroup};
-use crate::clock::{Alarm, after};
+use super::subscribers::Subscribers;
+use super::writes::{Expectations, Wrote};
+use crate::clock::Alarm;
 use crate::context::Context;
 use crate::notify::Notify;
+use crate::observe::Activity;
 use crate::stop::Trigger;
-
-/// The informer reads nothing more while a subscriber has this many changes left to map.
-const BACKLOG_LIMIT: usize = 4096;
-/// How many unreadable objects are remembered for reports.
-const UNREADABLE_LIMIT: usize = 16;
+use crate::thread_name::thread_name;
+use crate::write_log::{BarrierEnd, WaitGroup};
 
 pub(super) struct Shared<K, T> {
     pub(super) name: Arc<str>,
     pub(super) source: Box<dyn ListWatch<Key = K, Object = T>>,
     pub(super) cache: RwLock<Cache<K, T>>,
     pub(super) state: Mutex<InformerState<K, T>>,
+    /// Of lists and watches.
+    pub(super) activity: Arc<Activity>,
+    /// Of the reads that settle writes in doubt.
+    pub(super) read_activity: Arc<Activity>,
     /// Wakes the runner when a subscriber makes room.
     pub(super) room: Notify,
+    pub(super) read_due: Notify,
     /// Holds the runner when a stepper drives it; a thread owns its own.
     pub(super) runner: Mutex<Option<Runner<K, T>>>,
-    lifecycle: Mutex<Lifecycle>,
+    users: Mutex<usize>,
     this: Weak<Self>,
-}
-
-#[derive(Default)]
-struct Lifecycle {
-    users: usize,
-    running: Option<(Trigger, Option<JoinHandle<()>>)>,
 }
 
 pub(super) struct InformerState<K, T> {
     pub(super) idle_timeout: Duration,
-    pub(super) last_error: Option<String>,
     pub(super) refused_since: Option<Instant>,
+    /// The cache's version, for the timer thread, which must not wait for the cache's readers.
     pub(super) version: u64,
     pub(super) list_wanted: bool,
     pub(super) is_watching: bool,
-    /// Ends the open watch.
-    pub(super) hang_up: Option<Trigger>,
+    pub(super) cancel_watch: Option<Trigger>,
     pub(super) barriers: Barriers<K>,
-    /// The barriers' mark from the start of the last finished list.
-    pub(super) listed: u64,
-    pub(super) unreadable: BTreeMap<K, String>,
-    /// Present while the informer runs.
-    review: Option<(Context, Alarm)>,
-    subscribers: BTreeMap<u64, Subscriber<K, T>>,
-    next_subscriber: u64,
+    pub(super) reads: ReadBackoff,
+    pub(super) subscribers: Subscribers<K, T>,
+    pub(super) running: Option<Running>,
 }
 
-struct Subscriber<K, T> {
-    notify: Notify,
-    /// `None` until it has asked for changes; till then it hears only of the informer's status.
-    backlog: Option<Vec<Change<K, T>>>,
+/// What an informer has only while somebody uses it.
+pub(super) struct Running {
+    pub(super) cx: Context,
+    stop: Trigger,
+    review_alarm: Alarm,
+    watch_thread: Option<JoinHandle<()>>,
+    read_thread: Option<JoinHandle<()>>,
 }
 
 impl<K, T> Shared<K, T>
@@ -81,68 +78,66 @@ where
             cache: RwLock::new(Cache::new()),
             state: Mutex::new(InformerState {
                 idle_timeout: Duration::from_secs(300),
-                last_error: None,
                 refused_since: None,
                 version: 0,
                 list_wanted: false,
                 is_watching: false,
-                hang_up: None,
+                cancel_watch: None,
                 barriers: Barriers::new(),
-                listed: 0,
-                unreadable: BTreeMap::new(),
-                review: None,
-                subscribers: BTreeMap::new(),
-                next_subscriber: 0,
+                reads: ReadBackoff::default(),
+                subscribers: Subscribers::new(),
+                running: None,
             }),
+            activity: Arc::default(),
+            read_activity: Arc::default(),
             room: Notify::default(),
+            read_due: Notify::default(),
             runner: Mutex::new(None),
-            lifecycle: Mutex::default(),
+            users: Mutex::new(0),
             this: this.clone(),
         })
     }
 
     /// Counts a user. The first starts the informer, on the clock of `cx` but not under its stop.
     pub(super) fn add_user(self: &Arc<Self>, cx: &Context) -> io::Result<()> {
-        let mut lifecycle = self.lifecycle.lock();
-        if lifecycle.users == 0 {
-            let (trigger, mut cx) = cx.detached().child();
+        let mut users = self.users.lock();
+        if *users == 0 {
+            let (stop, mut cx) = cx.detached().child();
             cx.random = cx.random.fork();
             let this = self.this.clone();
-            let review = cx.clock.alarm(move |now| this.upgrade()?.review_barriers(now));
-            self.state.lock().review = Some((cx.clone(), review));
-            let is_driven = cx.clock.is_driven();
-            let runner = Runner::new(cx);
-            let thread = if is_driven {
+            let review_alarm = cx.clock.alarm(move |_| {
+                this.upgrade()?.review_barriers();
+                None
+            });
+            let runner = Runner::new(cx.clone());
+            let watch_thread = if cx.clock.is_driven() {
                 *self.runner.lock() = Some(runner);
                 None
             } else {
-                let shared = Arc::clone(self);
-                let thread = thread::Builder::new()
-                    .name(crate::thread_name::thread_name(&self.name, "watch"));
-                Some(thread.spawn(move || runner.run(&shared)).inspect_err(|_| self.reset())?)
+                Some(self.spawn("watch", move |shared| runner.run(shared))?)
             };
-            lifecycle.running = Some((trigger, thread));
+            let running = Running { cx, stop, review_alarm, watch_thread, read_thread: None };
+            self.state.lock().running = Some(running);
         }
-        lifecycle.users += 1;
+        *users += 1;
         Ok(())
     }
 
     pub(super) fn remove_user(&self) {
-        let mut lifecycle = self.lifecycle.lock();
-        lifecycle.users -= 1;
-        if lifecycle.users == 0
-            && let Some((trigger, thread)) = lifecycle.running.take()
-        {
-            trigger.stop();
-            if let Some(thread) = thread {
-                let _ = thread.join();
-            }
-            // A runner that is in the middle of a step sees its stop, and changes nothing more.
-            if let Some(mut runner) = self.runner.try_lock() {
-                *runner = None;
-            }
-            self.reset();
+        let mut users = self.users.lock();
+        *users -= 1;
+        let Some(running) = self.state.lock().running.take_if(|_| *users == 0) else {
+            return;
+        };
+        running.stop.stop();
+        for thread in running.watch_thread.into_iter().chain(running.read_thread) {
+            let _ = thread.join();
         }
+        // A runner that is in the middle of a step sees its stop, and changes nothing more.
+        if let Some(runner) = self.runner.try_lock().and_then(|mut runner| runner.take()) {
+            runner.end(self);
+        }
+        self.reset();
     }
 
     /// A cache that nothing keeps up would go stale unnoticed, so it is emptied and unsynced.
@@ -150,113 +145,114 @@ where
         self.cache.write().clear();
         let mut state = self.state.lock();
         let barriers = mem::replace(&mut state.barriers, Barriers::new());
-        (state.version, state.listed, state.refused_since) = (0, 0, None);
+        state.version = 0;
+        state.refused_since = None;
         state.is_watching = false;
-        state.unreadable.clear();
-        let ended = (state.review.take(), state.hang_up.take(), barriers);
+        state.reads = ReadBackoff::default();
+        let cancel_watch = state.cancel_watch.take();
         drop(state);
-        drop(ended);
+        drop(cancel_watch);
+        barriers.end_all();
     }
 
-    /// Keeps `latch` shut until the cache shows `expected`.
-    pub(super) fn hold(&self, expected: Expected<K>, wait_group: WaitGroup) {
+    /// Tells `group` once the cache shows the writes of a reconcile that began at `began`.
+    pub(super) fn raise_barrier(
+        &self,
+        mut expected: Expectations<K>,
+        began: Instant,
+        group: WaitGroup,
+    ) {
         let cache = self.cache.read();
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let Some((cx, review)) = &state.review else {
-            return;
+        let Some(running) = &mut state.running else {
+            return group.done(BarrierEnd::Reached);
         };
-        let (now, needs_list) = (cx.now(), expected.needs_list());
-        review.fire_by(after(now, STALL_TIMEOUT));
-        state.barriers.raise(expected, wait_group, state.version, now);
-        let passed = state.barriers.passed(&cache, state.version, state.listed);
-        drop((guard, cache));
-        drop(passed);
-        if needs_list {
-            self.list_again();
+        if !expected.in_doubt.is_empty()
+            && running.watch_thread.is_some()
+            && running.read_thread.is_none()
+        {
+            let cx = running.cx.clone();
+            let started = self.spawn("read", move |shared| shared.read_back_until_stopped(&cx));
+            expected.needs_list |= started.is_err();
+            running.read_thread = started.ok();
         }
+        state.barriers.raise(expected, group, (began, running.cx.now()), &cache);
+        drop((guard, cache));
+        self.review_barriers();
     }
 
-    fn review_barriers(&self, now: Instant) -> Option<Instant> {
+    /// Tells `group` once a list that begins after this call is in the cache. It is not paced.
+    pub(super) fn refresh(&self, group: WaitGroup, unless_it_fails: bool) {
+        let cache = self.cache.read();
         let mut state = self.state.lock();
-        let version = state.version;
-        let (is_stalled, next) = state.barriers.review(version, now);
-        drop(state);
-        if is_stalled {
-            log::debug!("the watch of {} has not shown a write; listing again", self.name);
+        let Some(now) = state.running.as_ref().map(|running| running.cx.now()) else {
+            return group.done(BarrierEnd::Reached);
+        };
+        let id =
+            state.barriers.raise(Expectations::of(Wrote::unknown()), group, (now, now), &cache);
+        if unless_it_fails {
+            state.barriers.end_if_list_fails(id);
+        }
+        drop((state, cache));
+        self.list_again();
+    }
+
+    /// Starts the read or the list that the barriers need now, and sets the alarm for the next.
+    pub(super) fn review_barriers(&self) {
+        let mut guard = self.state.lock();
+        if guard.is_read_due() {
+            self.read_due.notify();
+        }
+        let state = &mut *guard;
+        let Some(running) = &state.running else {
+            return;
+        };
+        let now = running.cx.now();
+        let (lists_now, next_review) = state.barriers.review(state.version, now);
+        let next_read = state.reads.resume_at.filter(|at| *at > now);
+        if let Some(next) = next_review.into_iter().chain(next_read).min() {
+            running.review_alarm.fire_by(next);
+        }
+        drop(guard);
+        if lists_now {
             self.list_again();
         }
-        next
     }
 
     pub(super) fn list_again(&self) {
         self.state.lock().list_wanted = true;
-        self.hang_up();
+        self.cancel_watch();
     }
 
-    pub(super) fn hang_up(&self) {
-        let hang_up = self.state.lock().hang_up.take();
-        hang_up.iter().for_each(Trigger::stop);
-    }
-
-    pub(super) fn subscribe(&self, notify: Notify) -> u64 {
+    pub(super) fn cancel_watch(&self) {
         let mut state = self.state.lock();
-        let id = state.next_subscriber;
-        state.next_subscriber += 1;
-        state.subscribers.insert(id, Subscriber { notify, backlog: None });
-        id
-    }
-
-    pub(super) fn unsubscribe(&self, id: u64) {
-        self.state.lock().subscribers.remove(&id);
-        self.room.notify();
-    }
-
-    /// The changes since the last call. The first call gives every object, and says so.
-    pub(super) fn take_changes(&self, id: u64) -> (Vec<Change<K, T>>, bool) {
-        let cache = self.cache.read();
-        let mut state = self.state.lock();
-        let backlog = state.subscribers.get_mut(&id).and_then(|it| it.backlog.replace(Vec::new()));
+        let clock = state.running.as_ref().map(|running| running.cx.clock.clone());
+        let cancel = state.cancel_watch.take();
         drop(state);
-        match backlog {
-            None => (cache.as_additions().collect(), true),
-            Some(changes) => {
-                if changes.len() >= BACKLOG_LIMIT {
-                    self.room.notify();
-                }
-                (changes, false)
-            }
-        }
-    }
-}
-
-impl<K: Clone + Ord, T> InformerState<K, T> {
-    pub(super) fn publish(&mut self, changes: &[Change<K, T>]) {
-        for subscriber in self.subscribers.values_mut() {
-            match &mut subscriber.backlog {
-                Some(backlog) if !changes.is_empty() => {
-                    backlog.extend_from_slice(changes);
-                    subscriber.notify.notify();
-                }
-                _ => {}
-            }
+        if let Some((clock, cancel)) = clock.zip(cancel) {
+            clock.stop(&cancel);
         }
     }
 
-    pub(super) fn announce_status(&self) {
-        self.subscribers.values().for_each(|subscriber| subscriber.notify.notify());
+    /// What is wrong with its calls now.
+    pub(super) fn last_error(&self) -> Option<String> {
+        let is_reading = self.state.lock().has_writes_in_doubt();
+        self.activity
+            .last_error()
+            .or_else(|| self.read_activity.last_error().filter(|_| is_reading))
     }
 
-    pub(super) fn has_room(&self) -> bool {
-        let mut backlogs = self.subscribers.values().filter_map(|it| it.backlog.as_ref());
-        backlogs.all(|backlog| backlog.len() < BACKLOG_LIMIT)
-    }
-
-    /// Returns whether this is news, and so worth a line in the log.
-    pub(super) fn note_unreadable(&mut self, key: &K, problem: &str) -> bool {
-        let has_room =
-            self.unreadable.len() < UNREADABLE_LIMIT || self.unreadable.contains_key(key);
-        has_room
-            && self.unreadable.insert(key.clone(), problem.to_owned()).as_deref() != Some(problem)
+    fn spawn(
+        &self,
+        role: &str,
+        work: impl FnOnce(&Self) + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let this = self.this.clone();
+        thread::Builder::new().name(thread_name(&self.name, role)).spawn(move || {
+            if let Some(shared) = this.upgrade() {
+                work(&shared);
+            }
+        })
     }
 }

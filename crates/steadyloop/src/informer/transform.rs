@@ -33,6 +33,10 @@ where
         let inner = self.inner.watch(after, cx)?;
         Ok(Box::new(Transformed { inner, transform: Arc::clone(&self.transform) }))
     }
+
+    fn current_version(&self, key: &S::Key, cx: &Context) -> Result<Option<u64>, WatchError> {
+        self.inner.current_version(key, cx)
+    }
 }
 
 impl<K, O, T, F: Fn(O) -> T + Send + Sync> Watch<K, T> for Transformed<BoxWatch<K, O>, F> {

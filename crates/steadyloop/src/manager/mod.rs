@@ -3,10 +3,12 @@
 //! - `run` returns `Ok` only after a requested stop, with every thread that it started joined.
 //! - A stop ends waits and watches at once, and requests in flight after a short grace.
 //! - A lock is released only after the work under it has been joined.
+//! - No hook, observer or logger runs on a thread that keeps time or leadership.
 //! - An idle manager wakes no thread.
 
 mod handle;
 mod registry;
+mod slow_stop;
 pub mod step;
 mod task;
 mod threads;
@@ -21,10 +23,9 @@ use crate::context::Context;
 use crate::controller::{Config, Controller};
 use crate::election::{Campaign, Election, HeldLeases, OnLoss};
 use crate::failure::BoxError;
-use crate::observe::{Notice, NoticeKind, Observer};
-use crate::observe::{Observers, OnNotice};
+use crate::observe::{Notice, NoticeKind, Observer, OnNotice, Reporter};
 use crate::run_error::RunError;
-use crate::runtime::{AnyController, Launch};
+use crate::runtime::{AnyController, Instance, Launch};
 use crate::stop::Stop;
 pub use handle::{ControllerHandle, ManagerHandle};
 use registry::Registry;
@@ -70,7 +71,7 @@ pub struct Manager<'a> {
 
 struct Settings {
     cx: Context,
-    observers: Observers,
+    observers: Vec<Arc<dyn Observer>>,
     election: Option<Election>,
     grace: Duration,
     drain: Option<Duration>,
@@ -105,7 +106,7 @@ impl<'a> Manager<'a> {
         let registry: Arc<Registry> = Arc::default();
         let settings = Settings {
             cx: Context::background(),
-            observers: Observers::default(),
+            observers: Vec::new(),
             election: None,
             grace: Duration::from_millis(300),
             drain: None,
@@ -131,7 +132,12 @@ impl<'a> Manager<'a> {
         name: &str,
         work: impl FnMut(&Context) -> Result<(), E> + Send + 'a,
     ) -> Self {
-        self.tasks.push(Task::new(name, Runs::OnEveryReplica, work));
+        self.tasks.push(Task::new(
+            name,
+            Runs::OnEveryReplica,
+            work,
+            &self.settings.handle.registry,
+        ));
         self
     }
 
@@ -145,7 +151,7 @@ impl<'a> Manager<'a> {
         name: &str,
         work: impl FnMut(&Context) -> Result<(), E> + Send + 'a,
     ) -> Self {
-        self.tasks.push(Task::new(name, Runs::OnTheLeader, work));
+        self.tasks.push(Task::new(name, Runs::OnTheLeader, work, &self.settings.handle.registry));
         self
     }
 
@@ -157,11 +163,12 @@ impl<'a> Manager<'a> {
 
     /// Adds an observer.
     pub fn observer(mut self, observer: impl Observer + 'static) -> Self {
-        self.settings.observers.push(observer);
+        self.settings.observers.push(Arc::new(observer));
         self
     }
 
-    /// Adds a hook that hears of panics, stuck keys, hot loops, a slow stop and lost leadership.
+    /// Adds a hook that hears of each [notice](NoticeKind), on a thread of its own. See
+    /// [`Observer::notice`].
     pub fn on_notice(self, hook: impl Fn(&Notice) + Send + Sync + 'static) -> Self {
         self.observer(OnNotice(hook))
     }
@@ -178,7 +185,8 @@ impl<'a> Manager<'a> {
         self
     }
 
-    /// Makes a stop first run the keys that are due, for up to `limit`. By default they are left.
+    /// Makes a stop first run the keys that are due or debounced, for up to `limit`, and report any
+    /// that are left then. By default they are all left.
     pub fn drain_on_stop(mut self, limit: Duration) -> Self {
         self.settings.drain = Some(limit);
         self
@@ -218,7 +226,12 @@ impl<'a> Manager<'a> {
 
 impl Settings {
     /// Checks the settings, and prepares this replica's part in the election.
-    fn prepare(&self, workers: usize, cx: &Context) -> Result<Option<Campaign>, RunError> {
+    fn prepare(
+        &self,
+        workers: usize,
+        reporter: &Reporter,
+        cx: &Context,
+    ) -> Result<Option<Campaign>, RunError> {
         if workers == 0 {
             return Err(RunError::setup("the manager", "it needs at least one worker"));
         }
@@ -228,15 +241,10 @@ impl Settings {
         };
         let name = format!("the election for {}", election.name());
         let election = election.prepared(cx).map_err(|why| RunError::setup(&name, &why))?;
-        let (observers, inbox) = (self.observers.clone(), self.handle.inbox.clone());
+        let (on_loss_reporter, inbox) = (reporter.clone(), self.handle.inbox.clone());
         let stands_again = election.stands_again();
         let on_loss: OnLoss = Arc::new(move |lock| {
-            let name = Arc::clone(lock);
-            observers.announce(&Notice {
-                kind: NoticeKind::LeadershipLost,
-                name,
-                keys: Vec::new(),
-            });
+            on_loss_reporter.announce(NoticeKind::LeadershipLost, lock, Vec::new());
             if !stands_again {
                 let _ = inbox.send(Message::Fatal(RunError::leadership_lost(lock)));
             }
@@ -244,17 +252,6 @@ impl Settings {
         let campaign = Campaign::new(election, &on_loss);
         self.handle.registry.update(|state| state.leases = Some(campaign.leases()));
         Ok(Some(campaign))
-    }
-
-    fn launch(
-        &self,
-        registered: &Registered<'_>,
-        default_workers: usize,
-        leases: Option<Arc<HeldLeases>>,
-        cx: Context,
-    ) -> Launch {
-        let (name, config) = (Arc::clone(&registered.name), registered.config.clone());
-        Launch { name, config, default_workers, observers: self.observers.clone(), leases, cx }
     }
 }
 
@@ -269,6 +266,24 @@ impl<'a> Registered<'a> {
         let (id, name) = registry.register(name, own_stop.is_none());
         let _registration = Registration(Arc::clone(registry), id);
         Self { controller, id, name, config, own_stop, error: Arc::default(), _registration }
+    }
+
+    fn launch(
+        &self,
+        default_workers: usize,
+        reporter: &Reporter,
+        leases: Option<Arc<HeldLeases>>,
+        cx: Context,
+    ) -> Result<Box<dyn Instance<'_> + '_>, RunError> {
+        let (name, config) = (Arc::clone(&self.name), self.config.clone());
+        self.controller.launch(Launch {
+            name,
+            config,
+            default_workers,
+            reporter: reporter.clone(),
+            leases,
+            cx,
+        })
     }
 }
 

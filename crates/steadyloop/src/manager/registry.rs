@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::task::TaskRecord;
 use crate::clock::{Clock, FOREVER};
 use crate::election::HeldLeases;
-use crate::observe::Snapshot;
+use crate::observe::{HelperStatus, Mailbox, Snapshot};
 use crate::runtime::Monitor;
 use crate::wait_error::WaitError;
 
@@ -24,6 +25,9 @@ pub(super) struct RegistryState {
     pub(super) members: BTreeMap<u64, Member>,
     pub(super) clock: Clock,
     pub(super) leases: Option<Arc<HeldLeases>>,
+    pub(super) tasks: Vec<Arc<TaskRecord>>,
+    /// Of the helper threads, while the manager has threads.
+    pub(super) mailboxes: Vec<Arc<Mailbox>>,
     next_id: u64,
 }
 
@@ -108,15 +112,33 @@ impl Registry {
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
+        let snapshot = self.snapshot_without_controllers();
+        let monitors: Vec<Arc<dyn Monitor>> = self
+            .state
+            .lock()
+            .members
+            .values()
+            .filter_map(|member| member.monitor.clone())
+            .collect();
+        Snapshot {
+            controllers: monitors.iter().map(|monitor| monitor.status()).collect(),
+            ..snapshot
+        }
+    }
+
+    pub(super) fn snapshot_without_controllers(&self) -> Snapshot {
         let state = self.state.lock();
         let (running, ready) = (state.phase == Phase::Running, state.is_ready());
         let taken = state.clock.now();
         let election = state.leases.as_ref().map(|leases| leases.status());
-        let monitors: Vec<Arc<dyn Monitor>> =
-            state.members.values().filter_map(|member| member.monitor.clone()).collect();
-        drop(state);
-        let controllers = monitors.iter().map(|monitor| monitor.status()).collect();
-        Snapshot { taken, running, ready, controllers, election }
+        let tasks = state.tasks.iter().map(|task| task.status(taken)).collect();
+        let timers = (!state.mailboxes.is_empty())
+            .then(|| HelperStatus::new("timers", state.clock.overdue(taken)));
+        let helpers = timers
+            .into_iter()
+            .chain(state.mailboxes.iter().map(|mailbox| mailbox.status(taken)))
+            .collect();
+        Snapshot { taken, running, ready, controllers: Vec::new(), election, tasks, helpers }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::election::Campaign;
 use crate::informer::AnyInformer;
 use crate::notify::Notify;
-use crate::observe::PastReconcile;
+use crate::observe::{PastReconcile, Reporter};
 use crate::runtime::{Instance, ProducerJob};
 use crate::stop::Trigger;
 
@@ -73,16 +73,17 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StepKind {
-    /// An informer reads one page or one event, or opens its watch. Putting these off makes its
+    /// An informer reads one page, one event or one write in doubt, or opens its watch. Putting these off makes its
     /// cache lag.
     Cache,
     /// A channel or a poll queues its keys.
     Source,
-    /// A controller maps changes to keys, and follows its timers and the election.
+    /// A controller maps changes to keys, releases parked keys, and follows its timers and the election.
+    #[doc(alias = "Dispatch")]
     Route,
     /// A controller reconciles one key.
     Reconcile,
-    /// The election plays one round.
+    /// The election tries to acquire or renew its locks.
     Election,
 }
 
@@ -121,14 +122,14 @@ impl Manager<'_> {
             time.skip_sleeps();
         }
         let (stop, cx) = Context::background().with_clock(time.clock()).with_seed(seed).child();
-        let campaign = self.settings.prepare(workers, &cx)?;
+        let reporter = Reporter::new(&self.settings.observers, cx.clock(), true);
+        let campaign = self.settings.prepare(workers, &reporter, &cx)?;
         let registry = &self.settings.handle.registry;
         let mut controllers: Vec<Stepped<'_>> = Vec::new();
         for registered in &self.controllers {
             let (leases, random) = (campaign.as_ref().map(Campaign::leases), cx.random.fork());
-            let launch =
-                self.settings.launch(registered, workers, leases, Context { random, ..cx.clone() });
-            let instance = registered.controller.launch(launch)?;
+            let instance =
+                registered.launch(workers, &reporter, leases, Context { random, ..cx.clone() })?;
             registry.update_member(registered.id, |member| {
                 (member.monitor, member.ready) = (Some(instance.monitor()), false);
             });

@@ -1,22 +1,26 @@
 //! The driver that gives every part of a manager a thread.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
 use super::registry::Phase;
+use super::slow_stop::{SlowStopWatch, set_on_stop};
+use super::task::Task;
 use super::{Manager, Message, Registered, RunError, Settings};
-use crate::clock::Alarm;
 use crate::context::Context;
 use crate::election::{Campaign, HeldLeases};
-use crate::observe::{Notice, NoticeKind};
-use crate::runtime::{Instance, Monitor};
+use crate::failure::{Panic, safe_log};
+use crate::observe::{NoticeKind, Reporter, TaskState};
+use crate::runtime::Instance;
 use crate::stop::{Stop, Trigger};
 use crate::thread_name::thread_name;
 
-const SLOW_STOP: Duration = Duration::from_secs(5);
+/// A slow stop names a hook only if it has been in one call for this long.
+const SLOW_HOOK: Duration = Duration::from_secs(1);
 
 /// Blocks for the next message, or returns `None` when the user asks for a stop.
 type NextMessage<'a> = &'a mut dyn FnMut(&Receiver<Message>) -> Option<Message>;
@@ -24,12 +28,15 @@ type NextMessage<'a> = &'a mut dyn FnMut(&Receiver<Message>) -> Option<Message>;
 /// What the threads of one run share.
 struct Run<'a> {
     settings: &'a Settings,
+    inbox: &'a Receiver<Message>,
     workers: usize,
+    reporter: Reporter,
     leases: Option<Arc<HeldLeases>>,
     /// Fires when the stop is asked for. Sources end, and a drain begins if one is wanted.
-    closing: Stop,
+    closing: (Trigger, Stop),
     /// Fires when the work itself must stop: at once, or when the time for the drain is up.
-    stop: Stop,
+    stop: (Trigger, Stop),
+    awaits_operations: Arc<AtomicBool>,
 }
 
 /// Threads that are joined when this is dropped. Leaving a scope would only wait for their closures.
@@ -38,73 +45,54 @@ struct Threads<'scope, 'env> {
     started: Vec<ScopedJoinHandle<'scope, ()>>,
 }
 
+/// Runs its closure when it is dropped, so that a panic too lets threads end before they are joined.
+struct OnExit<F: FnMut()>(F);
+
 pub(super) fn run(
     mut manager: Manager<'_>,
     workers: usize,
     next_message: NextMessage<'_>,
 ) -> Result<(), RunError> {
-    let (controllers, tasks) =
-        (std::mem::take(&mut manager.controllers), std::mem::take(&mut manager.tasks));
+    let controllers = std::mem::take(&mut manager.controllers);
+    let tasks = std::mem::take(&mut manager.tasks);
     let (settings, inbox) = (&manager.settings, &manager.inbox);
-    let registry = &settings.handle.registry;
-    let fail = |error: &RunError| registry.update(|it| it.end(Some(format!("{error:?}").into())));
-    let mut campaign = settings.prepare(workers, &settings.cx).inspect_err(fail)?;
-    let (stop_now, stop) = Stop::new();
-    let (close, closing) = stop.child();
-    let run =
-        Run { settings, workers, leases: campaign.as_ref().map(Campaign::leases), closing, stop };
+    let fail = |error: &RunError| settings.end_with(error);
+    let reporter = Reporter::new(&settings.observers, settings.cx.clock(), false);
+    let mut campaign = settings.prepare(workers, &reporter, &settings.cx).inspect_err(fail)?;
+    let _timer_thread =
+        settings.cx.clock.keep_thread().map_err(RunError::no_thread).inspect_err(fail)?;
+    let stop = Stop::new();
+    let leases = campaign.as_ref().map(Campaign::leases);
+    let run = Run {
+        settings,
+        inbox,
+        workers,
+        reporter,
+        leases,
+        closing: stop.1.child(),
+        stop,
+        awaits_operations: Arc::default(),
+    };
 
     let result = thread::scope(|scope| {
-        let run = &run;
-        // Dropped in reverse: the work is stopped and joined while the lock is still renewed.
-        let mut campaigning = Threads::new(scope);
-        let (_end_campaign, campaign_cx) = settings.cx.child();
-        let (mut tasking, mut working) = (Threads::new(scope), Threads::new(scope));
-        let stop_now = stop_now;
-
-        registry.update(|state| state.phase = Phase::Running);
-        let serve = || {
-            for registered in controllers {
-                run.start_controller(registered, &mut working)?;
-            }
-            for task in tasks {
-                let cx = settings.cx.with_stop(&run.stop);
-                tasking.spawn(&Arc::clone(&task.name), "task", move || {
-                    task.run(&cx, run.leases.as_deref(), &settings.observers)
-                })?;
-            }
-            if let Some(campaign) = &mut campaign {
-                campaigning.spawn("election", "", move || {
-                    while campaign_cx.sleep(campaign.round(&campaign_cx)).is_ok() {
-                        if run.closing.is_stopped() {
-                            campaign.withdraw();
-                        }
-                    }
-                })?;
-            }
-            loop {
-                match next_message(inbox) {
-                    Some(Message::Start(registered)) => {
-                        run.start_controller(*registered, &mut working)?
-                    }
-                    Some(Message::Fatal(error)) => return Err(error),
-                    None => return Ok(()),
-                }
-            }
-        };
-        let result = { serve }().inspect_err(fail);
-        registry.update(|state| state.end(None));
-
-        if let (Ok(()), Some(limit)) = (&result, settings.drain) {
-            let _time_is_up = fire_after(&stop_now, limit, &settings.cx);
-            close.stop();
-            working.join();
+        let reporter = &run.reporter;
+        let mut helpers = Threads::new(scope);
+        let _close_mailboxes = OnExit(|| reporter.close());
+        for mailbox in reporter.mailboxes() {
+            helpers.spawn(mailbox.name(), "", move || reporter.serve(mailbox)).inspect_err(fail)?;
         }
+        settings
+            .handle
+            .registry
+            .update(|state| state.mailboxes = reporter.mailboxes().cloned().collect());
+        let _slow_stop = run.watch_for_slow_stop();
+        let result = run.serve(controllers, tasks, campaign.as_mut(), next_message);
+        if let Some(campaign) = &mut campaign {
+            campaign.resign(&settings.cx);
+        }
+        reporter.flush();
         result
     });
-    if let Some(campaign) = &mut campaign {
-        campaign.resign(&settings.cx);
-    }
     // A failure during the stop, such as lost leadership in a drain, still counts.
     let late = inbox.try_iter().filter_map(|message| match message {
         Message::Fatal(error) => Some(error),
@@ -113,60 +101,206 @@ pub(super) fn run(
     result.and(late.last().map_or(Ok(()), Err))
 }
 
+impl Settings {
+    fn end_with(&self, error: &RunError) {
+        self.handle.registry.update(|state| state.end(Some(format!("{error:?}").into())));
+    }
+}
+
 impl Run<'_> {
+    /// Runs the controllers, the tasks and the election until the stop, and joins them.
+    fn serve(
+        &self,
+        controllers: Vec<Registered<'_>>,
+        tasks: Vec<Task<'_>>,
+        campaign: Option<&mut Campaign>,
+        next_message: NextMessage<'_>,
+    ) -> Result<(), RunError> {
+        let Settings { cx, handle, drain, .. } = self.settings;
+        thread::scope(|scope| {
+            // Dropped in reverse: the work is stopped and joined while the lock is still renewed.
+            let mut election_thread = Threads::new(scope);
+            let (_end_campaign, campaign_cx) = cx.child();
+            let _wait_for_operations = OnExit(|| self.wait_for_operations());
+            let mut task_threads = Threads::new(scope);
+            let mut controller_threads = Threads::new(scope);
+            let _stop_work = OnExit(|| cx.clock.stop(&self.stop.0));
+
+            handle.registry.update(|state| state.phase = Phase::Running);
+            let start_and_listen = || {
+                for registered in controllers {
+                    self.start_controller(registered, &mut controller_threads)?;
+                }
+                for task in tasks {
+                    let cx = cx.with_stop(&self.stop.1);
+                    task_threads.spawn(&Arc::clone(&task.record.name), "task", move || {
+                        task.run(&cx, self.leases.as_deref(), &self.reporter)
+                    })?;
+                }
+                if let Some(campaign) = campaign {
+                    election_thread
+                        .spawn("election", "", move || self.campaign(campaign, &campaign_cx))?;
+                }
+                loop {
+                    match next_message(self.inbox) {
+                        Some(Message::Start(registered)) => {
+                            self.start_controller(*registered, &mut controller_threads)?
+                        }
+                        Some(Message::Fatal(error)) => return Err(error),
+                        None => return Ok(()),
+                    }
+                }
+            };
+            let result = { start_and_listen }().inspect_err(|error| self.settings.end_with(error));
+            handle.registry.update(|state| state.end(None));
+
+            if let (Ok(()), Some(limit)) = (&result, drain) {
+                let time_is_up = cx.clock.stop_alarm(&self.stop.1);
+                time_is_up.fire_by(cx.clock.deadline(*limit));
+                self.closing.0.stop();
+                controller_threads.join();
+            }
+            result
+        })
+    }
+
+    fn campaign(&self, campaign: &mut Campaign, cx: &Context) {
+        while cx.sleep(campaign.round(cx)).is_ok() {
+            if self.closing.1.is_stopped() {
+                campaign.withdraw();
+            }
+        }
+    }
+
+    /// Waits for the operations that reconciles started under a lock, and that outlive their controllers.
+    fn wait_for_operations(&self) {
+        if let Some(leases) = &self.leases {
+            self.awaits_operations.store(true, Ordering::Relaxed);
+            leases.wait_for_work();
+            self.awaits_operations.store(false, Ordering::Relaxed);
+        }
+    }
+
+    /// For all but the controllers, each of which names its own keys and sources.
+    fn watch_for_slow_stop(&self) -> SlowStopWatch {
+        let registry = Arc::clone(&self.settings.handle.registry);
+        let awaits_operations = Arc::clone(&self.awaits_operations);
+        let still_running = move || {
+            let snapshot = registry.snapshot_without_controllers();
+            let tasks = snapshot.tasks.iter().filter(|task| task.state == TaskState::Running);
+            let helpers =
+                snapshot.helpers.iter().filter(|helper| helper.busy_for >= Some(SLOW_HOOK));
+            let lock =
+                snapshot.election.iter().filter(|election| election.busy_for >= Some(SLOW_HOOK));
+            let operations = awaits_operations
+                .load(Ordering::Relaxed)
+                .then(|| "a background operation".to_owned());
+            (tasks.map(|task| format!("task {}", task.name)))
+                .chain(helpers.map(|helper| helper.name.to_string()))
+                .chain(lock.map(|election| format!("lock {}", election.name)))
+                .chain(operations)
+                .collect()
+        };
+        let reporting = (&self.reporter, self.settings.cx.clock());
+        SlowStopWatch::new(&"the manager".into(), &self.stop.1, reporting, still_running)
+    }
+
+    /// Fails only for a controller that the manager cannot do without.
     fn start_controller<'scope>(
         &'scope self,
         registered: Registered<'scope>,
         threads: &mut Threads<'scope, '_>,
     ) -> Result<(), RunError> {
-        let random = self.settings.cx.random.fork();
-        threads.spawn(&Arc::clone(&registered.name), "", move || {
-            let cx = Context { random, ..self.settings.cx.clone() };
-            let Err(error) = self.run_controller(&registered, &cx) else {
+        let cx = Context { random: self.settings.cx.random.fork(), ..self.settings.cx.clone() };
+        // Sent once the thread exists, so that a controller which gets none can still be told.
+        let (give, given) = crossbeam_channel::bounded::<Registered<'scope>>(1);
+        let started = threads.spawn(&registered.name, "", move || {
+            let Ok(registered) = given.recv() else {
                 return;
             };
-            let problem: Arc<str> = format!("{error:?}").into();
-            if registered.own_stop.is_some() {
-                log::error!(controller = &*registered.name; "{problem}");
-                let _ = registered.error.set(problem);
-            } else {
+            let ran = Panic::catch(|| self.run_controller(&registered, &cx));
+            let ran = ran.unwrap_or_else(|panic| {
+                Err(RunError::panicked(&registered.name, "running", panic))
+            });
+            if let Err(error) = ran.or_else(|error| self.contain_failure(&registered, error)) {
                 // Before the controller leaves the registry, or the rest could look ready.
-                self.settings.handle.registry.update(|state| state.end(Some(problem)));
+                self.settings.end_with(&error);
                 let _ = self.settings.handle.inbox.send(Message::Fatal(error));
             }
-        })
+        });
+        match started {
+            Ok(()) => {
+                let _ = give.send(registered);
+                Ok(())
+            }
+            Err(error) => self.contain_failure(&registered, error),
+        }
+    }
+
+    /// The failure of a controller that a handle started goes to that handle, and ends nothing else.
+    fn contain_failure(
+        &self,
+        registered: &Registered<'_>,
+        error: RunError,
+    ) -> Result<(), RunError> {
+        if registered.own_stop.is_none() {
+            return Err(error);
+        }
+        let problem: Arc<str> = format!("{error:?}").into();
+        let _ = registered.error.set(Arc::clone(&problem));
+        self.reporter.announce(NoticeKind::Ended(problem), &registered.name, Vec::new());
+        Ok(())
     }
 
     fn run_controller(&self, registered: &Registered<'_>, cx: &Context) -> Result<(), RunError> {
         let own_stop = registered.own_stop.clone().unwrap_or_else(Stop::never);
-        let (stop_now, stop) = own_stop.or(&self.stop).child();
-        let (cut_off, cutoff) = Stop::new();
-        let closing = self.closing.or(&stop);
+        let (stop_now, stop) = own_stop.or(&self.stop.1).child();
+        let (_cut_off, cutoff) = Stop::new();
+        let closing = self.closing.1.or(&stop);
         let cx = Context { stop, cutoff, ..cx.clone() };
-        let launch =
-            self.settings.launch(registered, self.workers, self.leases.clone(), cx.clone());
-        let instance = &*registered.controller.launch(launch)?;
+        // Declared first, so that it also sees an informer that is slow to stop.
+        let _slow_stop: SlowStopWatch;
+        let instance =
+            &*registered.launch(self.workers, &self.reporter, self.leases.clone(), cx.clone())?;
         let registry = &self.settings.handle.registry;
         registry.update_member(registered.id, |member| member.monitor = Some(instance.monitor()));
 
+        let monitor = instance.monitor();
+        let reporting = (&self.reporter, cx.clock());
+        _slow_stop = SlowStopWatch::new(&registered.name, cx.stop(), reporting, move || {
+            monitor.busy_parts()
+        });
+        let monitor = instance.monitor();
+        let _end_queue = cx.stop().on_stop_inline(move || monitor.end_queue());
+        let grace = Arc::new(cx.clock.stop_alarm(cx.cutoff()));
+        let _begin_grace = set_on_stop(&grace, self.settings.grace, cx.stop(), cx.clock());
         let _wake_on_close = instance.notify().notify_on(&closing);
-        let _wind_down = self.wind_down_on_stop(&registered.name, instance.monitor(), cut_off, &cx);
         thread::scope(|scope| {
-            let (mut workers, mut producers) = (Threads::new(scope), Threads::new(scope));
-            let started = (0..instance.workers()).try_for_each(|number| {
-                workers.spawn(&registered.name, &number.to_string(), move || instance.work(number))
+            let mut workers = Threads::new(scope);
+            let mut producers = Threads::new(scope);
+            let mut run_until_closed = || {
+                for number in 0..instance.workers() {
+                    workers.spawn(&registered.name, &number.to_string(), move || {
+                        instance.work(number)
+                    })?;
+                }
+                self.dispatch(registered, instance, &closing, &mut producers)?;
+                // A stop may reach `closing` before it reaches `cx`, so its origins are asked.
+                let drain = !self.stop.1.is_stopped() && !own_stop.is_stopped();
+                instance.close(drain);
+                if drain {
+                    producers.join();
+                    instance.drain()?;
+                }
+                Ok(())
+            };
+            let ran = Panic::catch(&mut run_until_closed);
+            let result = ran.unwrap_or_else(|panic| {
+                Err(RunError::panicked(&registered.name, "running", panic))
             });
-            let result = started
-                .and_then(|()| self.dispatch(registered, instance, &closing, &mut producers));
             if result.is_err() {
-                stop_now.stop();
-            }
-            // A stop reaches `closing` before it reaches `cx`, so its origins are asked.
-            let drain = result.is_ok() && !self.stop.is_stopped() && !own_stop.is_stopped();
-            instance.close(drain);
-            if drain {
-                producers.join();
-                instance.drain();
+                cx.clock.stop(&stop_now);
+                instance.close(false);
             }
             result
         })
@@ -181,17 +315,22 @@ impl Run<'_> {
         producers: &mut Threads<'scope, '_>,
     ) -> Result<(), RunError> {
         // Pauses save the processor's time, so they take real time whatever the manager's clock.
-        let (mut is_ready, real_time) = (false, Context::new(closing));
+        let real_time = Context::new(closing);
+        let mut is_ready = false;
         loop {
             instance.notify().wait();
             for producer in instance.dispatch()? {
-                producers.spawn(&registered.name, &Arc::clone(producer.name()), move || {
-                    producer.run()
-                })?;
+                let running = Arc::clone(&producer);
+                let started =
+                    producers.spawn(&registered.name, producer.name(), move || running.run());
+                started.or_else(|error| producer.not_started(error))?;
             }
             if !is_ready && instance.is_ready() {
                 is_ready = true;
-                self.settings.handle.registry.update_member(registered.id, |it| it.ready = true);
+                self.settings
+                    .handle
+                    .registry
+                    .update_member(registered.id, |member| member.ready = true);
             }
             if closing.is_stopped() {
                 return Ok(());
@@ -201,49 +340,12 @@ impl Run<'_> {
             }
         }
     }
-
-    /// Once `cx` stops: ends the queue, cuts off requests after the grace, and reports a slow stop.
-    fn wind_down_on_stop(
-        &self,
-        name: &Arc<str>,
-        monitor: Arc<dyn Monitor>,
-        cut_off: Trigger,
-        cx: &Context,
-    ) -> impl Sized + use<> {
-        let (observers, name, watched) =
-            (self.settings.observers.clone(), Arc::clone(name), Arc::clone(&monitor));
-        let slow_stop = cx.clock.alarm(move |_| {
-            let (name, keys) = (Arc::clone(&name), watched.processing_keys());
-            observers.announce(&Notice { kind: NoticeKind::SlowStop, name, keys });
-            None
-        });
-        let cutoff = cx.clock.alarm(move |_| {
-            cut_off.stop();
-            None
-        });
-        let alarms = Arc::new((cutoff, slow_stop));
-        let (set, clock, grace) = (Arc::downgrade(&alarms), cx.clock.clone(), self.settings.grace);
-        let hook = cx.stop().on_stop(move || {
-            monitor.end_queue();
-            if let Some((cutoff, slow_stop)) = set.upgrade().as_deref()
-                && !monitor.processing_keys().is_empty()
-            {
-                cutoff.fire_by(clock.deadline(grace));
-                slow_stop.fire_by(clock.deadline(SLOW_STOP));
-            }
-        });
-        (hook, alarms)
-    }
 }
 
-fn fire_after(trigger: &Trigger, delay: Duration, cx: &Context) -> Alarm {
-    let trigger = trigger.clone();
-    let alarm = cx.clock.alarm(move |_| {
-        trigger.stop();
-        None
-    });
-    alarm.fire_by(cx.clock.deadline(delay));
-    alarm
+impl<F: FnMut()> Drop for OnExit<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
 }
 
 impl<'scope, 'env> Threads<'scope, 'env> {
@@ -269,7 +371,7 @@ impl<'scope, 'env> Threads<'scope, 'env> {
 
     fn join_one(thread: ScopedJoinHandle<'_, ()>) {
         if thread.join().is_err() {
-            log::error!("a thread of the manager panicked");
+            safe_log!(log::Level::Error, "a thread of the manager panicked");
         }
     }
 }

@@ -1,17 +1,18 @@
-//! The first-in first-out lines in which keys stand. A key that only waits for its timer is in none,
-//! and so pays for no links.
+//! The first-in first-out lists of keys, doubly linked through one vector. A key that only waits for
+//! its timer is in no list, and so has no node.
 
+use super::reason::Priority;
 use super::slots::SlotId;
 
 pub(super) type NodeId = u32;
 
-/// Stands for no place.
 pub(super) const NO_NODE: NodeId = NodeId::MAX;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum List {
-    Fresh,
     Resync,
+    Retry,
+    Fresh,
     Processing,
     Parked,
 }
@@ -34,18 +35,29 @@ struct Ends {
 
 pub(super) struct Lists {
     nodes: Vec<Node>,
-    /// The first of the unused places, which are linked through `next`.
+    /// The first of the unused nodes, which are linked through `next`.
     vacant: NodeId,
-    ends: [Ends; 4],
+    ends: [Ends; 5],
 }
 
 impl List {
-    pub(super) const ALL: [Self; 4] = [Self::Fresh, Self::Resync, Self::Processing, Self::Parked];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Resync, Self::Retry, Self::Fresh, Self::Processing, Self::Parked];
+    /// The lists of keys that wait for a worker, from the lowest priority to the highest.
+    pub(super) const WAITING: [Self; 3] = [Self::Resync, Self::Retry, Self::Fresh];
+
+    pub(super) fn of(priority: Priority) -> Self {
+        Self::WAITING[priority as usize]
+    }
+
+    pub(super) fn is_waiting(self) -> bool {
+        self <= Self::Fresh
+    }
 }
 
 impl Lists {
     pub(super) fn new() -> Self {
-        let ends = [Ends { first: NO_NODE, last: NO_NODE, len: 0 }; 4];
+        let ends = [Ends { first: NO_NODE, last: NO_NODE, len: 0 }; 5];
         Self { nodes: Vec::new(), vacant: NO_NODE, ends }
     }
 
@@ -79,7 +91,7 @@ impl Lists {
             }
             None => {
                 self.nodes.push(node);
-                // There are no more places than slots, whose ids are as wide.
+                // There are no more nodes than slots, whose ids are as wide.
                 (self.nodes.len() - 1) as NodeId
             }
         };

@@ -1,16 +1,14 @@
 //! The work queue.
 //!
-//! - A key is in one worker's hand at a time, and waits at most once.
-//! - A key that is added while in hand runs again afterwards.
-//! - Fresh keys go ahead of resyncs, which still get one turn in eight.
+//! - A key is processed by one worker at a time, and waits at most once.
+//! - A key that is added while it is processing is marked dirty, and runs again afterwards.
+//! - Fresh keys go ahead of resyncs and of a controller's retries, which each still get one turn in eight.
 //! - A key has one timer, and the earliest wins.
 //! - No key waits while a worker is free, and an idle queue wakes no thread.
-//! - A key with nothing ahead of it takes no memory.
+//! - A key that is not queued, processing or delayed is removed from the map.
 
 mod deadlines;
 mod lists;
-#[cfg(not(test))]
-mod patient;
 mod reason;
 mod shared;
 mod slots;
@@ -31,13 +29,13 @@ use crate::backoff::Backoff;
 use crate::context::Context;
 use crate::rate::Rate;
 pub(crate) use reason::{EnqueueReason, Priority, ReasonKind};
-pub(crate) use shared::SharedQueue;
-pub(crate) use state::{Checkout, Release, TimerKind};
+pub(crate) use shared::{Consumer, SharedQueue};
+pub(crate) use state::{Checkout, Release, Timer, TimerKind};
 
 /// A queue of keys that dedupes, delays and backs off. Clones share one queue.
 ///
-/// A key is in one worker's hand at a time and waits at most once. If it is added while in hand,
-/// it runs again afterwards. A [`Manager`](crate::Manager) runs one for each controller; use it
+/// One worker at a time processes a key, and it waits at most once. If it is added meanwhile, it
+/// runs again afterwards. A [`Manager`](crate::Manager) runs one for each controller; use it
 /// directly when you want to own the worker threads.
 ///
 /// ```
@@ -57,6 +55,7 @@ pub(crate) use state::{Checkout, Release, TimerKind};
 /// });
 /// assert!(queue.is_empty());
 /// ```
+#[doc(alias = "RateLimitingQueue")]
 pub struct WorkQueue<K>(Arc<SharedQueue<K>>);
 
 /// Sets up a [`WorkQueue`].
@@ -69,7 +68,7 @@ pub struct WorkQueueBuilder<K> {
     key: PhantomData<fn() -> K>,
 }
 
-/// A key in a worker's hand.
+/// A key that a worker is processing.
 ///
 /// Dropping it releases the key and forgets its failures. If a panic drops it, it is retried.
 pub struct Claim<'a, K: Clone + Eq + Hash + Send + 'static> {
@@ -96,12 +95,12 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueue<K> {
 
     /// Queues a key that has changed, ahead of resyncs. It cuts a backoff short.
     pub fn add(&self, key: K) {
-        self.0.add(key, EnqueueReason::new(ReasonKind::Source));
+        self.0.add(key, EnqueueReason::new(ReasonKind::Sent));
     }
 
     /// Like [`add`](Self::add) for each key, and faster.
     pub fn add_all(&self, keys: impl IntoIterator<Item = K>) {
-        self.0.add_all(keys.into_iter().map(|key| (key, EnqueueReason::new(ReasonKind::Source))));
+        self.0.add_all(keys.into_iter().map(|key| (key, EnqueueReason::new(ReasonKind::Sent))));
     }
 
     /// Queues keys that are only due for a routine look. While fresh keys wait, these get one turn
@@ -112,7 +111,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueue<K> {
 
     /// Queues a key after `delay`. A key has one timer, and the earliest wins.
     pub fn add_after(&self, key: K, delay: Duration) {
-        self.0.add_after(key, delay, TimerKind::Kept, EnqueueReason::new(ReasonKind::Source));
+        self.0.add_after(key, Timer::new(delay, TimerKind::Kept, ReasonKind::Sent));
     }
 
     /// Waits for a key. `None` means that the queue has shut down.
@@ -125,7 +124,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueue<K> {
         self.0.try_take().map(|checkout| self.claim(checkout))
     }
 
-    /// How many keys wait for a worker. Those in hand or delayed do not count.
+    /// How many keys wait for a worker. Those that are processing or delayed do not count.
     pub fn len(&self) -> usize {
         self.0.counts().waiting
     }
@@ -140,9 +139,9 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueue<K> {
         self.0.end();
     }
 
-    /// Refuses new keys, waits until those that wait or are in hand have run, and shuts down.
+    /// Refuses new keys, waits until those that wait or are processing have run, and shuts down.
     ///
-    /// A key that was added again while in hand runs too. Delayed keys and retries do not.
+    /// A key that was added again while processing runs too. Delayed keys and retries do not.
     pub fn drain(&self) {
         self.0.start_drain();
         self.0.wait_for_end();
@@ -172,7 +171,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> WorkQueueBuilder<K> {
 
     /// Makes the queue.
     pub fn build(self) -> WorkQueue<K> {
-        WorkQueue(SharedQueue::new(&self.cx, self.backoff, self.retry_rate, false))
+        WorkQueue(SharedQueue::new(&self.cx, self.backoff, self.retry_rate, Consumer::Standalone))
     }
 }
 
@@ -196,23 +195,30 @@ impl<K: Clone + Eq + Hash + Send + 'static> Claim<'_, K> {
     }
 }
 
+impl Timer {
+    pub(crate) fn new(delay: Duration, kind: TimerKind, reason: ReasonKind) -> Self {
+        Self { delay, kind, reason: EnqueueReason::new(reason) }
+    }
+}
+
 impl Release {
     pub(crate) fn after(action: Action) -> Self {
-        let again = match action {
+        let timer = match action {
             Action::Done => None,
             Action::RequeueAfter(delay) => {
-                Some((delay, TimerKind::Replaceable, EnqueueReason::new(ReasonKind::Requeue)))
+                Some(Timer::new(delay, TimerKind::Replaceable, ReasonKind::Requeue))
             }
         };
-        Self { again, ..Self::default() }
+        Self { failures: 0, timer }
     }
 
-    pub(crate) fn retry(failures: u32, delay: Duration, timer: TimerKind) -> Self {
-        Self {
-            failures,
-            again: Some((delay, timer, EnqueueReason::new(ReasonKind::Retry))),
-            park: false,
-        }
+    pub(crate) fn retry(failures: u32, delay: Duration, kind: TimerKind) -> Self {
+        Self { failures, timer: Some(Timer::new(delay, kind, ReasonKind::Retry)) }
+    }
+
+    /// How long until the key runs again by itself, if it does.
+    pub(crate) fn next_run(&self) -> Option<Duration> {
+        self.timer.filter(|timer| timer.kind != TimerKind::Embargo).map(|timer| timer.delay)
     }
 }
 

@@ -1,12 +1,14 @@
 //! The threaded driver of the queue's state: one lock, and as few wake-ups as will do.
 
 use std::hash::{BuildHasher, Hash, RandomState};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use super::lists::List;
-use super::reason::EnqueueReason;
-use super::state::{Checkout, Counts, QueueState, Release, TimerKind};
+use super::reason::{EnqueueReason, Priority};
+use super::state::{Checkout, Counts, QueueState, Release, Timer};
 use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::backoff::Backoff;
 use crate::clock::{Alarm, Clock};
@@ -16,6 +18,17 @@ use crate::rate::{Rate, TokenBucket};
 
 /// How many keys are added, or timers fired, before the lock is let go for the workers' sake.
 const BATCH: usize = 256;
+/// While the timer thread cannot be started, sleeping workers try again this often.
+const TIMER_THREAD_RETRY: Duration = Duration::from_millis(100);
+
+/// Who takes keys from a queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Consumer {
+    /// It asks how long keys wait, and its retries wait behind fresh keys.
+    Controller,
+    /// It does neither, so only delays need the clock.
+    Standalone,
+}
 
 pub(crate) struct SharedQueue<K> {
     inner: Mutex<Inner<K>>,
@@ -24,8 +37,7 @@ pub(crate) struct SharedQueue<K> {
     hasher: RandomState,
     clock: Clock,
     origin: Instant,
-    /// Whether anyone asks how long keys wait. If not, only delays need the clock.
-    is_timed: bool,
+    consumer: Consumer,
     backoff: Backoff,
     retry_budget: Mutex<TokenBucket>,
     random: Random,
@@ -52,10 +64,14 @@ enum Phase {
 }
 
 impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
-    pub(crate) fn new(cx: &Context, backoff: Backoff, rate: Rate, is_timed: bool) -> Arc<Self> {
+    pub(crate) fn new(cx: &Context, backoff: Backoff, rate: Rate, consumer: Consumer) -> Arc<Self> {
+        let retry_priority = match consumer {
+            Consumer::Controller => Priority::Retry,
+            Consumer::Standalone => Priority::Fresh,
+        };
         Arc::new_cyclic(|this| Self {
             inner: Mutex::new(Inner {
-                state: QueueState::new(),
+                state: QueueState::new(retry_priority),
                 phase: Phase::Open,
                 paused: false,
                 sleepers: 0,
@@ -68,7 +84,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             hasher: RandomState::new(),
             clock: cx.clock.clone(),
             origin: cx.now(),
-            is_timed,
+            consumer,
             backoff,
             retry_budget: Mutex::new(TokenBucket::new(rate)),
             random: cx.random.fork(),
@@ -85,29 +101,35 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         self.change_if_open(|state| state.add(key, hash, reason, now));
     }
 
+    /// If `keys` or a key's own code panics, every other key that was taken from `keys` is queued
+    /// before the panic goes on, so the caller may call again with the rest.
     pub(crate) fn add_all(&self, keys: impl IntoIterator<Item = (K, EnqueueReason)>) {
-        let mut keys = keys.into_iter().map(|(key, reason)| (self.hash(&key), key, reason)).fuse();
+        let mut keys = keys.into_iter();
         let mut batch: Vec<(u32, K, EnqueueReason)> = Vec::new();
         loop {
-            batch.extend(keys.by_ref().take(BATCH));
-            if batch.is_empty() {
+            let fill = || {
+                for (key, reason) in keys.by_ref().take(BATCH) {
+                    batch.push((self.hash(&key), key, reason));
+                }
+            };
+            let filled = catch_unwind(AssertUnwindSafe(fill));
+            let is_last = batch.len() < BATCH;
+            let mut added: thread::Result<()> = Ok(());
+            if !batch.is_empty() {
+                let now = self.stamp();
+                self.change_if_open(|state| added = state.add_all(&mut batch, now));
+                batch.clear();
+            }
+            filled.and(added).unwrap_or_else(|panic| resume_unwind(panic));
+            if is_last {
                 return;
             }
-            let now = self.stamp();
-            self.change_if_open(|state| state.add_all(&mut batch, now));
-            batch.clear();
         }
     }
 
-    pub(crate) fn add_after(
-        &self,
-        key: K,
-        delay: Duration,
-        timer: TimerKind,
-        reason: EnqueueReason,
-    ) {
+    pub(crate) fn add_after(&self, key: K, timer: Timer) {
         let (hash, now) = (self.hash(&key), self.now());
-        self.change_if_open(|state| state.add_after(key, hash, (delay, timer, reason), now));
+        self.change_if_open(|state| state.add_after(key, hash, timer, now));
     }
 
     /// Blocks for a key. `None` means that the queue has ended.
@@ -123,7 +145,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     }
 
     pub(crate) fn release(&self, checkout: &Checkout<K>, release: Release) {
-        let now = if release.again.is_some() { self.now() } else { self.stamp() };
+        let now = if release.timer.is_some() { self.now() } else { self.stamp() };
         let mut inner = self.inner.lock();
         let _forgotten: Option<K> = inner.release(checkout, release, now);
         self.settle(inner);
@@ -142,11 +164,8 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         self.take_locked(inner, now)
     }
 
-    pub(crate) fn unpark(&self, key: &K) {
-        let (hash, now) = (self.hash(key), self.now());
-        let mut inner = self.inner.lock();
-        inner.state.unpark(key, hash, now);
-        self.settle(inner);
+    pub(crate) fn park(&self, checkout: &Checkout<K>, now: Instant) {
+        self.inner.lock().state.park(checkout, self.nanos(now));
     }
 
     /// The larger of the key's own backoff and its wait for the bucket that all retries share.
@@ -182,6 +201,10 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         }
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.inner.lock().phase == Phase::Ended
+    }
+
     pub(crate) fn has_work(&self) -> bool {
         self.inner.lock().has_work()
     }
@@ -214,7 +237,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
 
     /// The time, where it serves only to say how long keys wait.
     fn stamp(&self) -> u64 {
-        if self.is_timed { self.now() } else { 0 }
+        if self.consumer == Consumer::Controller { self.now() } else { 0 }
     }
 
     fn nanos(&self, moment: Instant) -> u64 {
@@ -251,9 +274,13 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
                 self.end_locked(inner);
                 return None;
             }
-            self.set_alarm(&mut inner);
+            let has_timers = self.set_alarm(&mut inner).is_ok();
             inner.sleepers += 1;
-            self.work_arrived.wait(&mut inner);
+            if has_timers {
+                self.work_arrived.wait(&mut inner);
+            } else {
+                self.work_arrived.wait_for(&mut inner, TIMER_THREAD_RETRY);
+            }
             inner.sleepers -= 1;
             inner.waking = false;
             now = self.stamp();
@@ -263,13 +290,13 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         checkout
     }
 
-    /// Does what a change of state calls for, and unlocks.
+    /// After any change: ends a finished drain, sets the alarm, wakes a worker, and unlocks.
     fn settle(&self, mut inner: MutexGuard<'_, Inner<K>>) {
         if inner.is_drained() {
             return self.end_locked(inner);
         }
-        self.set_alarm(&mut inner);
-        if inner.sleepers > 0 && !inner.waking && inner.has_work() {
+        let needs_worker = self.set_alarm(&mut inner).is_err() || inner.has_work();
+        if inner.sleepers > 0 && !inner.waking && needs_worker {
             inner.waking = true;
             drop(inner);
             self.work_arrived.notify_one();
@@ -284,14 +311,15 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         self.ended.notify_all();
     }
 
-    fn set_alarm(&self, inner: &mut Inner<K>) {
-        let Some(due) = inner.state.next_timer() else {
-            return;
-        };
-        if inner.phase == Phase::Open && inner.alarm_at.is_none_or(|at| due < at) {
+    fn set_alarm(&self, inner: &mut Inner<K>) -> io::Result<()> {
+        if let Some(due) = inner.state.next_timer()
+            && inner.phase == Phase::Open
+            && inner.alarm_at.is_none_or(|at| due < at)
+        {
+            inner.alarm.get_or_insert_with(|| self.new_alarm()).try_fire_by(self.instant(due))?;
             inner.alarm_at = Some(due);
-            inner.alarm.get_or_insert_with(|| self.new_alarm()).fire_by(self.instant(due));
         }
+        Ok(())
     }
 
     fn new_alarm(&self) -> Alarm {
@@ -301,7 +329,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             let mut inner = queue.inner.lock();
             inner.alarm_at = None;
             if inner.phase == Phase::Open {
-                inner.state.fire_timers(queue.nanos(now), BATCH);
+                let _forgotten: Vec<K> = inner.state.fire_timers(queue.nanos(now), BATCH);
                 queue.settle(inner);
             }
             None
@@ -320,7 +348,7 @@ impl<K: Clone + Eq> Inner<K> {
 
     fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: u64) -> Option<K> {
         // A key that always asks to run again at once must not keep a drain from ending.
-        release.again = release.again.filter(|_| self.phase == Phase::Open);
+        release.timer = release.timer.filter(|_| self.phase == Phase::Open);
         self.state.release(checkout, release, now)
     }
 }

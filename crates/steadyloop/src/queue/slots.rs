@@ -105,7 +105,9 @@ impl<K: Eq, V: Default> Slots<K, V> {
         self.vacant.extend(self.emptied.drain(..).map(|(_, id)| id));
         self.by_hash = HashTable::with_capacity(2 * self.by_hash.len() + 1);
         for (id, slot) in (0..).zip(&self.slab) {
-            slot.as_ref().inspect(|slot| insert_with_room(&mut self.by_hash, slot.hash, id));
+            if let Some(slot) = slot {
+                insert_with_room(&mut self.by_hash, slot.hash, id);
+            }
         }
     }
 

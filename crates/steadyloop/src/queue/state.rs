@@ -2,6 +2,8 @@
 //!
 //! Times are nanoseconds since the queue was made: half the size of an `Instant`, and cheaper.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
 use std::time::Duration;
 
 use super::deadlines::{Deadlines, Position, UNSET};
@@ -10,15 +12,22 @@ use super::reason::{EnqueueReason, Priority};
 use super::slots::{SlotId, Slots};
 use crate::clock::FOREVER;
 
-/// While both lines hold keys, one key in this many is taken from the resync line.
-const RESYNC_TURN: u8 = 8;
+/// A waiting list that has been passed over this many times in a row goes next.
+const MOST_SKIPS: u8 = 7;
+/// How long a key whose `Clone` panicked waits before it is tried again.
+const AFTER_KEY_PANIC: Duration = Duration::from_secs(1);
 
 pub(super) struct QueueState<K> {
     slots: Slots<K, Entry>,
     lists: Lists,
     timers: Deadlines,
-    fresh_in_a_row: u8,
+    /// How often in a row each of [`List::WAITING`] has been passed over.
+    skips: [u8; 3],
+    /// Where retries wait.
+    retry_priority: Priority,
     adds: u64,
+    /// Slot ids from before a compaction are void.
+    compactions: u32,
 }
 
 /// Kept small, since a controller may have a timer for each of a million keys.
@@ -29,7 +38,7 @@ struct Entry {
     failures: u32,
     /// The first reason for the next run.
     reason: EnqueueReason,
-    /// Set when the key was added at a time when it could not join a waiting line.
+    /// Set when the key was added while processing, parked, or held back by its timer.
     dirty: Option<Priority>,
 }
 
@@ -40,15 +49,17 @@ impl Default for Entry {
     }
 }
 
-/// What becomes of a key's timer when the key is wanted earlier.
+/// How a key's timer and its adds affect each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TimerKind {
-    /// The earlier run replaces it.
+    /// The timer is cancelled if the key runs earlier.
     #[default]
     Replaceable,
-    /// It still fires after the earlier run.
+    /// The timer fires even if the key runs earlier.
     Kept,
-    /// There is no earlier run.
+    /// Like `NotBefore`, but the key runs only if it was added meanwhile.
+    Embargo,
+    /// Adds are deferred until this timer fires (`Retry::NotBefore`).
     NotBefore,
 }
 
@@ -63,18 +74,23 @@ pub(crate) struct Checkout<K> {
     /// How many other keys were waiting.
     pub(crate) depth: usize,
     hash: u32,
-    /// Where the key was. A compaction may have moved it since.
     slot: SlotId,
+    compactions: u32,
 }
 
-/// What should become of a key that is handed back.
-#[derive(Clone, Copy, Debug, Default)]
+/// What becomes of a key that a worker is done with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Release {
     /// The failures in a row to remember. They are forgotten unless the key is to run again.
     pub(crate) failures: u32,
-    pub(crate) again: Option<(Duration, TimerKind, EnqueueReason)>,
-    /// Keeps the key from running until it is unparked.
-    pub(crate) park: bool,
+    pub(crate) timer: Option<Timer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timer {
+    pub(crate) delay: Duration,
+    pub(crate) kind: TimerKind,
+    pub(crate) reason: EnqueueReason,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,10 +102,23 @@ pub(crate) struct Counts {
     pub(crate) adds: u64,
 }
 
+impl TimerKind {
+    pub(crate) fn defers_adds(self) -> bool {
+        self >= Self::Embargo
+    }
+}
+
 impl<K: Clone + Eq> QueueState<K> {
-    pub(super) fn new() -> Self {
-        let (slots, lists, timers) = (Slots::new(), Lists::new(), Deadlines::default());
-        Self { slots, lists, timers, fresh_in_a_row: 0, adds: 0 }
+    pub(super) fn new(retry_priority: Priority) -> Self {
+        Self {
+            slots: Slots::new(),
+            lists: Lists::new(),
+            timers: Deadlines::default(),
+            skips: [0; 3],
+            retry_priority,
+            adds: 0,
+            compactions: 0,
+        }
     }
 
     pub(super) fn add(&mut self, key: K, hash: u32, reason: EnqueueReason, now: u64) {
@@ -97,44 +126,63 @@ impl<K: Clone + Eq> QueueState<K> {
         self.enqueue(id, reason, now);
     }
 
-    /// Takes the keys out of `batch`.
-    pub(super) fn add_all(&mut self, batch: &mut Vec<(u32, K, EnqueueReason)>, now: u64) {
-        self.slots.warm(batch.iter().map(|(hash, ..)| *hash));
-        batch.drain(..).for_each(|(hash, key, reason)| self.add(key, hash, reason, now));
-    }
-
-    pub(super) fn add_after(
+    /// Takes the keys out of `batch`. A panic in a key's `Eq` loses that key alone, and is returned.
+    pub(super) fn add_all(
         &mut self,
-        key: K,
-        hash: u32,
-        (delay, timer, reason): (Duration, TimerKind, EnqueueReason),
+        batch: &mut Vec<(u32, K, EnqueueReason)>,
         now: u64,
-    ) {
-        let id = self.slots.find_or_insert(key, hash);
-        self.delay(id, (delay, timer, reason), now);
+    ) -> thread::Result<()> {
+        self.slots.warm(batch.iter().map(|(hash, ..)| *hash));
+        let add = |(hash, key, reason)| {
+            catch_unwind(AssertUnwindSafe(|| self.add(key, hash, reason, now)))
+        };
+        batch.drain(..).map(add).fold(Ok(()), Result::and)
     }
 
+    pub(super) fn add_after(&mut self, key: K, hash: u32, timer: Timer, now: u64) {
+        let id = self.slots.find_or_insert(key, hash);
+        self.set_timer(id, timer, now);
+    }
+
+    /// Moves the next waiting key to the processing list. If its `Clone` panics, the key is delayed
+    /// so that it blocks no other, and the panic goes on.
     pub(super) fn take(&mut self, now: u64) -> Option<Checkout<K>> {
-        let node = *match (self.lists.first(List::Fresh), self.lists.first(List::Resync)) {
-            (Some(fresh), Some(_)) if self.fresh_in_a_row + 1 < RESYNC_TURN => {
-                self.fresh_in_a_row += 1;
-                fresh
-            }
-            (fresh, resync) => {
-                self.fresh_in_a_row = 0;
-                resync.or(fresh)?
-            }
-        };
+        let list = self.next_list()?;
+        let node = *self.lists.first(list)?;
         let id: SlotId = node.slot;
-        let key = self.slots[id].key.clone();
         self.move_to_list(id, List::Processing, now);
         if self.slots[id].value.timer == TimerKind::Replaceable {
             self.clear_timer(id);
         }
-        let waited = Duration::from_nanos(now.saturating_sub(node.since));
-        let (hash, depth) = (self.slots[id].hash, self.waiting());
         let Entry { failures, reason, .. } = self.slots[id].value;
-        Some(Checkout { key, failures, reason, waited, started: now, depth, hash, slot: id })
+        let key = catch_unwind(AssertUnwindSafe(|| self.slots[id].key.clone()));
+        let key = key.unwrap_or_else(|panic| {
+            self.set_timer(
+                id,
+                Timer { delay: AFTER_KEY_PANIC, kind: TimerKind::Kept, reason },
+                now,
+            );
+            self.finish(id, now);
+            resume_unwind(panic)
+        });
+        Some(Checkout {
+            key,
+            failures,
+            reason,
+            waited: Duration::from_nanos(now.saturating_sub(node.since)),
+            started: now,
+            depth: self.waiting(),
+            hash: self.slots[id].hash,
+            slot: id,
+            compactions: self.compactions,
+        })
+    }
+
+    /// Shows a processing key as parked. It still cannot run until it is released.
+    pub(super) fn park(&mut self, checkout: &Checkout<K>, now: u64) {
+        if let Some(id) = self.slot_of(checkout) {
+            self.move_to_list(id, List::Parked, now);
+        }
     }
 
     /// Returns the queue's copy of the key if it is now forgotten, to be dropped outside the lock.
@@ -144,44 +192,36 @@ impl<K: Clone + Eq> QueueState<K> {
         release: Release,
         now: u64,
     ) -> Option<K> {
-        let has_stayed = self.slots.get(checkout.slot).is_some_and(|slot| slot.key == checkout.key);
-        let id: SlotId = if has_stayed {
-            checkout.slot
-        } else {
-            self.slots.find(&checkout.key, checkout.hash)?
-        };
+        let id = self.slot_of(checkout)?;
         self.slots[id].value.failures = release.failures;
-        if let Some(again) = release.again {
-            self.delay(id, again, now);
-        }
-        if release.park {
-            self.move_to_list(id, List::Parked, now);
-            return None;
+        if let Some(timer) = release.timer {
+            self.set_timer(id, timer, now);
         }
         self.finish(id, now)
     }
 
-    pub(super) fn unpark(&mut self, key: &K, hash: u32, now: u64) {
-        if let Some(id) = self.slots.find(key, hash)
-            && self.list_of(id) == Some(List::Parked)
-        {
-            self.finish(id, now);
-        }
-    }
-
-    /// Queues up to `limit` keys whose timers are due.
-    pub(super) fn fire_timers(&mut self, now: u64, limit: usize) {
+    /// Queues up to `limit` keys whose timers are due. Returns those that are now forgotten.
+    pub(super) fn fire_timers(&mut self, now: u64, limit: usize) -> Vec<K> {
+        let mut forgotten: Vec<K> = Vec::new();
         for _ in 0..limit {
             let Some((_, id)) = self.timers.get(0).filter(|(at, _)| *at <= now) else {
                 break;
             };
-            let entry = &self.slots[id].value;
-            // These outlive other runs, so the entry's own wake may be a later one's.
-            let urgency = (entry.timer != TimerKind::Replaceable).then_some(Priority::Fresh);
-            let reason = entry.reason.or_priority(entry.dirty.max(urgency));
+            let Entry { timer, reason, dirty, .. } = self.slots[id].value;
             self.clear_timer(id);
-            self.enqueue(id, reason, now);
+            // These timers outlive other adds, so the entry's reason may be another add's.
+            let priority = match timer {
+                TimerKind::Replaceable => None,
+                TimerKind::Kept => Some(Priority::Fresh),
+                TimerKind::NotBefore => Some(Priority::Retry),
+                TimerKind::Embargo => {
+                    forgotten.extend(self.finish(id, now));
+                    continue;
+                }
+            };
+            self.enqueue(id, reason.or_priority(dirty.max(priority)), now);
         }
+        forgotten
     }
 
     pub(super) fn next_timer(&self) -> Option<u64> {
@@ -193,10 +233,10 @@ impl<K: Clone + Eq> QueueState<K> {
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.lists.len(List::Fresh) + self.lists.len(List::Resync)
+        List::WAITING.into_iter().map(|list| self.lists.len(list)).sum()
     }
 
-    /// Whether no key waits, is in hand or is parked. Timers do not count.
+    /// Whether no key is waiting, processing or parked. Timers do not count.
     pub(super) fn is_idle(&self) -> bool {
         self.waiting() + self.lists.len(List::Processing) + self.lists.len(List::Parked) == 0
     }
@@ -211,14 +251,36 @@ impl<K: Clone + Eq> QueueState<K> {
         }
     }
 
-    /// The keys in a line, oldest first, each with the moment it joined.
+    /// The keys in a list, oldest first, each with the moment it joined. One whose `Clone` panics is
+    /// left out.
     pub(super) fn keys_in(&self, list: List) -> impl Iterator<Item = (K, u64)> {
-        self.lists.iter(list).map(|node| (self.slots[node.slot].key.clone(), node.since))
+        let clone = |id: SlotId| catch_unwind(AssertUnwindSafe(|| self.slots[id].key.clone())).ok();
+        self.lists.iter(list).filter_map(move |node| Some((clone(node.slot)?, node.since)))
     }
 
     #[cfg(test)]
     pub(super) fn capacity(&self) -> usize {
         self.slots.capacity().max(self.lists.capacity()).max(self.timers.capacity())
+    }
+
+    /// The list with the highest priority, unless another has been passed over too often.
+    fn next_list(&mut self) -> Option<List> {
+        let has_keys = |list: &List| self.lists.len(*list) > 0;
+        let starved = List::WAITING
+            .into_iter()
+            .find(|list| self.skips[*list as usize] >= MOST_SKIPS && has_keys(list));
+        let next = starved.or_else(|| List::WAITING.into_iter().rfind(has_keys));
+        self.skips = List::WAITING.map(|list| {
+            if has_keys(&list) && Some(list) != next { self.skips[list as usize] + 1 } else { 0 }
+        });
+        next
+    }
+
+    fn slot_of(&self, checkout: &Checkout<K>) -> Option<SlotId> {
+        if checkout.compactions == self.compactions {
+            return Some(checkout.slot);
+        }
+        self.slots.find(&checkout.key, checkout.hash)
     }
 
     fn list_of(&self, id: SlotId) -> Option<List> {
@@ -236,23 +298,29 @@ impl<K: Clone + Eq> QueueState<K> {
         *node = self.lists.push_back(list, id, since);
     }
 
-    fn enqueue(&mut self, id: SlotId, reason: EnqueueReason, now: u64) {
+    /// Makes sure that the key will run. A waiting key keeps its place, unless this add has a higher
+    /// priority. A key that cannot run yet is marked dirty, and [`finish`](Self::finish) or its timer
+    /// queues it later.
+    fn enqueue(&mut self, id: SlotId, mut reason: EnqueueReason, now: u64) {
+        if reason.priority == Priority::Retry {
+            reason.priority = self.retry_priority;
+        }
+        let target = List::of(reason.priority);
         let entry = &mut self.slots[id].value;
-        let node = self.lists.get(entry.node);
-        match node.map(|node| node.list) {
-            Some(List::Resync) if reason.priority == Priority::Fresh => {
-                entry.reason = reason;
-                self.move_to_list(id, List::Fresh, node.map_or(now, |node| node.since));
+        match self.lists.get(entry.node).copied() {
+            Some(node) if node.list.is_waiting() => {
+                if node.list < target {
+                    entry.reason = reason;
+                    self.move_to_list(id, target, node.since);
+                }
             }
-            Some(List::Fresh | List::Resync) => {}
-            None if entry.timer != TimerKind::NotBefore => {
-                // A key that was wanted while it could not run has been counted.
+            None if !entry.timer.defers_adds() => {
+                // A dirty key was counted when it was marked.
                 self.adds += u64::from(entry.dirty.take().is_none());
                 entry.reason = reason;
-                let fresh = reason.priority == Priority::Fresh;
-                self.move_to_list(id, if fresh { List::Fresh } else { List::Resync }, now);
+                self.move_to_list(id, target, now);
             }
-            None | Some(List::Processing | List::Parked) => {
+            _ => {
                 if entry.dirty.is_none() {
                     entry.reason = reason;
                     self.adds += 1;
@@ -262,31 +330,33 @@ impl<K: Clone + Eq> QueueState<K> {
         }
     }
 
-    fn delay(
-        &mut self,
-        id: SlotId,
-        (delay, timer, reason): (Duration, TimerKind, EnqueueReason),
-        now: u64,
-    ) {
-        if delay.is_zero() {
+    /// Merges `timer` into the key's one timer: the earlier deadline and the stronger kind win. A
+    /// timer that defers adds keeps its own deadline, and counts any other as an add.
+    fn set_timer(&mut self, id: SlotId, timer: Timer, now: u64) {
+        let Timer { delay, kind, reason } = timer;
+        let present: TimerKind = self.slots[id].value.timer;
+        if delay.is_zero() && kind == TimerKind::Embargo
+            || present == TimerKind::NotBefore && !delay.is_zero()
+        {
+            return;
+        }
+        if delay.is_zero() || present == TimerKind::Embargo {
             return self.enqueue(id, reason, now);
         }
         let deadline: u64 = now.saturating_add(delay.min(FOREVER).as_nanos() as u64);
-        let is_waiting = matches!(self.list_of(id), Some(List::Fresh | List::Resync));
-        let is_earliest = self.deadline_of(id).is_none_or(|set| deadline < set);
-        let entry = &mut self.slots[id].value;
-        if entry.timer == TimerKind::NotBefore {
-            return;
-        }
-        let kind: TimerKind = entry.timer.max(timer);
-        if timer == TimerKind::NotBefore || is_earliest {
+        // A kept timer is a promise to run, which an embargo may postpone but not cancel.
+        let is_promised = kind == TimerKind::Embargo && present == TimerKind::Kept;
+        let merged = if is_promised { TimerKind::NotBefore } else { present.max(kind) };
+        if kind.defers_adds() || self.deadline_of(id).is_none_or(|set| deadline < set) {
+            let is_waiting = self.list_of(id).is_some_and(List::is_waiting);
+            let entry = &mut self.slots[id].value;
             if !is_waiting && entry.dirty.is_none() {
                 entry.reason = reason;
             }
             self.clear_timer(id);
             self.set_deadline(id, deadline);
         }
-        self.slots[id].value.timer = kind;
+        self.slots[id].value.timer = merged;
     }
 
     fn set_deadline(&mut self, id: SlotId, at: u64) {
@@ -302,7 +372,8 @@ impl<K: Clone + Eq> QueueState<K> {
         }
     }
 
-    /// Lets go of a key that was in hand or parked: it waits, rests until its timer, or is returned.
+    /// Takes a key off its list. A dirty one is queued again, one with a timer waits for that, and
+    /// any other is forgotten and returned.
     fn finish(&mut self, id: SlotId, now: u64) -> Option<K> {
         let entry = &mut self.slots[id].value;
         self.lists.unlink(std::mem::replace(&mut entry.node, NO_NODE));
@@ -324,19 +395,28 @@ impl<K: Clone + Eq> QueueState<K> {
     /// Gives memory back, by moving every key to new and smaller tables.
     #[cold]
     fn compact(&mut self) {
-        let empty = Self { fresh_in_a_row: self.fresh_in_a_row, adds: self.adds, ..Self::new() };
+        let empty = Self {
+            skips: self.skips,
+            adds: self.adds,
+            compactions: self.compactions.wrapping_add(1),
+            ..Self::new(self.retry_priority)
+        };
         let Self { mut slots, lists, timers, .. } = std::mem::replace(self, empty);
         let in_lists = List::ALL.into_iter().flat_map(|list| lists.iter(list));
         for old in in_lists.map(|node| node.slot).chain(timers.iter().map(|(_, id)| id)) {
-            // A key that has both a place and a timer comes up twice.
+            // A key that has both a node and a timer comes up twice.
             let Some(mut slot) = slots.remove(old) else {
                 continue;
             };
             let node = lists.get(std::mem::replace(&mut slot.value.node, NO_NODE));
             let timer = timers.get(slot.value.deadline);
             let id: SlotId = self.slots.insert(slot);
-            node.inspect(|node| self.move_to_list(id, node.list, node.since));
-            timer.inspect(|&(at, _)| self.set_deadline(id, at));
+            if let Some(node) = node {
+                self.move_to_list(id, node.list, node.since);
+            }
+            if let Some((at, _)) = timer {
+                self.set_deadline(id, at);
+            }
         }
     }
 }

@@ -1,13 +1,10 @@
 //! The queue's lock and condition variable: the real ones, or in unit tests shuttle's, so that they
 //! can choose how threads interleave.
 
+#[cfg(not(test))]
+pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
 #[cfg(test)]
 pub(super) use scheduled::{Condvar, Mutex, MutexGuard};
-#[cfg(not(test))]
-pub(super) use {
-    super::patient::Mutex,
-    parking_lot::{Condvar, MutexGuard},
-};
 
 #[cfg(test)]
 mod scheduled {
@@ -35,6 +32,10 @@ mod scheduled {
 
         pub(crate) fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
             guard.0 = self.0.wait(guard.0.take().unwrap()).ok();
+        }
+
+        pub(crate) fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, _: std::time::Duration) {
+            self.wait(guard);
         }
 
         pub(crate) fn notify_one(&self) {

@@ -8,8 +8,8 @@ use shuttle::sync::Barrier;
 use shuttle::thread;
 
 use super::WorkQueue;
-use super::reason::{EnqueueReason, ReasonKind};
-use super::state::{QueueState, Release, TimerKind};
+use super::reason::{EnqueueReason, Priority, ReasonKind};
+use super::state::{QueueState, Release, Timer, TimerKind};
 use crate::{Context, ManualClock};
 
 /// Runs `test` under many seeded schedules. One that leaves every thread blocked fails.
@@ -84,11 +84,12 @@ fn a_key_is_in_one_hand_and_its_last_change_is_seen_before_a_drain_returns() {
 #[test]
 fn a_million_keys_give_back_their_failure_counts_timers_and_capacity() {
     let (start, later, much_later) = (0, 1000, 9000);
-    let (mut state, reason) = (QueueState::new(), EnqueueReason::new(ReasonKind::Source));
+    let (mut state, reason) =
+        (QueueState::new(Priority::Retry), EnqueueReason::new(ReasonKind::Sent));
     state.add_after(
         u32::MAX,
         u32::MAX,
-        (Duration::from_nanos(much_later), TimerKind::Kept, reason),
+        Timer::new(Duration::from_nanos(much_later), TimerKind::Kept, ReasonKind::Sent),
         start,
     );
     (0..1_000_000).for_each(|key| state.add(key, key, reason, start));

@@ -1,17 +1,20 @@
-//! Brings a controller's sources into its queue, and decides when its workers may start.
+//! Brings a controller's sources into its queue, releases its parked keys, and follows the election.
+//!
+//! All of that calls users' code, so it has a thread of its own, and others only notify it.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::binding::{ProducerJob, SourceBinding};
-use super::leader_gate::LeaderGate;
+use super::leader_gate::{LeaderGate, Refresh};
 use super::state::ControllerState;
-use crate::clock::{Alarm, after};
+use crate::clock::{Alarm, FOREVER, after};
 use crate::context::Context;
 use crate::informer::AnyInformer;
 use crate::key::Key;
-use crate::queue::{EnqueueReason, ReasonKind};
+use crate::observe::NoticeKind;
+use crate::queue::ReasonKind;
 use crate::run_error::RunError;
 use crate::source::{Dynamic, Edit, Source};
 
@@ -21,40 +24,43 @@ const FORBIDDEN_TIMEOUT: Duration = Duration::from_secs(10);
 const PANIC_RESYNC_GAP: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
+pub(super) type Producers<'a> = Vec<Arc<dyn ProducerJob + 'a>>;
+
 pub(super) struct Dispatcher<'a, K: Key> {
-    work: Arc<ControllerState<K>>,
+    state: Arc<ControllerState<K>>,
     cx: Context,
     bindings: Vec<SourceBinding<'a, K>>,
     /// Present until the caches are synced.
     sync_deadline: Option<(Instant, Alarm)>,
-    next_resync: Option<Instant>,
     last_resync: Option<Instant>,
-    resync_alarm: Alarm,
+    /// For the next resync, debounce, or source to start again.
+    alarm: Alarm,
     edits: u64,
-    /// How many changes the last round mapped.
-    changes: usize,
+    /// How many keys the informers' changes gave in the last round.
+    changed_keys: usize,
+    is_closed: bool,
 }
 
 impl<'a, K: Key> Dispatcher<'a, K> {
     pub(super) fn new(
         sources: Source<'a, K>,
-        work: Arc<ControllerState<K>>,
+        state: Arc<ControllerState<K>>,
         cx: Context,
     ) -> Result<Self, RunError> {
-        let deadline = cx.clock.deadline(work.config.sync_timeout);
+        let deadline = cx.clock.deadline(state.config.sync_timeout);
         let mut dispatcher = Self {
             bindings: Vec::new(),
-            sync_deadline: Some((deadline, work.notify.alarm(&cx.clock))),
-            next_resync: None,
+            sync_deadline: Some((deadline, state.notify.alarm(&cx.clock))),
             last_resync: None,
-            resync_alarm: work.notify.alarm(&cx.clock),
+            alarm: state.notify.alarm(&cx.clock),
             edits: 0,
-            changes: 0,
-            work,
+            changed_keys: 0,
+            is_closed: false,
+            state,
             cx,
         };
         dispatcher.attach(sources, None)?;
-        dispatcher.work.notify.notify();
+        dispatcher.state.notify.notify();
         Ok(dispatcher)
     }
 
@@ -63,7 +69,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
     }
 
     pub(super) fn pause(&self) -> Duration {
-        pause_after(self.changes)
+        pause_after(self.changed_keys)
     }
 
     pub(super) fn can_list(&self) -> bool {
@@ -74,33 +80,45 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         self.bindings.iter().filter_map(SourceBinding::informer)
     }
 
-    /// Does all that is due, and returns the feeds that should now start.
+    /// Does all that is due, and returns the producers that should now start.
     pub(super) fn dispatch(
         &mut self,
-        gate: Option<&LeaderGate>,
-    ) -> Result<Vec<Arc<dyn ProducerJob + 'a>>, RunError> {
+        shard_of: impl Fn(&K) -> usize,
+    ) -> Result<Producers<'a>, RunError> {
+        let state = Arc::clone(&self.state);
         self.apply_edits()?;
-        let is_synced = self.check_sync()?;
+        let is_synced =
+            if self.is_closed { self.sync_deadline.is_none() } else { self.check_sync()? };
         if is_synced {
+            // Taken before the changes are mapped, so that those include all that a barrier saw. A
+            // key that its own write makes dirty then runs once and not twice.
+            let unparked = state.unparked.take();
+            let refreshed = state.gate.as_ref().map(|gate| gate.refreshed.take());
             self.map_changes();
+            for (parked, barrier) in unparked {
+                state.guarding_keys(|| parked.release(barrier, &state));
+            }
             self.resync_if_due();
-            if let Some(gate) = gate {
-                let synced = self.informers().filter(|informer| informer.is_synced());
-                if gate.follow(synced, &self.work.notify, &self.cx) {
-                    self.list_again(ReasonKind::Leadership);
+            if let Some(gate) = &state.gate {
+                for (refresh, _) in refreshed.unwrap_or_default() {
+                    self.finish_refresh(refresh, gate, &shard_of);
                 }
+                self.follow_election(gate);
             }
-            if gate.is_some() || !self.work.ready.load(Ordering::Acquire) {
-                let may_work = gate.is_none_or(|it| it.is_sharded() || it.holds_any());
-                self.work.queue.set_paused(!may_work);
-                self.check_ready();
-            }
+            self.open_queue();
         }
-        Ok(self
-            .bindings
-            .iter_mut()
-            .filter_map(|binding| binding.start_producer(is_synced, &self.cx))
-            .collect())
+        state.end_debounces(self.cx.now());
+        let mut producers: Producers<'a> = Vec::new();
+        for binding in &mut self.bindings {
+            producers.extend(binding.start(is_synced, &self.cx)?);
+        }
+        let restarts = self.bindings.iter().filter_map(SourceBinding::retry_at);
+        if let Some(next) =
+            restarts.chain(*state.next_resync.lock()).chain(state.debouncer.next_due()).min()
+        {
+            self.alarm.fire_by(next);
+        }
+        Ok(producers)
     }
 
     /// Ends the sources. For a drain, what informers have seen so far is queued first.
@@ -108,21 +126,24 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         if drain && self.sync_deadline.is_none() {
             self.map_changes();
         }
+        self.is_closed = true;
         self.bindings.iter_mut().for_each(SourceBinding::close);
     }
 
+    /// Queues what the closed sources have accepted, debounced keys included.
     pub(super) fn flush(&self) {
         self.bindings.iter().for_each(SourceBinding::flush);
+        self.state.end_debounces(self.cx.clock.deadline(FOREVER));
     }
 
     fn attach(&mut self, source: Source<'a, K>, label: Option<&str>) -> Result<(), RunError> {
         for part in source.parts {
-            self.bindings.push(SourceBinding::attach(
-                part,
-                label.map(str::to_owned),
-                &self.work,
-                &self.cx,
-            )?);
+            let mut binding = SourceBinding::new(part, label.map(str::to_owned), &self.state);
+            // Producers wait for `dispatch`, which hands them to the driver.
+            if !binding.is_producer() {
+                binding.start(false, &self.cx)?;
+            }
+            self.bindings.push(binding);
         }
         self.publish_sources();
         Ok(())
@@ -130,8 +151,8 @@ impl<'a, K: Key> Dispatcher<'a, K> {
 
     fn publish_sources(&mut self) {
         self.edits += 1;
-        *self.work.sources.lock() =
-            self.bindings.iter().filter_map(SourceBinding::health).collect();
+        let reported = self.bindings.iter().filter(|binding| binding.is_reported());
+        *self.state.sources.lock() = reported.map(|binding| binding.probe.clone()).collect();
     }
 
     fn apply_edits(&mut self) -> Result<(), RunError> {
@@ -157,14 +178,20 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         Ok(())
     }
 
+    /// The sources that the controller named itself, and so waits for.
+    fn named(&self) -> impl Iterator<Item = &SourceBinding<'a, K>> {
+        self.bindings.iter().filter(|binding| binding.label.is_none())
+    }
+
     /// Returns whether the caches that the controller named are synced.
     fn check_sync(&mut self) -> Result<bool, RunError> {
         let Some((deadline, alarm)) = &self.sync_deadline else {
             return Ok(true);
         };
-        let named = self.bindings.iter().filter(|binding| binding.label.is_none());
-        let unsynced =
-            named.filter_map(SourceBinding::informer).filter(|informer| !informer.is_synced());
+        let unsynced = self
+            .named()
+            .filter_map(SourceBinding::informer)
+            .filter(|informer| !informer.is_synced());
         let with_deadline = unsynced.map(|informer| {
             let refused = informer.refused_since().map(|since| after(since, FORBIDDEN_TIMEOUT));
             (refused.map_or(*deadline, |refused| refused.min(*deadline)), informer)
@@ -173,7 +200,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         match with_deadline.min_by_key(|(deadline, _)| *deadline) {
             Some((deadline, informer)) if deadline <= now => {
                 let last_error = informer.status().last_error;
-                Err(RunError::not_synced(&self.work.name, informer.name(), last_error.as_deref()))
+                Err(RunError::not_synced(&self.state.name, informer.name(), last_error.as_deref()))
             }
             Some((deadline, _)) => {
                 alarm.fire_by(deadline);
@@ -187,23 +214,24 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         }
     }
 
-    fn check_ready(&self) {
-        let named = self.bindings.iter().filter(|binding| binding.label.is_none());
-        if !self.work.ready.load(Ordering::Acquire)
-            && named
-                .filter_map(SourceBinding::health)
-                .all(|(name, health)| health.report(&name).synced)
-        {
-            self.work.ready.store(true, Ordering::Release);
+    /// Lets the workers take keys unless this is a standby, and marks the controller ready.
+    fn open_queue(&self) {
+        let ControllerState { gate, queue, ready, .. } = &*self.state;
+        let is_ready = ready.load(Ordering::Acquire);
+        if gate.is_some() || !is_ready {
+            queue.set_paused(gate.as_ref().is_some_and(LeaderGate::is_standby));
+        }
+        if !is_ready && self.named().all(|binding| binding.probe.is_synced()) {
+            ready.store(true, Ordering::Release);
         }
     }
 
     fn map_changes(&mut self) {
         let mut panicked = false;
-        self.changes = 0;
+        self.changed_keys = 0;
         for binding in &mut self.bindings {
-            let (changes, has_panicked) = binding.map_changes();
-            self.changes += changes;
+            let (keys, has_panicked) = binding.map_changes();
+            self.changed_keys += keys;
             panicked |= has_panicked;
         }
         if panicked {
@@ -214,39 +242,68 @@ impl<'a, K: Key> Dispatcher<'a, K> {
     }
 
     fn resync_if_due(&mut self) {
-        let Some(due) = self.next_resync else {
-            return;
-        };
         let now = self.cx.now();
-        if due > now {
-            return self.resync_alarm.fire_by(due);
+        if self.state.next_resync.lock().take_if(|due| *due <= now).is_some() {
+            self.last_resync = Some(now);
+            self.list_again(ReasonKind::Resync);
+            self.plan_periodic_resync(now);
         }
-        (self.next_resync, self.last_resync) = (None, Some(now));
-        self.list_again(ReasonKind::Resync);
-        self.plan_periodic_resync(now);
     }
 
-    fn plan_periodic_resync(&mut self, now: Instant) {
-        if let Some(period) = self.work.config.resync {
+    fn plan_periodic_resync(&self, now: Instant) {
+        if let Some(period) = self.state.config.resync {
             self.plan_resync(after(now, period));
         }
     }
 
-    fn plan_resync(&mut self, at: Instant) {
-        self.next_resync = Some(self.next_resync.map_or(at, |planned| planned.min(at)));
-        self.resync_alarm.fire_by(at);
+    fn plan_resync(&self, at: Instant) {
+        let mut next = self.state.next_resync.lock();
+        *next = Some(next.map_or(at, |planned| planned.min(at)));
     }
 
-    fn list_again(&mut self, reason: ReasonKind) {
-        self.bindings.iter_mut().for_each(|binding| binding.list_again(EnqueueReason::new(reason)));
+    fn list_again(&mut self, why: ReasonKind) {
+        self.bindings.iter_mut().for_each(|binding| binding.list_again(why));
+    }
+
+    fn follow_election(&self, gate: &LeaderGate<K>) {
+        for refresh in gate.follow(&self.state.name) {
+            let is_handover = matches!(refresh, Refresh::Handover(_));
+            gate.refreshed.wait_for(refresh, |group| {
+                self.bindings.iter().for_each(|binding| binding.refresh(group, is_handover));
+            });
+        }
+    }
+
+    fn finish_refresh(
+        &mut self,
+        refresh: Refresh,
+        gate: &LeaderGate<K>,
+        shard_of: impl Fn(&K) -> usize,
+    ) {
+        match refresh {
+            Refresh::Takeover(won) => {
+                let Some((recent, dropped)) = gate.take_up(&won, &self.cx) else {
+                    return;
+                };
+                if dropped > 0 {
+                    self.state.announce(NoticeKind::KeysDropped(dropped), Vec::new());
+                }
+                self.state.enqueue(recent.into_iter());
+                self.list_again(ReasonKind::Leadership);
+            }
+            Refresh::Handover(leaving) => {
+                self.list_again(ReasonKind::Handover);
+                gate.await_owed_keys(&leaving, shard_of);
+            }
+        }
     }
 }
 
-/// How long to let changes gather after a round that found so many. In a storm, that turns a
-/// wake-up for each change into one for a hundred, and many runs of a key into one. Changes that come
+/// How long to let changes gather after a round that gave so many keys. In a storm, that turns a
+/// wake-up for each change into one for a hundred, and many runs of a key into one. Keys that come
 /// one or two at a time, as in a chain of causes and effects, are never held.
-fn pause_after(changes: usize) -> Duration {
-    Duration::from_millis(changes.saturating_sub(2) as u64).min(LONGEST_PAUSE)
+fn pause_after(keys: usize) -> Duration {
+    Duration::from_millis(keys.saturating_sub(2) as u64).min(LONGEST_PAUSE)
 }
 
 #[cfg(test)]

@@ -1,6 +1,10 @@
 //! The keys that are failing, and which failures are worth a line in the log.
+//!
+//! Every failing key is counted, under a 64-bit hash. Only some are kept whole, with their errors.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -8,22 +12,42 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::key::Key;
+use crate::queue::{EnqueueReason, ReasonKind};
 use crate::rate::{Rate, TokenBucket};
 
-const REMEMBERED: usize = 1024;
+const MOST_DETAILS: usize = 1024;
+/// A key that gave up may never be heard of again, so past this many no more are remembered.
+const MOST_GIVEN_UP: usize = 1_000_000;
 
 pub(super) struct Failures<K> {
     /// Spares the workers the lock while nothing fails.
     any: AtomicBool,
-    state: Mutex<FailureTable<K>>,
+    hasher: RandomState,
+    table: Mutex<FailureTable<K>>,
 }
 
 struct FailureTable<K> {
-    by_key: HashMap<K, Failure>,
-    /// How many of those wait for a change, and so may never be heard of again.
+    tallies: HashMap<u64, Tally>,
     given_up: usize,
+    details: HashMap<u64, Detail<K>>,
+    /// How many of the details are of keys that gave up.
+    given_up_details: usize,
+    recorded: u64,
     log_budget: TokenBucket,
     unlogged: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Tally {
+    count: u32,
+    gave_up: bool,
+}
+
+struct Detail<K> {
+    key: Arc<K>,
+    failure: Failure,
+    /// Rises with each failure that is recorded.
+    order: u64,
 }
 
 #[derive(Clone)]
@@ -31,62 +55,126 @@ pub(super) struct Failure {
     pub(super) error: Arc<str>,
     pub(super) count: u32,
     pub(super) since: Instant,
-    pub(super) will_retry: bool,
+    /// `None` if the key gave up.
+    pub(super) retry_at: Option<Instant>,
+    pub(super) not_before: Option<Instant>,
+    /// The source whose lists name the key, if one is known to.
+    pub(super) listed_by: Option<u16>,
 }
 
 impl<K: Key> Failures<K> {
     pub(super) fn new() -> Self {
-        let log_budget = TokenBucket::new(Rate::per_second(1.0).burst(20));
-        let state = FailureTable { by_key: HashMap::new(), given_up: 0, log_budget, unlogged: 0 };
-        Self { any: AtomicBool::new(false), state: Mutex::new(state) }
+        let table = FailureTable {
+            tallies: HashMap::new(),
+            given_up: 0,
+            details: HashMap::new(),
+            given_up_details: 0,
+            recorded: 0,
+            log_budget: TokenBucket::new(Rate::per_second(1.0).burst(20)),
+            unlogged: 0,
+        };
+        Self { any: AtomicBool::new(false), hasher: RandomState::new(), table: Mutex::new(table) }
     }
 
-    /// Remembers a failure. If it should be logged, returns how many before it were not.
-    pub(super) fn record(&self, key: &K, mut failure: Failure) -> Option<u64> {
+    /// Remembers a failure of a run for `reason`. If it should be logged, returns how many before it
+    /// were not.
+    pub(super) fn record(
+        &self,
+        key: &K,
+        reason: EnqueueReason,
+        mut failure: Failure,
+    ) -> Option<u64> {
         let now = failure.since;
-        let mut state = self.state.lock();
-        let earlier = state.remove(key);
-        let is_repeat = earlier.as_ref().is_some_and(|earlier| earlier.error == failure.error);
-        if let Some(earlier) = earlier {
-            (failure.since, failure.count) = (earlier.since, earlier.count.saturating_add(1));
-        }
+        let hash = self.hasher.hash_one(key);
+        let key = Arc::new(key.clone());
+        let mut table = self.table.lock();
+        let (tally, earlier) = table.remove(hash);
+        failure.count = tally.map_or(failure.count, |tally| tally.count.saturating_add(1));
+        failure.since = earlier.as_ref().map_or(now, |earlier| earlier.since);
+        failure.listed_by = match reason.kind {
+            ReasonKind::Vanished => None,
+            kind if kind.is_listing() || kind == ReasonKind::Changed => Some(reason.source),
+            _ => earlier.as_ref().and_then(|earlier| earlier.listed_by),
+        };
+        let is_repeat = earlier.is_some_and(|earlier| earlier.error == failure.error);
         let is_news = !is_repeat || failure.count.is_power_of_two();
+        table.insert(hash, key, failure);
+        self.any.store(true, Ordering::Release);
 
-        if state.by_key.len() >= REMEMBERED && state.given_up > 0 {
-            state.by_key.retain(|_, failure| failure.will_retry);
-            state.given_up = 0;
+        if is_news && table.log_budget.try_take(now) {
+            return Some(mem::take(&mut table.unlogged));
         }
-        if state.by_key.len() < REMEMBERED {
-            state.given_up += usize::from(!failure.will_retry);
-            state.by_key.insert(key.clone(), failure);
-            self.any.store(true, Ordering::Release);
-        }
-
-        if is_news && state.log_budget.try_take(now) {
-            return Some(std::mem::take(&mut state.unlogged));
-        }
-        state.unlogged += 1;
+        table.unlogged += 1;
         None
     }
 
     pub(super) fn forget(&self, key: &K) {
         if self.any.load(Ordering::Acquire) {
-            let mut state = self.state.lock();
-            state.remove(key);
-            self.any.store(!state.by_key.is_empty(), Ordering::Release);
+            let hash = self.hasher.hash_one(key);
+            let mut table = self.table.lock();
+            table.remove(hash);
+            if table.tallies.is_empty() {
+                table.tallies.shrink_to(MOST_DETAILS);
+                self.any.store(false, Ordering::Release);
+            }
         }
     }
 
+    /// How often the key has failed in a row, if it has given up.
+    pub(super) fn given_up_after(&self, key: &K) -> Option<u32> {
+        let hash = self.any.load(Ordering::Acquire).then(|| self.hasher.hash_one(key))?;
+        self.table.lock().tallies.get(&hash).filter(|tally| tally.gave_up).map(|tally| tally.count)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.table.lock().tallies.len()
+    }
+
     /// In no particular order.
-    pub(super) fn all(&self) -> Vec<(K, Failure)> {
-        self.state.lock().by_key.clone().into_iter().collect()
+    pub(super) fn details(&self) -> Vec<(Arc<K>, Failure)> {
+        let table = self.table.lock();
+        table
+            .details
+            .values()
+            .map(|detail| (Arc::clone(&detail.key), detail.failure.clone()))
+            .collect()
     }
 }
 
-impl<K: Key> FailureTable<K> {
-    fn remove(&mut self, key: &K) -> Option<Failure> {
-        let failure = self.by_key.remove(key)?;
-        self.given_up -= usize::from(!failure.will_retry);
+impl<K> FailureTable<K> {
+    fn insert(&mut self, hash: u64, key: Arc<K>, failure: Failure) {
+        let gave_up = failure.retry_at.is_none();
+        if gave_up && self.given_up >= MOST_GIVEN_UP {
+            return;
+        }
+        self.tallies.insert(hash, Tally { count: failure.count, gave_up });
+        self.given_up += usize::from(gave_up);
+        if self.details.len() >= MOST_DETAILS && self.given_up_details > 0 {
+            self.evict_oldest_given_up();
+        }
+        if self.details.len() < MOST_DETAILS {
+            self.recorded += 1;
+            self.given_up_details += usize::from(gave_up);
+            self.details.insert(hash, Detail { key, failure, order: self.recorded });
+        }
+    }
+
+    fn remove(&mut self, hash: u64) -> (Option<Tally>, Option<Failure>) {
+        let tally = self.tallies.remove(&hash);
+        self.given_up -= usize::from(tally.is_some_and(|tally| tally.gave_up));
+        (tally, self.remove_detail(hash))
+    }
+
+    fn remove_detail(&mut self, hash: u64) -> Option<Failure> {
+        let failure = self.details.remove(&hash)?.failure;
+        self.given_up_details -= usize::from(failure.retry_at.is_none());
         Some(failure)
+    }
+
+    fn evict_oldest_given_up(&mut self) {
+        let given_up = self.details.iter().filter(|(_, detail)| detail.failure.retry_at.is_none());
+        if let Some((&hash, _)) = given_up.min_by_key(|(_, detail)| detail.order) {
+            self.remove_detail(hash);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::key::Key;
+use crate::key::{Key, key_text};
 
 /// This many rounds in a row of writing and being woken by that write make a hot loop.
 const HOT_STREAK: u32 = 25;
@@ -75,7 +75,7 @@ impl<K: Key> HotLoopDetector<K> {
         let last_writes = self.last_writes.lock();
         let hot =
             last_writes.iter().filter(|(_, last)| last.streak >= HOT_STREAK && last.is_warm(now));
-        let mut keys: Vec<String> = hot.map(|(key, _)| format!("{key:?}")).collect();
+        let mut keys: Vec<String> = hot.map(|(key, _)| key_text(key)).collect();
         keys.sort_unstable();
         keys
     }

@@ -6,28 +6,30 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::binding::ProducerJob;
-use super::dispatcher::Dispatcher;
-use super::leader_gate::LeaderGate;
-use super::state::{ControllerState, Monitor};
-use super::worker::{Finished, Worker, worker_context};
-use crate::clock::Alarm;
+use super::dispatcher::{Dispatcher, Producers};
+use super::state::ControllerState;
+use super::status::Monitor;
+use super::stuck::StuckWatch;
+use super::worker::{Finished, Worker, shard_of, worker_context};
 use crate::context::Context;
 use crate::controller::{Config, Controller};
 use crate::election::HeldLeases;
 use crate::failure::Panic;
 use crate::informer::AnyInformer;
+use crate::key::key_text;
 use crate::notify::Notify;
-use crate::observe::Observers;
-use crate::observe::PastReconcile;
+use crate::observe::{NoticeKind, PastReconcile, Reporter};
 use crate::run_error::RunError;
+
+/// Far more threads than a process can use, and few enough to set up at once.
+const MOST_WORKERS: usize = 100_000;
 
 /// What a manager gives a controller to start with.
 pub(crate) struct Launch {
     pub(crate) name: Arc<str>,
     pub(crate) config: Config,
     pub(crate) default_workers: usize,
-    pub(crate) observers: Observers,
+    pub(crate) reporter: Reporter,
     pub(crate) leases: Option<Arc<HeldLeases>>,
     pub(crate) cx: Context,
 }
@@ -46,12 +48,12 @@ pub(crate) trait Instance<'a>: Send + Sync {
     fn is_ready(&self) -> bool;
     fn workers(&self) -> usize;
 
-    /// Rung when [`route`](Self::route) has something to do.
+    /// Notified when [`dispatch`](Self::dispatch) has something to do.
     fn notify(&self) -> &Notify;
-    /// Moves changes into the queue, and returns the feeds that should now start.
-    fn dispatch(&self) -> Result<Vec<Arc<dyn ProducerJob + 'a>>, RunError>;
+    /// Moves changes into the queue, and returns the producers that should now start.
+    fn dispatch(&self) -> Result<Producers<'a>, RunError>;
     fn can_dispatch(&self) -> bool;
-    /// How long the next [`route`](Self::route) had better wait, for changes to gather.
+    /// How long the next [`dispatch`](Self::dispatch) had better wait, for changes to gather.
     fn pause(&self) -> Duration;
 
     /// Reconciles keys as worker number `worker`, until the queue ends.
@@ -63,18 +65,18 @@ pub(crate) trait Instance<'a>: Send + Sync {
 
     /// Ends the sources. Without a drain, the queue ends too.
     fn close(&self, drain: bool);
-    /// Lets the workers finish what is due. The feeds must have ended.
-    fn drain(&self);
+    /// Dispatches until the workers have run all that is due, or the queue is ended, and reports the
+    /// keys that are left. The producers must have ended.
+    fn drain(&self) -> Result<(), RunError>;
 }
 
 struct Running<'a, C: Controller> {
     controller: &'a C,
-    work: Arc<ControllerState<C::Key>>,
+    state: Arc<ControllerState<C::Key>>,
     dispatcher: Mutex<Dispatcher<'a, C::Key>>,
-    gate: Option<LeaderGate>,
     /// One for each worker, locked while it works.
     contexts: Vec<Mutex<Context>>,
-    stuck_watch: Alarm,
+    stuck_watch: Arc<StuckWatch<C::Key>>,
     fatal: Mutex<Option<RunError>>,
 }
 
@@ -84,55 +86,54 @@ impl<C: Controller> AnyController for C {
     }
 
     fn launch<'a>(&'a self, launch: Launch) -> Result<Box<dyn Instance<'a> + 'a>, RunError> {
-        let Launch { name, config, default_workers, observers, leases, cx } = launch;
+        let Launch { name, config, default_workers, reporter, leases, cx } = launch;
         let workers = config.workers.unwrap_or(default_workers);
         if workers == 0 {
             return Err(RunError::setup(&name, "it needs at least one worker"));
         }
+        if workers > MOST_WORKERS {
+            let problem = format!("it may have up to {MOST_WORKERS} workers, not {workers}");
+            return Err(RunError::setup(&name, &problem));
+        }
         let sources = Panic::catch(|| self.sources())
             .map_err(|panic| RunError::panicked(&name, "naming its sources", panic))?;
-        let work = Arc::new(ControllerState::new(name, config, workers, observers, &cx));
-        let dispatcher = Dispatcher::new(sources.0, Arc::clone(&work), cx.clone())?;
-        let leases = leases.filter(|_| !work.config.on_every_replica);
-        let gate = leases.map(|leases| LeaderGate::new(leases, &work.notify));
-        if gate.as_ref().is_some_and(LeaderGate::is_sharded) && !dispatcher.can_list() {
+        let leases = leases.filter(|_| !config.on_every_replica);
+        let is_sharded = leases.as_ref().is_some_and(|leases| leases.is_sharded());
+        let state = Arc::new(ControllerState::new(name, config, workers, reporter, leases, &cx));
+        let dispatcher = Dispatcher::new(sources.0, Arc::clone(&state), cx.clone())?;
+        if is_sharded && !dispatcher.can_list() {
             let problem = "with shards it needs an informer or a poll, to find a new shard's keys";
-            return Err(RunError::setup(&work.name, problem));
+            return Err(RunError::setup(&state.name, problem));
         }
         Ok(Box::new(Running {
             controller: self,
             dispatcher: Mutex::new(dispatcher),
-            gate,
             contexts: (0..workers).map(|_| Mutex::new(worker_context(&cx))).collect(),
-            stuck_watch: work.stuck_watch(),
+            stuck_watch: StuckWatch::new(&state),
             fatal: Mutex::new(None),
-            work,
+            state,
         }))
     }
 }
 
 impl<C: Controller> Running<'_, C> {
     fn worker(&self, number: usize) -> Worker<'_, C> {
-        let Self { controller, work, gate, stuck_watch, .. } = self;
-        Worker { controller, work, gate: gate.as_ref(), stuck_watch, number }
+        let Self { controller, state, stuck_watch, .. } = self;
+        Worker { controller, state, stuck_watch, number }
     }
 
     fn end_if_fatal(&self, key: &C::Key, finished: &mut Finished) {
-        if let Some(panic) = finished.panic.take().filter(|_| self.work.config.fatal_panics) {
-            self.end_with(&format!("reconciling {key:?}"), panic);
+        if let Some(panic) = finished.panic.take().filter(|_| self.state.config.fatal_panics) {
+            let doing = format!("reconciling {}", key_text(key));
+            self.fatal.lock().get_or_insert(RunError::panicked(&self.state.name, &doing, panic));
+            self.state.end_queue();
         }
-    }
-
-    fn end_with(&self, doing: &str, panic: Panic) {
-        self.fatal.lock().get_or_insert(RunError::panicked(&self.work.name, doing, panic));
-        self.work.queue.end();
-        self.work.notify.notify();
     }
 }
 
 impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
     fn monitor(&self) -> Arc<dyn Monitor> {
-        Arc::<ControllerState<C::Key>>::clone(&self.work)
+        Arc::<ControllerState<C::Key>>::clone(&self.state)
     }
 
     fn informers(&self) -> Vec<Arc<dyn AnyInformer>> {
@@ -144,7 +145,7 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
     }
 
     fn is_ready(&self) -> bool {
-        self.work.ready.load(Ordering::Acquire)
+        self.state.ready.load(Ordering::Acquire)
     }
 
     fn workers(&self) -> usize {
@@ -152,22 +153,22 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
     }
 
     fn notify(&self) -> &Notify {
-        &self.work.notify
+        &self.state.notify
     }
 
-    fn dispatch(&self) -> Result<Vec<Arc<dyn ProducerJob + 'a>>, RunError> {
-        self.work.notify.handle(|| {
+    fn dispatch(&self) -> Result<Producers<'a>, RunError> {
+        self.state.notify.handle(|| {
             if let Some(error) = self.fatal.lock().take() {
                 return Err(error);
             }
-            let dispatched = Panic::catch(|| self.dispatcher.lock().dispatch(self.gate.as_ref()));
-            dispatched
-                .map_err(|panic| RunError::panicked(&self.work.name, "queueing keys", panic))?
+            let shard_of = |key: &C::Key| shard_of(self.controller, key, &self.state);
+            Panic::catch(|| self.dispatcher.lock().dispatch(shard_of))
+                .map_err(|panic| RunError::panicked(&self.state.name, "queueing keys", panic))?
         })
     }
 
     fn can_dispatch(&self) -> bool {
-        self.work.notify.is_notified() && !self.dispatcher.is_locked()
+        self.state.notify.is_notified() && !self.dispatcher.is_locked()
     }
 
     fn pause(&self) -> Duration {
@@ -177,52 +178,66 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
     fn work(&self, worker: usize) {
         let mut cx = self.contexts[worker].lock();
         let worker = self.worker(worker);
-        // Only a key's own `Clone`, `Eq`, `Hash` or `Debug` can panic outside the reconcile.
-        let worked = Panic::catch(|| {
-            let mut next = self.work.queue.take();
+        let mut until_the_end = || {
+            let mut next = self.state.queue.take();
             while let Some(checkout) = next {
                 let mut finished = worker.process(&checkout, &mut cx);
                 self.end_if_fatal(&checkout.key, &mut finished);
                 next = worker.release_and_take(checkout, finished);
             }
-        });
-        if let Err(panic) = worked {
-            self.end_with("handling a key", panic);
-        }
+        };
+        while self.state.guarding_keys(&mut until_the_end).is_none() {}
+        self.state.notify.notify();
     }
 
     fn can_reconcile(&self) -> bool {
-        self.work.queue.has_work() && self.contexts.iter().any(|cx| !cx.is_locked())
+        self.state.queue.has_work() && self.contexts.iter().any(|cx| !cx.is_locked())
     }
 
     fn reconcile_one(&self) -> Option<PastReconcile> {
         let mut free = self.contexts.iter().enumerate();
         let (number, mut cx) = free.find_map(|(number, cx)| Some((number, cx.try_lock()?)))?;
-        let checkout = self.work.queue.try_take()?;
+        let checkout = self.state.guarding_keys(|| self.state.queue.try_take())??;
         let worker = self.worker(number);
         let mut finished = worker.process(&checkout, &mut cx);
         self.end_if_fatal(&checkout.key, &mut finished);
-        let was_reconciled = finished.was_reconciled;
-        worker.release(checkout, finished);
-        self.work.last_record(number).filter(|_| was_reconciled)
+        let was_reconciled = finished.was_reconciled();
+        self.state.guarding_keys(|| worker.release(checkout, finished));
+        was_reconciled.then(|| self.state.history.latest_of(number, cx.now()))?
     }
 
     fn close(&self, drain: bool) {
         if !drain {
-            self.work.queue.end();
+            self.state.queue.end();
         }
         self.dispatcher.lock().close(drain);
     }
 
-    fn drain(&self) {
+    fn drain(&self) -> Result<(), RunError> {
         self.dispatcher.lock().flush();
-        self.work.queue.start_drain();
+        self.state.queue.start_drain();
+        loop {
+            self.dispatch()?;
+            if self.state.queue.has_ended() {
+                break;
+            }
+            self.state.notify.wait();
+        }
+        let left = self.state.queue.counts().waiting as u64;
+        if left > 0 {
+            self.state.left_by_drain.store(left, Ordering::Relaxed);
+            self.state.announce(NoticeKind::KeysDropped(left), Vec::new());
+        }
+        Ok(())
     }
 }
 
 impl<C: Controller> Drop for Running<'_, C> {
     fn drop(&mut self) {
         self.close(false);
-        self.work.waiters.dismiss_all();
+        self.state.waiters.dismiss_all();
+        if let Some(gate) = &self.state.gate {
+            gate.close();
+        }
     }
 }

@@ -1,91 +1,272 @@
-//! Which keys a controller may reconcile under an election, and in which term.
+//! Which keys a controller may reconcile under an election, and what becomes of the others.
+//!
+//! - A shard that was won is taken up only once the caches have been listed afresh, since the last
+//!   holder may have written just before. Then every key is listed, and the [`RecentKeys`] are queued.
+//! - A shard is handed over only once the sources have been listed afresh, and the [`OwedKeys`] that
+//!   they do not name have succeeded or given up. It works as usual until then.
+//!
+//! An election without shards has one, number 0, which is never handed over.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
+use super::owed_keys::OwedKeys;
+use super::recent_keys::RecentKeys;
 use crate::context::Context;
 use crate::election::HeldLeases;
-use crate::informer::{AnyInformer, WaitGroup};
+use crate::key::Key;
 use crate::notify::Notify;
-use crate::term::{Term, TermWork};
+use crate::queue::{EnqueueReason, ReasonKind};
+use crate::term::{HandoverVote, Term, TermWork};
+use crate::write_log::Completions;
 
-/// One controller's share of the manager's seats. A seat that was won is taken up only once the
-/// controller's caches have been read afresh, since the last holder may have written just before.
-pub(super) struct LeaderGate {
+pub(super) struct LeaderGate<K> {
     leases: Arc<HeldLeases>,
-    states: RwLock<Vec<ShardState>>,
+    notify: Notify,
+    /// Locked before `recent`.
+    shards: RwLock<Vec<Option<HeldShard>>>,
+    recent: Mutex<RecentKeys<K>>,
+    owed: OwedKeys<K>,
+    /// Whether a standby has passed over a key, which will run when it takes over.
+    has_passed_over: AtomicBool,
+    pub(super) refreshed: Completions<Refresh>,
 }
 
-enum ShardState {
-    Elsewhere,
-    Refreshing(Term, Arc<AtomicBool>),
-    Held(Term, Context),
+struct HeldShard {
+    term: Term,
+    vote: HandoverVote,
+    /// Present once the shard has been taken up.
+    cx: Option<Context>,
+    /// The handover that this controller is preparing, and whether its sources have been listed for it.
+    handover: Option<(Instant, bool)>,
 }
 
-impl LeaderGate {
+/// Why the sources are being listed afresh, and for which shards.
+pub(super) enum Refresh {
+    Takeover(Vec<(usize, Term)>),
+    Handover(Vec<(usize, Instant)>),
+}
+
+/// Whether a key that a worker has taken may run.
+pub(super) enum Admission {
+    Granted(Context, TermWork),
+    NotYet,
+    NotOurs,
+}
+
+impl<K: Key> LeaderGate<K> {
     pub(super) fn new(leases: Arc<HeldLeases>, notify: &Notify) -> Self {
         leases.notify_on_change(notify);
-        let states = leases.terms().iter().map(|_| ShardState::Elsewhere).collect();
-        Self { leases, states: RwLock::new(states) }
+        Self {
+            shards: RwLock::new(leases.terms().iter().map(|_| None).collect()),
+            leases,
+            notify: notify.clone(),
+            recent: Mutex::new(RecentKeys::new()),
+            owed: OwedKeys::new(),
+            has_passed_over: AtomicBool::new(false),
+            refreshed: Completions::new(notify),
+        }
     }
 
     pub(super) fn is_sharded(&self) -> bool {
         self.leases.is_sharded()
     }
 
-    /// The context for a key with these bytes, if its seat is held here.
-    pub(super) fn enter(&self, bytes: impl FnOnce() -> Vec<u8>) -> Option<(Context, TermWork)> {
-        let shard = if self.is_sharded() { self.leases.shard_of(&bytes()) } else { 0 };
-        match &self.states.read()[shard] {
-            ShardState::Held(term, cx) => Some((cx.clone(), term.enter(cx.now())?)),
-            _ => None,
+    pub(super) fn has_many_shards(&self) -> bool {
+        self.shards.read().len() > 1
+    }
+
+    pub(super) fn shard_of(&self, bytes: &[u8]) -> usize {
+        self.leases.shard_of(bytes)
+    }
+
+    pub(super) fn is_standby(&self) -> bool {
+        !self.is_sharded() && !is_taken_up(&self.shards.read()[0])
+    }
+
+    /// Whether keys will be queued as soon as a takeover has happened or has finished.
+    pub(super) fn holds_keys_back(&self) -> bool {
+        self.has_passed_over.load(Ordering::SeqCst)
+            || self.shards.read().iter().flatten().any(|shard| shard.cx.is_none())
+    }
+
+    pub(super) fn standby_reason(&self) -> Option<Arc<str>> {
+        let status = self.is_standby().then(|| self.leases.status())?;
+        Some(match (&status.seats[0].holder, &status.last_error) {
+            _ if status.seats[0].mine => {
+                "this replica has won the election, and is still listing its caches".into()
+            }
+            (Some(holder), _) if *holder != status.identity => {
+                format!("another replica leads: {holder}").into()
+            }
+            (_, Some(error)) => format!("this replica does not lead: {error}").into(),
+            _ => "no replica leads yet".into(),
+        })
+    }
+
+    pub(super) fn remembered_and_dropped(&self) -> (usize, u64) {
+        let recent = self.recent.lock();
+        (recent.len(), recent.dropped())
+    }
+}
+
+/// On a key's way into the queue.
+impl<K: Key> LeaderGate<K> {
+    /// Returns the key if it is to be queued. With shards that is nearly always, since only a worker
+    /// can ask the controller for a key's shard.
+    pub(super) fn accept(&self, key: K, reason: EnqueueReason) -> Option<K> {
+        if self.is_sharded() {
+            match reason.kind {
+                ReasonKind::Sent | ReasonKind::Vanished => self.owed.add(&key, reason),
+                kind if kind.is_listing() => self.settle(&key, u64::MAX),
+                _ => {}
+            }
+            return (reason.kind != ReasonKind::Handover).then_some(key);
+        }
+        let shards = self.shards.read();
+        if is_taken_up(&shards[0]) || reason.kind == ReasonKind::Sent {
+            return Some(key);
+        }
+        self.has_passed_over.store(true, Ordering::SeqCst);
+        if !reason.kind.is_listing() {
+            self.recent.lock().remember(key, 0, reason);
+        }
+        None
+    }
+}
+
+/// On a worker.
+impl<K: Key> LeaderGate<K> {
+    pub(super) fn admit(&self, key: &K, shard: usize) -> Admission {
+        let shards = self.shards.read();
+        if let Some(HeldShard { term, cx: Some(cx), .. }) = &shards[shard]
+            && let Some(in_flight) = term.enter(cx.now())
+        {
+            return Admission::Granted(cx.clone(), in_flight);
+        }
+        if !self.is_sharded() || self.leases.term(shard).is_some() {
+            return Admission::NotYet;
+        }
+        // With `shards` still locked, or a takeover could recall the recent keys just before this one.
+        if let Some((reason, _)) = self.owed.settle(key, u64::MAX) {
+            self.recent.lock().remember(key.clone(), shard, reason);
+        }
+        Admission::NotOurs
+    }
+
+    /// To be read before a reconcile, for [`settle`](Self::settle).
+    pub(super) fn sequence(&self) -> u64 {
+        self.owed.sequence()
+    }
+
+    /// The key has succeeded or given up, or a list has named it.
+    pub(super) fn settle(&self, key: &K, sequence: u64) {
+        if let Some((_, true)) = self.owed.settle(key, sequence) {
+            self.notify.notify();
         }
     }
+}
 
-    /// Whether a key with these bytes will soon be ours, and so is worth keeping.
-    pub(super) fn is_coming(&self, bytes: impl FnOnce() -> Vec<u8>) -> bool {
-        !self.is_sharded() || self.leases.terms()[self.leases.shard_of(&bytes())].is_some()
-    }
-
-    pub(super) fn holds_any(&self) -> bool {
-        self.states.read().iter().any(|state| matches!(state, ShardState::Held(..)))
-    }
-
-    /// Catches up with the election. Returns whether a seat has just been taken up.
-    pub(super) fn follow<'a>(
-        &self,
-        informers: impl Iterator<Item = &'a Arc<dyn AnyInformer>>,
-        notify: &Notify,
-        cx: &Context,
-    ) -> bool {
-        let mut refresh: Option<Arc<AtomicBool>> = None;
-        let mut took_up = false;
-        for (state, term) in self.states.write().iter_mut().zip(self.leases.terms()) {
-            match (&*state, term) {
-                (_, None) => *state = ShardState::Elsewhere,
-                (ShardState::Held(held, _), Some(term)) if held.is(&term) => {}
-                (ShardState::Refreshing(won, done), Some(term)) if won.is(&term) => {
-                    if done.load(Ordering::Acquire) {
-                        *state = ShardState::Held(term.clone(), cx.under_term(&term));
-                        took_up = true;
+/// On the dispatcher.
+impl<K: Key> LeaderGate<K> {
+    /// Catches up with the election, and votes on handovers. Returns the refreshes to start.
+    pub(super) fn follow(&self, controller: &str) -> Vec<Refresh> {
+        let mut won: Vec<(usize, Term)> = Vec::new();
+        let mut leaving: Vec<(usize, Instant)> = Vec::new();
+        let mut shards = self.shards.write();
+        for (number, (shard, term)) in shards.iter_mut().zip(self.leases.terms()).enumerate() {
+            shard.take_if(|held| term.as_ref().is_none_or(|term| !term.is(&held.term)));
+            let Some(term) = term else {
+                continue;
+            };
+            let held = shard.get_or_insert_with(|| {
+                won.push((number, term.clone()));
+                HeldShard {
+                    vote: term.handover_vote(),
+                    term: term.clone(),
+                    cx: None,
+                    handover: None,
+                }
+            });
+            let Some(asked) = term.handover() else {
+                continue;
+            };
+            let objection: Option<String> = match held
+                .handover
+                .filter(|(preparing, _)| *preparing == asked)
+            {
+                // No key has run under this term, so the next holder can do no worse.
+                _ if held.cx.is_none() => None,
+                Some((_, true)) => {
+                    Some(self.owed.awaited_by(number)).filter(|count| *count > 0).map(|count| {
+                        format!("{controller} has not finished {count} keys that no list names")
+                    })
+                }
+                preparing => {
+                    if preparing.is_none() {
+                        held.handover = Some((asked, false));
+                        leaving.push((number, asked));
                     }
+                    Some(format!("{controller} is listing its sources, to find what has vanished"))
                 }
-                (_, Some(term)) => {
-                    *state =
-                        ShardState::Refreshing(term, Arc::clone(refresh.get_or_insert_default()));
-                }
+            };
+            held.vote.cast(asked, objection.map(Arc::from));
+        }
+        let takeover = (!won.is_empty()).then_some(Refresh::Takeover(won));
+        takeover
+            .into_iter()
+            .chain((!leaving.is_empty()).then_some(Refresh::Handover(leaving)))
+            .collect()
+    }
+
+    /// Opens the gate for those of `won` that are still held. Returns their recent keys, and how many
+    /// deletions were dropped.
+    pub(super) fn take_up(
+        &self,
+        won: &[(usize, Term)],
+        cx: &Context,
+    ) -> Option<(Vec<(K, EnqueueReason)>, u64)> {
+        let mut shards = self.shards.write();
+        let mut has_taken_up = false;
+        for (number, term) in won {
+            if let Some(held) = shards[*number].as_mut().filter(|held| held.term.is(term)) {
+                held.cx = Some(cx.under_term(term));
+                has_taken_up = true;
             }
         }
-        if let Some(done) = refresh {
-            let notify = notify.clone();
-            let wait_group = WaitGroup::new(move || {
-                done.store(true, Ordering::Release);
-                notify.notify();
-            });
-            informers.for_each(|informer| informer.refresh(wait_group.clone()));
-        }
-        took_up
+        has_taken_up.then(|| {
+            self.has_passed_over.store(false, Ordering::SeqCst);
+            self.recent.lock().recall(|shard| is_taken_up(&shards[shard]))
+        })
     }
+
+    /// The sources have been listed for these handovers, so what is still owed holds them up.
+    pub(super) fn await_owed_keys(
+        &self,
+        leaving: &[(usize, Instant)],
+        shard_of: impl Fn(&K) -> usize,
+    ) {
+        let is_leaving = |shard: &usize| leaving.iter().any(|(number, _)| number == shard);
+        self.owed.await_all(|key| Some(shard_of(key)).filter(is_leaving));
+        let mut shards = self.shards.write();
+        for (number, asked) in leaving {
+            if let Some(held) =
+                shards[*number].as_mut().filter(|held| held.handover == Some((*asked, false)))
+            {
+                held.handover = Some((*asked, true));
+            }
+        }
+    }
+
+    /// Withdraws the controller's votes.
+    pub(super) fn close(&self) {
+        self.shards.write().fill_with(|| None);
+    }
+}
+
+fn is_taken_up(shard: &Option<HeldShard>) -> bool {
+    shard.as_ref().is_some_and(|held| held.cx.is_some())
 }

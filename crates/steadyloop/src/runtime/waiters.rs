@@ -1,57 +1,25 @@
 //! Callers who wait for a key to be reconciled.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
-use crate::clock::FOREVER;
 use crate::key::Key;
+use crate::source::Waiter;
 use crate::wait_error::WaitError;
-
-type LastError = Mutex<Option<Arc<str>>>;
-
-/// The controller's end of one wait. Dropping it tells the caller that the controller stopped.
-pub(crate) struct Waiter {
-    answer: Sender<Result<(), WaitError>>,
-    /// Gone once the caller has stopped waiting.
-    last_error: Weak<LastError>,
-    /// Whether a reconcile has begun since the call.
-    counts: bool,
-}
-
-/// The caller's end.
-pub(crate) struct Answer {
-    answer: Receiver<Result<(), WaitError>>,
-    last_error: Arc<LastError>,
-}
 
 pub(super) struct Waiters<K> {
     /// Spares the workers the lock while nobody waits.
     any: AtomicBool,
-    by_key: Mutex<HashMap<K, Vec<Waiter>>>,
+    by_key: Mutex<HashMap<K, Vec<Waiting>>>,
 }
 
-impl Waiter {
-    pub(crate) fn new() -> (Self, Answer) {
-        let (sender, answer) = crossbeam_channel::bounded(1);
-        let last_error: Arc<LastError> = Arc::default();
-        let waiter =
-            Self { answer: sender, last_error: Arc::downgrade(&last_error), counts: false };
-        (waiter, Answer { answer, last_error })
-    }
-}
-
-impl Answer {
-    pub(crate) fn wait(self, timeout: Duration) -> Result<(), WaitError> {
-        self.answer.recv_timeout(timeout.min(FOREVER)).unwrap_or_else(|error| match error {
-            RecvTimeoutError::Timeout => Err(WaitError::TimedOut(self.last_error.lock().take())),
-            RecvTimeoutError::Disconnected => Err(WaitError::Stopped),
-        })
-    }
+struct Waiting {
+    waiter: Waiter,
+    /// Only a reconcile that began after the call may answer it.
+    has_begun: bool,
 }
 
 impl<K: Key> Waiters<K> {
@@ -63,32 +31,32 @@ impl<K: Key> Waiters<K> {
     pub(super) fn add(&self, key: K, waiter: Waiter) {
         let mut by_key = self.by_key.lock();
         let waiters = by_key.entry(key).or_default();
-        waiters.retain(|waiter| waiter.last_error.strong_count() > 0);
-        waiters.push(waiter);
+        waiters.retain(|waiting| waiting.waiter.is_waiting());
+        waiters.push(Waiting { waiter, has_begun: false });
         self.any.store(true, Ordering::SeqCst);
     }
 
     pub(super) fn beginning(&self, key: &K) {
-        self.retain(key, |waiter| {
-            waiter.counts = true;
+        self.retain(key, |waiting| {
+            waiting.has_begun = true;
             true
         });
     }
 
     /// The reconcile failed, and will be retried.
     pub(super) fn retrying(&self, key: &K, error: &Arc<str>) {
-        self.retain(key, |waiter| {
-            let last_error = waiter.last_error.upgrade();
-            last_error.inspect(|last| *last.lock() = Some(Arc::clone(error))).is_some()
+        self.retain(key, |waiting| {
+            waiting.waiter.note_error(error);
+            waiting.waiter.is_waiting()
         });
     }
 
     pub(super) fn answer(&self, key: &K, answer: &Result<(), WaitError>) {
-        self.retain(key, |waiter| {
-            if waiter.counts {
-                let _ = waiter.answer.try_send(answer.clone());
+        self.retain(key, |waiting| {
+            if waiting.has_begun {
+                waiting.waiter.answer(answer.clone());
             }
-            !waiter.counts
+            !waiting.has_begun
         });
     }
 
@@ -96,7 +64,7 @@ impl<K: Key> Waiters<K> {
         self.by_key.lock().clear();
     }
 
-    fn retain(&self, key: &K, keep: impl FnMut(&mut Waiter) -> bool) {
+    fn retain(&self, key: &K, keep: impl FnMut(&mut Waiting) -> bool) {
         if !self.any.load(Ordering::SeqCst) {
             return;
         }

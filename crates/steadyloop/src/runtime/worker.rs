@@ -1,214 +1,287 @@
-//! Reconciles one key, and turns the outcome into what the queue does next.
+//! Reconciles one key, reports how that went, and gives the key back to the queue.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fmt, mem};
 
 use super::failures::Failure;
-use super::leader_gate::LeaderGate;
-use super::state::{ControllerState, Entry};
+use super::history::Entry;
+use super::leader_gate::Admission;
+use super::requeue::{KeyHistory, Verdict, decide};
+use super::state::{Advice, ControllerState};
+use super::stuck::StuckWatch;
 use crate::action::{Action, Retry};
-use crate::clock::Alarm;
+use crate::clock::after;
 use crate::context::Context;
 use crate::controller::Controller;
-use crate::failure::{BoxError, Panic, report};
-use crate::informer::{WaitGroup, Writes, Written};
+use crate::failure::{BoxError, Panic, report, safe_log};
+use crate::key::{Key, key_text};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
-use crate::queue::{Checkout, EnqueueReason, ReasonKind, Release, TimerKind};
+use crate::queue::{Checkout, Priority, Release};
+use crate::term::TermWork;
 use crate::wait_error::WaitError;
+use crate::write_log::{BarrierEnd, CacheWrites, WriteLog};
 
 /// Error texts are cut to this many bytes, since many are kept.
 const ERROR_LIMIT: usize = 4096;
 
 pub(super) struct Worker<'a, C: Controller> {
     pub(super) controller: &'a C,
-    pub(super) work: &'a ControllerState<C::Key>,
-    pub(super) gate: Option<&'a LeaderGate>,
-    pub(super) stuck_watch: &'a Alarm,
+    pub(super) state: &'a ControllerState<C::Key>,
+    pub(super) stuck_watch: &'a StuckWatch<C::Key>,
     pub(super) number: usize,
 }
 
-/// A key that is ready to be handed back.
+/// A key that its worker is done with.
 pub(super) struct Finished {
-    release: Release,
-    written: Written,
-    at: Instant,
-    pub(super) was_reconciled: bool,
+    ending: Ending,
+    writes: Vec<Box<dyn CacheWrites>>,
     pub(super) panic: Option<Panic>,
+}
+
+struct Ending {
+    verdict: Verdict,
+    history: KeyHistory,
+    /// What becomes of the key if its caches show all that it wrote.
+    release: Release,
+    at: Instant,
+}
+
+/// A key that holds no worker, and does not run again until the caches show its writes.
+pub(super) struct Parked<K> {
+    checkout: Checkout<K>,
+    ending: Ending,
 }
 
 /// Each worker's own context, which is reused from one reconcile to the next.
 pub(super) fn worker_context(cx: &Context) -> Context {
-    Context { random: cx.random.fork(), writes: Some(Writes::default()), ..cx.clone() }
+    Context { random: cx.random.fork(), writes: Some(WriteLog::default()), ..cx.clone() }
+}
+
+/// The key's shard. If `shard_bytes` panics it is the same on every replica, so the key still has
+/// exactly one owner.
+pub(super) fn shard_of<C: Controller>(
+    controller: &C,
+    key: &C::Key,
+    state: &ControllerState<C::Key>,
+) -> usize {
+    let Some(gate) = state.gate.as_ref().filter(|gate| gate.is_sharded()) else {
+        return 0;
+    };
+    let bytes = state.guarding_keys(|| controller.shard_bytes(key));
+    if bytes.as_ref().is_some_and(Vec::is_empty) && gate.has_many_shards() {
+        state.advise(Advice::NoShardBytes);
+    }
+    gate.shard_of(&bytes.unwrap_or_default())
+}
+
+impl Finished {
+    pub(super) fn was_reconciled(&self) -> bool {
+        matches!(self.ending.verdict, Verdict::Succeeded(_) | Verdict::Failed(_))
+    }
+}
+
+impl<K: Key> Parked<K> {
+    pub(super) fn release(self, barrier: BarrierEnd, state: &ControllerState<K>) {
+        let Ending { verdict, history, release, at } = self.ending;
+        // The backoff was drawn, and logged, when the reconcile ended.
+        let backoff = |_| release.next_run().unwrap_or_default();
+        let mut release = decide(verdict, barrier, history, state.config.max_attempts, backoff);
+        if let Some(timer) = &mut release.timer {
+            timer.delay =
+                timer.delay.saturating_sub(state.clock.now().saturating_duration_since(at));
+        }
+        state.queue.release(&self.checkout, release);
+    }
 }
 
 impl<C: Controller> Worker<'_, C> {
     pub(super) fn process(&self, checkout: &Checkout<C::Key>, cx: &mut Context) -> Finished {
-        cx.attempt = checkout.failures.saturating_add(1);
-        self.work.waiters.beginning(&checkout.key);
-        let Some(gate) = self.gate else {
-            return self.reconcile(checkout, cx);
+        let (state, key) = (self.state, &checkout.key);
+        state.made_room();
+        self.stuck_watch.reconcile_began(state.queue.started(checkout));
+        let given_up_after = state.guarding_keys(|| {
+            state.waiters.beginning(key);
+            // Only a change gives a key that gave up a new set of attempts.
+            let is_routine = checkout.failures == 0 && checkout.reason.priority != Priority::Fresh;
+            is_routine.then(|| state.failures.given_up_after(key))?
+        });
+        let failures = given_up_after.flatten().unwrap_or(checkout.failures);
+        let history = KeyHistory { failures, reason: checkout.reason };
+        cx.attempt = failures.saturating_add(1);
+        let Some(gate) = &state.gate else {
+            return self.reconcile(checkout, history, None, cx);
         };
-        let bytes = || {
-            let bytes = Panic::catch(|| self.controller.shard_bytes(&checkout.key));
-            // The same on every replica, so the key still has exactly one owner.
-            bytes.unwrap_or_default()
-        };
-        match gate.enter(bytes) {
-            Some((term, _in_flight)) => {
-                let Context { stop, cutoff, term, .. } = term;
-                self.reconcile(checkout, &Context { stop, cutoff, term, ..cx.clone() })
+        let shard = shard_of(self.controller, key, state);
+        let verdict = match state.guarding_keys(|| gate.admit(key, shard)) {
+            Some(Admission::Granted(Context { stop, cutoff, term, .. }, in_flight)) => {
+                let sequence = gate.sequence();
+                let cx = Context { stop, cutoff, term, ..cx.clone() };
+                let finished = self.reconcile(checkout, history, Some(in_flight), &cx);
+                let Ending { verdict, release, .. } = finished.ending;
+                if matches!(verdict, Verdict::Succeeded(_))
+                    || release.next_run().is_none() && !cx.stop().is_stopped()
+                {
+                    state.guarding_keys(|| gate.settle(key, sequence));
+                }
+                return finished;
             }
-            None => self.pass_over(checkout, gate.is_coming(bytes), cx),
+            Some(Admission::NotYet) | None => Verdict::Postponed,
+            Some(Admission::NotOurs) => {
+                state.guarding_keys(|| {
+                    state.waiters.answer(key, &Err(WaitError::OtherReplica));
+                    state.failures.forget(key);
+                });
+                Verdict::NotOurs
+            }
+        };
+        Finished {
+            ending: self.ending(verdict, history, cx.now()),
+            writes: Vec::new(),
+            panic: None,
         }
     }
 
-    /// Hands the key back, and blocks for the next.
+    /// Gives the key back, and blocks for the next.
     pub(super) fn release_and_take(
         &self,
         checkout: Checkout<C::Key>,
         finished: Finished,
     ) -> Option<Checkout<C::Key>> {
-        if finished.written.is_empty() {
-            return self.work.queue.release_and_take(&checkout, finished.release, finished.at);
+        if finished.writes.is_empty() {
+            let Ending { release, at, .. } = finished.ending;
+            return self.state.queue.release_and_take(&checkout, release, at);
         }
         self.release(checkout, finished);
-        self.work.queue.take()
+        self.state.queue.take()
     }
 
+    /// Gives the key back, or parks it if it wrote.
     pub(super) fn release(&self, checkout: Checkout<C::Key>, finished: Finished) {
-        let Finished { release, written, .. } = finished;
-        let (park, has_failed) = (!written.is_empty(), release.failures > 0);
-        self.work.queue.release(&checkout, Release { park, ..release });
-        if park {
-            let queue = Arc::clone(&self.work.queue);
-            written.hold(&WaitGroup::on_done(move |was_listed| {
-                // What was made and deleted again between two lists causes no event.
-                if was_listed && !has_failed {
-                    queue.add(checkout.key.clone(), EnqueueReason::new(ReasonKind::Requeue));
-                }
-                queue.unpark(&checkout.key);
-            }));
+        let Finished { ending, writes, .. } = finished;
+        let queue = &self.state.queue;
+        if writes.is_empty() {
+            return queue.release(&checkout, ending.release);
         }
+        let began = queue.started(&checkout);
+        queue.park(&checkout, ending.at);
+        self.state.unparked.wait_for(Parked { checkout, ending }, |group| {
+            for writes in writes {
+                writes.raise_barrier(began, group.add());
+            }
+        });
     }
 
-    /// The key's seat is not held here. It is kept if it may be soon.
-    fn pass_over(&self, checkout: &Checkout<C::Key>, keep: bool, cx: &Context) -> Finished {
-        let again = (Duration::from_millis(100), TimerKind::Replaceable, checkout.reason);
-        if !keep {
-            self.work.waiters.answer(&checkout.key, &Err(WaitError::OtherReplica));
-            self.work.failures.forget(&checkout.key);
-        }
-        Finished {
-            release: Release {
-                failures: checkout.failures,
-                again: keep.then_some(again),
-                park: false,
-            },
-            written: Written::default(),
-            at: cx.now(),
-            was_reconciled: false,
-            panic: None,
-        }
-    }
-
-    fn reconcile(&self, checkout: &Checkout<C::Key>, cx: &Context) -> Finished {
-        let key = &checkout.key;
-        self.work.set_stuck_watch(self.stuck_watch, checkout);
+    fn reconcile(
+        &self,
+        checkout: &Checkout<C::Key>,
+        history: KeyHistory,
+        in_flight: Option<TermWork>,
+        cx: &Context,
+    ) -> Finished {
+        let (state, key) = (self.state, &checkout.key);
         let result = Panic::catch(|| {
             self.controller.reconcile(key, cx).map_err(|error| {
                 let retry = self.controller.retry(key, &error);
                 (retry, describe(&error.into()))
             })
         });
+        // An observer or a logger that blocks must not keep the lock from being given up.
+        drop(in_flight);
         let at = cx.now();
         let panic = result.as_ref().err().cloned();
-        let (outcome, release) = match result {
-            Ok(Ok(Action::Done)) => (Outcome::Done, Release::default()),
-            Ok(Ok(again @ Action::RequeueAfter(delay))) => {
-                (Outcome::Requeued(delay), Release::after(again))
+        let (verdict, outcome) = match result {
+            Ok(Ok(Action::Done)) => (Verdict::Succeeded(Action::Done), Outcome::Done),
+            Ok(Ok(action @ Action::RequeueAfter(delay))) => {
+                (Verdict::Succeeded(action), Outcome::Requeued(delay))
             }
-            Ok(Err((retry, error))) => (Outcome::Failed(error), self.retry(retry, cx.attempt)),
+            Ok(Err((retry, error))) => (Verdict::Failed(retry), Outcome::Failed(error)),
             Err(panic) => {
                 let message = shortened(panic.message());
-                self.work.tell_observers(NoticeKind::Panic(panic), vec![format!("{key:?}")]);
-                (Outcome::Panicked(message), self.retry(Retry::Backoff, cx.attempt))
+                state.reporter.tell(NoticeKind::Panic(panic), &state.name, vec![key_text(key)]);
+                (Verdict::Failed(Retry::Backoff), Outcome::Panicked(message))
             }
         };
-        let mut written = cx.writes.as_ref().map(Writes::take).unwrap_or_default();
-        let versions = std::mem::take(&mut written.versions);
-        self.record(checkout, &outcome, release.again.is_some(), versions, at);
-        self.report(key, &outcome, release.again.map(|(delay, ..)| delay), cx);
-        Finished { release, written, at, was_reconciled: true, panic }
-    }
-
-    fn retry(&self, retry: Retry, failures: u32) -> Release {
-        let is_spent = self.work.config.max_attempts.is_some_and(|limit| failures >= limit);
-        match retry {
-            Retry::NotBefore(delay) if !is_spent => {
-                Release::retry(failures, delay, TimerKind::NotBefore)
-            }
-            Retry::Backoff if !is_spent => Release::retry(
-                failures,
-                self.work.queue.retry_delay(failures),
-                TimerKind::Replaceable,
-            ),
-            _ => Release::default(),
+        if outcome == Outcome::Requeued(Duration::ZERO) {
+            state.advise(Advice::RequeueAtOnce);
         }
+        let ending = self.ending(verdict, history, at);
+        let mut writes = cx.writes.as_ref().map(WriteLog::take).unwrap_or_default();
+        state.guarding_keys(|| {
+            self.record(checkout, &outcome, &ending, mem::take(&mut writes.versions))
+        });
+        state.guarding_keys(|| self.report(key, &outcome, &ending, cx));
+        Finished { ending, writes: writes.by_cache, panic }
     }
 
+    fn ending(&self, verdict: Verdict, history: KeyHistory, at: Instant) -> Ending {
+        let backoff = |failures| self.state.queue.retry_delay(failures);
+        let release =
+            decide(verdict, BarrierEnd::Reached, history, self.state.config.max_attempts, backoff);
+        Ending { verdict, history, release, at }
+    }
+
+    /// Tells the history, the hot-loop detector and the observers.
     fn record(
         &self,
         checkout: &Checkout<C::Key>,
         outcome: &Outcome,
-        runs_again: bool,
+        ending: &Ending,
         versions_written: Vec<u16>,
-        at: Instant,
     ) {
         let Checkout { ref key, reason, waited, depth, .. } = *checkout;
-        let started = self.work.queue.started(checkout);
-        let verdict = self.work.hot.record(key, reason.version, versions_written, at);
-        if verdict.just_turned_hot {
-            self.work.notice(NoticeKind::HotLoop, vec![format!("{key:?}")]);
+        let state = self.state;
+        let started = state.queue.started(checkout);
+        let hot_loop = state.hot_loops.record(key, reason.version, versions_written, ending.at);
+        if hot_loop.just_turned_hot {
+            state.announce(NoticeKind::HotLoop, vec![key_text(key)]);
         }
-        let took = at.saturating_duration_since(started);
-        let mut history = self.work.histories[self.number].lock();
-        let totals = &mut history.totals;
-        totals.reconciles += 1;
-        totals.requeues += u64::from(matches!(outcome, Outcome::Requeued(_)));
-        totals.errors += u64::from(matches!(outcome, Outcome::Failed(_)));
-        totals.panics += u64::from(matches!(outcome, Outcome::Panicked(_)));
-        totals.retries += u64::from(runs_again && outcome.error().is_some());
-        history.push(key, |key| Entry {
-            key,
+        let took = ending.at.saturating_duration_since(started);
+        let entry = Entry {
             reason,
-            woken_by_own_write: verdict.woken_by_own_write,
-            attempt: checkout.failures.saturating_add(1),
+            woken_by_own_write: hot_loop.woken_by_own_write,
+            attempt: ending.history.failures.saturating_add(1),
             started,
             waited,
             took,
             outcome: outcome.clone(),
+        };
+        state.history.record(self.number, key, entry, ending.release.next_run().is_some());
+        let controller = &*state.name;
+        state.reporter.reconciled(&Reconciled {
+            controller,
+            key,
+            waited,
+            took,
+            ended: ending.at,
+            depth,
+            outcome,
         });
-        drop(history);
-        let controller = &*self.work.name;
-        let reconciled = Reconciled { controller, key, waited, took, ended: at, depth, outcome };
-        self.work.observers.reconciled(&reconciled);
     }
 
-    /// Tells those who wait for the key, and the log.
-    fn report(&self, key: &C::Key, outcome: &Outcome, again: Option<Duration>, cx: &Context) {
-        let controller = &*self.work.name;
+    /// Tells the table of failures, those who wait for the key, and the log.
+    fn report(&self, key: &C::Key, outcome: &Outcome, ending: &Ending, cx: &Context) {
+        let ControllerState { name, failures, waiters, .. } = self.state;
+        let controller = &**name;
         let Some(error) = outcome.error() else {
-            self.work.failures.forget(key);
-            self.work.waiters.answer(key, &Ok(()));
-            return log::trace!(controller, key:?; "reconciled: {outcome}");
+            failures.forget(key);
+            waiters.answer(key, &Ok(()));
+            return safe_log!(log::Level::Trace, controller, key:?; "reconciled: {outcome}");
         };
-        let (count, will_retry) = (cx.attempt, again.is_some());
-        let failure = Failure { error: Arc::clone(error), count, since: cx.now(), will_retry };
-        let unlogged = self.work.failures.record(key, failure);
-        if will_retry {
-            self.work.waiters.retrying(key, error);
-        } else {
-            self.work.waiters.answer(key, &Err(WaitError::Failed(Arc::clone(error))));
+        let again = ending.release.next_run();
+        let held_back = ending.release.timer.filter(|timer| timer.kind.defers_adds());
+        let failure = Failure {
+            error: Arc::clone(error),
+            count: cx.attempt,
+            since: ending.at,
+            retry_at: again.map(|delay| after(ending.at, delay)),
+            not_before: held_back.map(|timer| after(ending.at, timer.delay)),
+            listed_by: None,
+        };
+        let unlogged = failures.record(key, ending.history.reason, failure);
+        match again {
+            Some(_) => waiters.retrying(key, error),
+            None => waiters.answer(key, &Err(WaitError::Failed(Arc::clone(error)))),
         }
 
         let level = match outcome {
@@ -218,7 +291,7 @@ impl<C: Controller> Worker<'_, C> {
             _ if cx.stop().is_stopped() => log::Level::Debug,
             _ => log::Level::Warn,
         };
-        let next = std::fmt::from_fn(|f| {
+        let next = fmt::from_fn(|f| {
             match again {
                 Some(delay) => write!(f, "retrying in {delay:.1?}")?,
                 None => f.write_str("waiting for a change")?,
@@ -228,7 +301,7 @@ impl<C: Controller> Worker<'_, C> {
                 Some(count) => write!(f, "; {count} earlier failures were not logged"),
             }
         });
-        log::log!(level, controller, key:?, attempt = count; "reconcile {outcome} ({next})");
+        safe_log!(level, controller, key:?, attempt = cx.attempt; "reconcile {outcome} ({next})");
     }
 }
 

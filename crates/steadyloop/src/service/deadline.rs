@@ -52,7 +52,9 @@ impl DeadlineCalls {
         }
         let token = Arc::new(());
         let held = Arc::clone(&token);
-        let operation = Operation::start(cx, &self.name, move |_| {
+        // A call that is abandoned may never end, so it must not keep a lock from being given up.
+        let outside_term = Context { term: None, ..cx.clone() };
+        let operation = Operation::start(&outside_term, &self.name, move |_| {
             let _held = held;
             work()
         });

@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 use crate::action::Action;
 use crate::backoff::Backoff;
 use crate::context::Context;
-use crate::failure::{BoxError, Panic, repeat_level, report};
-use crate::queue::{Checkout, EnqueueReason, ReasonKind, Release, SharedQueue, TimerKind};
+use crate::failure::{BoxError, Panic, repeat_level, report, safe_log};
+use crate::queue::{
+    Checkout, Consumer, EnqueueReason, ReasonKind, Release, SharedQueue, TimerKind,
+};
 use crate::rate::Rate;
 use crate::stop::Trigger;
 use crate::thread_name::thread_name;
@@ -107,12 +109,12 @@ where
         work: impl Fn(&K, Order<&U>, &Context) -> Result<Action, E> + Sync,
     ) {
         let backoff = self.state.lock().backoff;
-        let queue = SharedQueue::new(cx, backoff, Rate::UNLIMITED, false);
+        let queue = SharedQueue::new(cx, backoff, Rate::UNLIMITED, Consumer::Standalone);
         let ending = Arc::clone(&queue);
         let _end_on_stop = cx.stop().on_stop(move || ending.end());
         let mut state = self.state.lock();
         queue.add_all(
-            state.orders.keys().map(|key| (key.clone(), EnqueueReason::new(ReasonKind::Source))),
+            state.orders.keys().map(|key| (key.clone(), EnqueueReason::new(ReasonKind::Sent))),
         );
         state.queue = Some(Arc::clone(&queue));
         drop(state);
@@ -146,10 +148,12 @@ where
             .orders
             .insert(key.clone(), PendingOrder { value: Arc::new(value), is_kill, interrupt });
         if let Some(queue) = &state.queue {
-            queue.add(key, EnqueueReason::new(ReasonKind::Source));
+            queue.add(key, EnqueueReason::new(ReasonKind::Sent));
         }
         drop(state);
-        interrupted.iter().for_each(Trigger::stop);
+        if let Some(update) = interrupted {
+            update.stop();
+        }
         true
     }
 
@@ -190,7 +194,7 @@ where
             let attempt = taken.failures.saturating_add(1);
             let delay = queue.retry_delay(attempt);
             let (workers, key, error) = (&*self.name, &taken.key, report(&*error));
-            log::log!(repeat_level(attempt), workers, key:?, attempt; "{error} (retrying in {delay:.1?})");
+            safe_log!(repeat_level(attempt), workers, key:?, attempt; "{error} (retrying in {delay:.1?})");
             Release::retry(attempt, delay, TimerKind::Replaceable)
         })
     }

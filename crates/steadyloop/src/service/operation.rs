@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, select_biased};
 use crate::context::Context;
 use crate::failure::{BoxError, Panic};
 use crate::stop::{Stop, Stopped, Trigger};
+use crate::term::{Term, TermWork};
 use crate::thread_name::thread_name;
 
 /// Work that runs in the background. Dropping it cancels the work, and waits for its thread.
@@ -52,6 +53,8 @@ pub enum OperationError {
 
 impl<T: Send + 'static> Operation<T> {
     /// Starts `work` on a thread called `name`. Its context stops when `cx` does, or on a cancel.
+    ///
+    /// If `cx` has a [term](Context::term), that lock is not given up until the work has returned.
     pub fn start<E: Into<BoxError>>(
         cx: &Context,
         name: &str,
@@ -86,7 +89,9 @@ impl<T: Send + 'static> Operation<T> {
         let parent = Context { writes: None, ..parent };
         let (answer, (cancel, inside)) = (sender.clone(), parent.child());
         let cancelled = inside.stop.clone();
+        let in_flight: Option<TermWork> = parent.term.as_ref().map(Term::extend_work);
         let started = thread::Builder::new().name(thread_name(name, "")).spawn(move || {
+            let _in_flight = in_flight;
             let result = Panic::catch(|| work(&inside));
             let _ =
                 answer.send(result.unwrap_or_else(|panic| Err(OperationError::Panicked(panic))));

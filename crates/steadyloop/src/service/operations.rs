@@ -120,6 +120,10 @@ where
                 None if !entry.operation.is_finished() => return OperationStatus::Running,
                 Some(Err((error, until))) if *until > cx.now() => {
                     let (error, next_try) = (Arc::clone(error), *until - cx.now());
+                    // A key has one timer, and an earlier one may have taken this one's place.
+                    if self.has_source.load(Ordering::Acquire) {
+                        self.finished.add_after(key.clone(), next_try);
+                    }
                     return OperationStatus::BackingOff { error, next_try };
                 }
                 _ => failures = entry.earlier_failures.saturating_add(1),
@@ -143,7 +147,9 @@ where
     ) {
         let mut by_key = self.by_key.lock();
         let older = by_key.remove(key).map(|entry| entry.operation);
-        older.iter().for_each(Operation::cancel);
+        if let Some(older) = &older {
+            older.cancel();
+        }
         by_key.insert(key.clone(), self.start(cx, key, 0, older, work));
     }
 
@@ -172,7 +178,9 @@ where
             let describe =
                 |error: BoxError| (report(&*error).to_string().into(), cx.clock.deadline(delay));
             *reported.lock() = Some(result.map_err(describe));
-            finished.inspect(|finished| finished.add_after(key, delay));
+            if let Some(finished) = finished {
+                finished.add_after(key, delay);
+            }
         };
         let (cx, conclude_here) = (Context { attempt, ..cx.clone() }, conclude.clone());
         let operation = Operation::start(&cx, &self.name, move |cx| {

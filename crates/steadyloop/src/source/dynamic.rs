@@ -12,7 +12,8 @@ use crate::notify::Notify;
 /// A changing set of sources, each under a label. Cheap to clone; it serves one controller.
 ///
 /// The controller does not wait for these to sync, and goes on if one never does, so reading such
-/// a cache can fail with [`NotSynced`](crate::informer::NotSynced).
+/// a cache can fail with [`NotSynced`](crate::informer::NotSynced). One that gets no thread is
+/// reported and tried again, and the others go on.
 ///
 /// ```
 /// use std::time::Duration;
@@ -71,10 +72,12 @@ impl<K> Dynamic<K> {
             set.labels.remove(&edit.label);
         }
         set.edits.push(edit);
-        set.notify.iter().for_each(Notify::notify);
+        if let Some(notify) = &set.notify {
+            notify.notify();
+        }
     }
 
-    /// Has `bell` rung for each edit. Returns false if another controller has the set.
+    /// Notifies of each edit. Returns false if another controller has the set.
     pub(crate) fn attach(&self, notify: &Notify) -> bool {
         let mut set = self.0.lock();
         let is_free = set.notify.is_none();

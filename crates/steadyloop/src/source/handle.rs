@@ -6,11 +6,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 
-use super::{Source, SourceKind};
-use crate::key::Key;
-use crate::runtime::{Sink, Waiter};
+use super::{Sink, Source, SourceKind, Waiter};
 use crate::wait_error::WaitError;
 
 /// Queues keys from anywhere, and can wait until one has been reconciled. Cheap to clone.
@@ -47,11 +45,11 @@ use crate::wait_error::WaitError;
 /// running.join().unwrap()?;
 /// # Ok::<(), BoxError>(())
 /// ```
-pub struct Handle<K>(Arc<Mutex<Link<K>>>);
+pub struct Handle<K>(Arc<RwLock<Link<K>>>);
 
 enum Link<K> {
     NotYet(Vec<(K, Request)>),
-    To(Sink<K>),
+    To(Arc<dyn Sink<K>>),
     Ended,
 }
 
@@ -64,7 +62,7 @@ enum Request {
 impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
     /// A handle that no controller has yet.
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Link::NotYet(Vec::new()))))
+        Self(Arc::new(RwLock::new(Link::NotYet(Vec::new()))))
     }
 
     /// The source for the controller to return.
@@ -84,44 +82,54 @@ impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
 
     /// Queues `key`, and blocks until a reconcile of it that began after this call has succeeded.
     ///
-    /// The wait goes on through retries. The time-out is in real time, whatever the manager's clock.
+    /// The wait goes on through retries, and on a standby in case it takes over; the time-out then
+    /// says who leads. It is in real time, whatever the manager's clock.
     pub fn add_and_wait(&self, key: K, timeout: Duration) -> Result<(), WaitError> {
         let (waiter, answer) = Waiter::new();
         self.request(key, Request::Wait(waiter));
-        answer.wait(timeout)
+        answer.wait(timeout).map_err(|error| match (error, &*self.0.read()) {
+            (WaitError::TimedOut(last_error), Link::To(sink)) => {
+                WaitError::TimedOut(sink.standby_reason().or(last_error))
+            }
+            (error, _) => error,
+        })
     }
 
     fn request(&self, key: K, request: Request) {
-        match &mut *self.0.lock() {
+        // Callers share the lock, so that one who waits for the queue holds up no other.
+        if let Link::To(sink) = &*self.0.read() {
+            return request.send(key, &**sink);
+        }
+        match &mut *self.0.write() {
             Link::NotYet(early) => early.push((key, request)),
-            Link::To(sink) => request.send(key, sink),
+            Link::To(sink) => request.send(key, &**sink),
             Link::Ended => {}
         }
     }
 
     /// Returns false if another controller has the handle.
-    pub(crate) fn attach(&self, sink: &Sink<K>) -> bool {
-        let mut link = self.0.lock();
+    pub(crate) fn attach(&self, sink: Arc<dyn Sink<K>>) -> bool {
+        let mut link = self.0.write();
         if matches!(*link, Link::To(_)) {
             return false;
         }
-        if let Link::NotYet(early) = mem::replace(&mut *link, Link::To(sink.clone())) {
-            early.into_iter().for_each(|(key, request)| request.send(key, sink));
+        if let Link::NotYet(early) = mem::replace(&mut *link, Link::To(Arc::clone(&sink))) {
+            early.into_iter().for_each(|(key, request)| request.send(key, &*sink));
         }
         true
     }
 
     pub(crate) fn detach(&self) {
-        *self.0.lock() = Link::Ended;
+        *self.0.write() = Link::Ended;
     }
 }
 
 impl Request {
-    fn send<K: Key>(self, key: K, sink: &Sink<K>) {
+    fn send<K>(self, key: K, sink: &dyn Sink<K>) {
         match self {
-            Self::Now => sink.changed([key]),
-            Self::After(delay) => sink.after(key, delay),
-            Self::Wait(waiter) => sink.awaited(key, waiter),
+            Self::Now => sink.add(key),
+            Self::After(delay) => sink.add_after(key, delay),
+            Self::Wait(waiter) => sink.add_awaited(key, waiter),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! | the world tells you by | source |
 //! |---|---|
 //! | sending on a channel | [`channel`] |
-//! | nothing, so you ask it | [`poll`], [`every`] |
+//! | nothing, so you ask it | [`poll_versions`], [`poll`], [`every`] |
 //! | calling you, and perhaps waiting | [`Handle`] |
 //! | a list and a watch | [`Informer::keys`](crate::Informer::keys) and its neighbours |
 //! | sources that come and go | [`Dynamic`] |
@@ -11,21 +11,25 @@
 mod channel;
 mod dynamic;
 mod handle;
+mod informer;
 mod poll;
+mod producer;
+mod sink;
+mod waiter;
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::context::Context;
-use crate::informer::{AnyInformer, Mapper};
-use crate::observe::SourceStatus;
-use crate::queue::EnqueueReason;
-use crate::runtime::Sink;
+use crate::informer::AnyInformer;
 pub use channel::channel;
 pub use dynamic::Dynamic;
 pub(crate) use dynamic::Edit;
 pub use handle::Handle;
-pub use poll::{every, poll};
+pub(crate) use informer::{Mapped, Mapper};
+pub use poll::{every, poll, poll_versions};
+pub(crate) use producer::{Producer, ProducerStatus};
+pub(crate) use sink::Sink;
+pub(crate) use waiter::Waiter;
 
 /// All the sources of one controller. They may borrow from it.
 #[must_use]
@@ -49,53 +53,6 @@ pub(crate) enum SourceKind<'a, K> {
     Dynamic(Dynamic<K>),
 }
 
-/// A source that may block, and so has a thread of its own unless a stepper drives it.
-pub(crate) trait Producer<K>: Send + Sync {
-    /// Queues keys until `cx` stops or the source ends.
-    fn run(&self, sink: &Sink<K>, cx: &Context);
-
-    /// Whether [`step`](Self::step) has something to do.
-    fn is_due(&self) -> bool;
-
-    /// Queues what there is now, without waiting for more.
-    fn step(&self, sink: &Sink<K>, cx: &Context);
-
-    /// Queues what was sent before a drain.
-    fn flush(&self, _sink: &Sink<K>) {}
-
-    /// Whether it can say again which keys exist. One that can starts once the caches are synced.
-    fn can_list(&self) -> bool {
-        false
-    }
-
-    fn list_again(&self, _wake: EnqueueReason) {}
-
-    fn status(&self) -> Arc<ProducerStatus>;
-}
-
-/// The part of a feed that reports can hold on to, since it borrows nothing.
-#[derive(Default)]
-pub(crate) struct ProducerStatus(parking_lot::Mutex<ProducerHealth>);
-
-#[derive(Default)]
-struct ProducerHealth {
-    awaits_first_list: bool,
-    last_error: Option<String>,
-    keys: Option<usize>,
-}
-
-impl ProducerStatus {
-    pub(crate) fn report(&self, name: &Arc<str>) -> SourceStatus {
-        let health = self.0.lock();
-        SourceStatus {
-            name: Arc::clone(name),
-            synced: !health.awaits_first_list,
-            last_error: health.last_error.clone(),
-            objects: health.keys,
-        }
-    }
-}
-
 impl<'a, K> Sources<'a, K> {
     /// No sources yet.
     pub fn new() -> Self {
@@ -114,13 +71,6 @@ impl<'a, K> Source<'a, K> {
     pub fn named(mut self, name: &str) -> Self {
         self.parts.iter_mut().for_each(|part| part.name = name.into());
         self
-    }
-
-    pub(crate) fn informer(
-        informer: Arc<dyn AnyInformer>,
-        mapper: Option<Box<dyn Mapper<K> + 'a>>,
-    ) -> Self {
-        Self::one(Arc::clone(informer.name()), SourceKind::Informer(informer, mapper))
     }
 
     fn none() -> Self {
