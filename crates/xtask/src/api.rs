@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Command;
 
+use tempfile::TempDir;
+
 use crate::process::{cargo, run_to_end, target_folder, workspace_root};
 use crate::{Result, rustdoc};
 
@@ -15,18 +17,25 @@ pub(crate) struct Options {
     check: bool,
 }
 
-pub(crate) fn run(options: &Options) -> Result {
+/// Writes `LIBRARY.txt` for each shipped library into a temporary folder. `mode` is `list-api`'s.
+pub(crate) fn list(mode: &str) -> Result<TempDir> {
     let (root, target) = (workspace_root(), target_folder());
     // The whole workspace, so that dependencies have the features that they were already built with.
     rustdoc::describe(root, &target, &["--workspace"], "")?;
     let fresh = tempfile::tempdir_in(&target)?;
     let mut list = cargo();
     list.args(["run", "--quiet", "--locked", "-p=xtask", "--features=list-api", "--bin=list-api"]);
+    list.arg(mode);
     for library in rustdoc::libraries(root)? {
         list.arg(rustdoc::json(&target, &library)).arg(fresh.path().join(library + ".txt"));
     }
     run_to_end(&mut list)?;
+    Ok(fresh)
+}
 
+pub(crate) fn run(options: &Options) -> Result {
+    let root = workspace_root();
+    let fresh = list("listing")?;
     if options.check {
         let mut diff = Command::new("diff");
         diff.current_dir(root).args(["-rNU0", LISTINGS]).arg(fresh.path());

@@ -1,0 +1,52 @@
+use k8s_openapi::api::core::v1::ConfigMap;
+use steadyloop_cluster::TestCluster;
+use steadyloop_cluster::sim::{Simulation, ensure};
+
+use crate::budgets::Budgets;
+use crate::website::Website;
+use crate::{controller, scenarios};
+
+const HELLO: &str = include_str!("../../operator/hello.yaml");
+
+fn with_operator(cluster: TestCluster) -> TestCluster {
+    cluster.install_crd::<Website>();
+    cluster.process("operator", controller::manager);
+    cluster
+}
+
+#[test]
+fn the_budget_controller_works_on_the_embedded_cluster() {
+    let cluster = TestCluster::new();
+    cluster.controller("budgets", |client| Budgets {
+        deployments: client.informer(),
+        client: client.clone(),
+    });
+    let until = |what: &str, holds: &dyn Fn() -> bool| cluster.wait_until(what, |_| holds());
+    scenarios::a_budget_is_made_and_restored(cluster.client(), &until);
+}
+
+#[test]
+fn the_operator_works_on_the_embedded_cluster() {
+    let cluster = with_operator(TestCluster::builder().controllers(["job"]).build());
+    let until = |what: &str, holds: &dyn Fn() -> bool| cluster.wait_until(what, |_| holds());
+    scenarios::a_website_is_served_and_cleaned_up(cluster.client(), "default", &until);
+}
+
+#[test]
+fn no_directory_entry_outlives_its_website_under_faults() {
+    let simulation = Simulation::new(|sim| {
+        let cluster = with_operator(TestCluster::within(sim));
+        cluster.always("the directory lists only sites that exist", |cluster| {
+            let entries = cluster.get::<ConfigMap>("websites").and_then(|it| it.data);
+            ensure!(entries.map_or(0, |it| it.len()) <= cluster.list::<Website>().len());
+            Ok(())
+        });
+        cluster.apply(HELLO);
+        cluster.wait_until("it has a status", |cluster| {
+            cluster.get::<Website>("hello").is_some_and(|site| site.status.is_some())
+        });
+        cluster.delete::<Website>("hello");
+        cluster.wait_until("it is gone", |cluster| cluster.list::<Website>().is_empty());
+    });
+    simulation.seeds(0..5).check();
+}
