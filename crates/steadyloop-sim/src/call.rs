@@ -1,4 +1,4 @@
-//! Marked calls: where a process meets the world, and so where most faults strike.
+//! Fault injection points: the calls that a process makes on a fake.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,31 +8,33 @@ use steadyloop::Stop;
 use steadyloop::informer::WatchError;
 
 use crate::fault::Fault;
-use crate::plan::{Place, hash, mix};
-use crate::sim::{Frame, Sim, Turn};
-use crate::timeline::{Mark, Remark};
+use crate::injector::{FaultSite, hash, mix};
+use crate::sim::{ActiveStep, Frame, Sim};
+use crate::timeline::{EntryKind, LazyRemark};
 
-const LONGEST_RACE: Duration = Duration::from_secs(1);
-const LONGEST_DOWNTIME: Duration = Duration::from_secs(3);
-const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+const MAX_RACE_PAUSE: Duration = Duration::from_secs(1);
+const MAX_DOWNTIME: Duration = Duration::from_secs(3);
+const MAX_OUTAGE: Duration = Duration::from_secs(60);
 
 /// A call on a fake, for [`Sim::call`].
 #[must_use]
+#[doc(alias("failpoint", "injection point"))]
 pub struct Call {
     what: String,
-    remark: Option<Remark>,
+    remark: Option<LazyRemark>,
     is_write: bool,
     is_conditional: bool,
     is_routine: bool,
     has_changed: bool,
 }
 
-/// The failure that a fault gave a marked call.
+/// The error that an injected fault makes a call return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(alias = "InjectedError")]
 pub struct Injected(Fault);
 
 impl Call {
-    /// A call that changes nothing. The timeline shows it only when a fault strikes it.
+    /// A call that changes nothing. The timeline shows it only when a fault is injected into it.
     pub fn read(what: impl fmt::Display) -> Self {
         Self { is_write: false, has_changed: false, ..Self::write(what) }
     }
@@ -55,26 +57,28 @@ impl Call {
         Self { is_conditional: true, ..self }
     }
 
-    /// Says that this write goes on for ever, as a heartbeat does. It then keeps nothing from
-    /// settling, runs no invariant, and is left out of the timeline.
+    /// Says that this write is periodic, as a heartbeat is. It then does not delay settling,
+    /// triggers no check of the invariants, and is left out of the timeline.
+    #[doc(alias("heartbeat", "periodic"))]
     pub fn routine(self) -> Self {
         Self { is_routine: true, ..self }
     }
 
-    /// Adds what came of the call to its line in the timeline. It is worded only if shown.
+    /// Adds the call's result to its line in the timeline. It is formatted only if shown.
     pub fn remark(&mut self, remark: impl fmt::Display + Send + Sync + 'static) {
         self.remark = Some(Arc::new(remark));
     }
 
-    /// Says that this write was refused or had no effect, so that it counts as quiet.
+    /// Says that this write was refused or had no effect, so that it does not delay settling.
     pub fn changed_nothing(&mut self) {
         self.has_changed = false;
     }
 
-    /// Later words often hold generated names, which change when another fault is taken away.
-    fn place(&self, turn: &Turn) -> Place {
-        let hash = self.what.split(' ').take(2).map(hash).fold(turn.hash, mix);
-        Place { hash, is_routine: self.is_routine }
+    /// Hashes only the first two words of the description. Later ones often hold generated names,
+    /// which change when shrinking removes another fault.
+    fn site(&self, active: &ActiveStep) -> FaultSite {
+        let hash = self.what.split(' ').take(2).map(hash).fold(active.hash, mix);
+        FaultSite { hash, is_routine: self.is_routine }
     }
 }
 
@@ -100,7 +104,7 @@ impl Sim {
         self.call(Call::read(what), |_| look())
     }
 
-    /// Like [`write`](Self::write) and [`read`](Self::read), for a fake that has more to say.
+    /// Like [`write`](Self::write) and [`read`](Self::read), with the options of a [`Call`].
     pub fn call<T>(
         &self,
         mut call: Call,
@@ -108,123 +112,139 @@ impl Sim {
     ) -> Result<T, Injected> {
         let frame = self.state().stack.last().cloned();
         match frame {
-            Some(Frame::Burial) => Err(Injected(Fault::Crash)),
+            Some(Frame::Teardown) => Err(Injected(Fault::Crash)),
             Some(Frame::Check) => Ok(effect(&mut call)),
             Some(Frame::Test) | None => {
                 let result = effect(&mut call);
-                self.count_write(&call, Mark::Note);
+                self.count_write(&call, EntryKind::Note);
                 Ok(result)
             }
-            Some(Frame::Step(turn)) => {
-                call.is_routine |= turn.is_election;
-                let place = call.place(&turn);
-                self.before(&call, &turn, place)?;
+            Some(Frame::Step(active)) => {
+                call.is_routine |= active.is_election;
+                let site = call.site(&active);
+                self.before_call(&call, &active, site)?;
                 let result = effect(&mut call);
-                self.count_write(&call, Mark::Write);
-                self.afterwards(&call, &turn, place).map(|()| result)
+                self.count_write(&call, EntryKind::Write);
+                self.after_call(&call, &active, site).map(|()| result)
             }
         }
     }
 
-    fn before(&self, call: &Call, turn: &Turn, place: Place) -> Result<(), Injected> {
-        self.end_if_over();
+    /// Injects the faults that come before a call's effect.
+    fn before_call(
+        &self,
+        call: &Call,
+        active: &ActiveStep,
+        site: FaultSite,
+    ) -> Result<(), Injected> {
+        self.unwind_if_failed_or_crashed();
         if self.state().is_in_crashed_process() {
-            // A destructor, while the crash unwinds.
+            // A destructor made this call while the crashed process unwinds.
             return Err(Injected(Fault::Crash));
         }
-        if turn.is_election {
-            self.reach_lock(turn, place)?;
+        if active.is_election {
+            self.inject_lock_outage(active, site)?;
         }
-        self.offer_pauses(call, turn, place);
+        self.inject_pauses(call, active, site);
         let failures: &[Fault] = match call {
             Call { is_write: false, .. } => &[Fault::FailedRead],
             Call { is_conditional: false, .. } => &[Fault::FailedWrite],
             _ => &[Fault::FailedWrite, Fault::Conflict],
         };
-        match failures.iter().find_map(|fault| self.draw(*fault, turn.process, place)) {
-            Some(strike) => {
-                self.announce(&strike, format!("cannot {}", call.what));
-                Err(Injected(strike.fault))
+        match failures.iter().find_map(|fault| self.roll_fault(*fault, active.process, site)) {
+            Some(injected) => {
+                self.record_fault(&injected, format!("cannot {}", call.what));
+                Err(Injected(injected.fault))
             }
             None => Ok(()),
         }
     }
 
-    fn reach_lock(&self, turn: &Turn, place: Place) -> Result<(), Injected> {
-        let cut_off_until = self.state().processes[turn.process].condition.cut_off_until;
-        if cut_off_until.is_none_or(|until| until <= self.now()) {
-            let Some(strike) = self.draw(Fault::LockOutage, turn.process, place) else {
+    fn inject_lock_outage(&self, active: &ActiveStep, site: FaultSite) -> Result<(), Injected> {
+        let lock_outage_until = self.state().processes[active.process].status.lock_outage_until;
+        if lock_outage_until.is_none_or(|until| until <= self.now()) {
+            let Some(injected) = self.roll_fault(Fault::LockOutage, active.process, site) else {
                 return Ok(());
             };
-            let outage = strike.duration(LONGEST_OUTAGE);
-            self.announce(&strike, format!("cannot reach the lock for {outage:?}"));
-            self.state().processes[turn.process].condition.cut_off_until =
+            let outage = injected.duration(MAX_OUTAGE);
+            self.record_fault(&injected, format!("cannot reach the lock for {outage:?}"));
+            self.state().processes[active.process].status.lock_outage_until =
                 Some(self.now() + outage);
-            // Nothing has settled until it is over.
+            // An empty event keeps the run from settling before the outage ends.
             self.after(outage, || ());
         }
         Err(Injected(Fault::LockOutage))
     }
 
-    fn offer_pauses(&self, call: &Call, turn: &Turn, place: Place) {
+    fn inject_pauses(&self, call: &Call, active: &ActiveStep, site: FaultSite) {
         if !call.is_routine
-            && let Some(strike) = self.draw(Fault::Race, turn.process, place)
+            && let Some(injected) = self.roll_fault(Fault::Race, active.process, site)
         {
-            let pause = strike.duration(LONGEST_RACE);
-            self.announce(&strike, format!("others act for {pause:?} before: {}", call.what));
-            self.act();
+            let pause = injected.duration(MAX_RACE_PAUSE);
+            self.record_fault(&injected, format!("others act for {pause:?} before: {}", call.what));
+            self.run_pending_action();
             self.yield_until(self.now() + pause, &Stop::never());
         }
-        let elects = self.state().processes[turn.process].condition.elects;
-        if elects && let Some(strike) = self.draw(Fault::Freeze, turn.process, place) {
-            let pause = strike.duration(LONGEST_OUTAGE);
-            self.announce(&strike, format!("stands still for {pause:?} before: {}", call.what));
-            self.state().processes[turn.process].condition.is_frozen = true;
+        let has_election = self.state().processes[active.process].status.has_election;
+        if has_election && let Some(injected) = self.roll_fault(Fault::Freeze, active.process, site)
+        {
+            let pause = injected.duration(MAX_OUTAGE);
+            self.record_fault(
+                &injected,
+                format!("stands still for {pause:?} before: {}", call.what),
+            );
+            self.state().processes[active.process].status.is_frozen = true;
             self.yield_until(self.now() + pause, &Stop::never());
             let mut state = self.state();
-            state.processes[turn.process].condition.is_frozen = false;
+            state.processes[active.process].status.is_frozen = false;
             state.last_disturbance = self.now();
         }
     }
 
-    fn count_write(&self, call: &Call, mark: Mark) {
+    fn count_write(&self, call: &Call, kind: EntryKind) {
         if !call.is_write || call.is_routine {
             return;
         }
-        let idle = if mark == Mark::Write { Mark::IdleWrite } else { Mark::Detail };
-        self.record(if call.has_changed { mark } else { idle }, call.what.clone());
+        let no_op = if kind == EntryKind::Write { EntryKind::NoOpWrite } else { EntryKind::Detail };
+        self.record(if call.has_changed { kind } else { no_op }, call.what.clone());
         let mut state = self.state();
         state.timeline.remark_on_last(call.remark.clone());
         if !call.has_changed {
             return;
         }
         (state.last_write, state.is_settled) = (self.now(), false);
-        if let Some(Frame::Step(turn)) = state.stack.last_mut() {
-            turn.has_written = true;
+        if let Some(Frame::Step(active)) = state.stack.last_mut() {
+            active.has_written = true;
         }
         drop(state);
         self.check_invariants();
-        self.end_if_failed();
+        self.unwind_if_failed();
     }
 
-    fn afterwards(&self, call: &Call, turn: &Turn, place: Place) -> Result<(), Injected> {
+    /// Injects the faults that follow a write that took effect.
+    fn after_call(
+        &self,
+        call: &Call,
+        active: &ActiveStep,
+        site: FaultSite,
+    ) -> Result<(), Injected> {
         if !call.has_changed {
             return Ok(());
         }
         if !call.is_routine {
-            self.offer_custom_faults(place);
-            self.end_if_over();
+            self.inject_custom_faults(site);
+            self.unwind_if_failed_or_crashed();
         }
-        // A write that is in the timeline is the line just above.
+        // Only a routine write needs naming: any other is the previous line of the timeline.
         let write = if call.is_routine { &call.what } else { "that write" };
-        if let Some(strike) = self.draw(Fault::Crash, turn.process, place) {
-            self.announce(&strike, format!("dies after {write}"));
-            self.take_down(turn.process, Some(strike.duration(LONGEST_DOWNTIME)));
-            self.end_if_over();
+        if let Some(injected) = self.roll_fault(Fault::Crash, active.process, site) {
+            self.record_fault(&injected, format!("dies after {write}"));
+            self.kill(active.process, Some(injected.duration(MAX_DOWNTIME)));
+            self.unwind_if_failed_or_crashed();
         }
-        match self.draw(Fault::LostAnswer, turn.process, place) {
-            Some(strike) => {
-                self.announce(&strike, format!("is told that {write} timed out"));
+        match self.roll_fault(Fault::LostAnswer, active.process, site) {
+            Some(injected) => {
+                self.record_fault(&injected, format!("is told that {write} timed out"));
                 Err(Injected(Fault::LostAnswer))
             }
             None => Ok(()),

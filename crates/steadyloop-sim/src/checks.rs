@@ -1,4 +1,4 @@
-//! What the scenario says must hold.
+//! A scenario's safety checks (invariants) and liveness checks (goals).
 
 use std::sync::Arc;
 
@@ -41,11 +41,13 @@ pub(crate) struct Checks {
 
 impl Sim {
     /// Adds an invariant, which is checked after every write.
+    #[doc(alias("invariant", "safety"))]
     pub fn always(&self, name: &str, check: impl FnMut() -> Verdict + Send + 'static) {
         self.state().checks.always.push(Check::new(name, Box::new(check)));
     }
 
     /// Adds a goal, which must be reached once faults stop. [`settle`](Self::settle) waits for it.
+    #[doc(alias = "liveness")]
     pub fn eventually(&self, name: &str, check: impl FnMut() -> Verdict + Send + 'static) {
         let mut state = self.state();
         state.checks.eventually.push(Check::new(name, Box::new(check)));
@@ -71,7 +73,7 @@ impl Sim {
 
     fn first_problem(&self, checks: &[Arc<Check>], kind: FailureKind) -> Option<Problem> {
         checks.iter().find_map(|check| {
-            let detail = match self.within(Frame::Check, || (check.test.lock())()).0 {
+            let detail = match self.run_in_frame(Frame::Check, || (check.test.lock())()).0 {
                 Ok(verdict) => report(&*verdict.err()?).to_string(),
                 Err(panic) => panic.message().to_owned(),
             };

@@ -3,14 +3,14 @@
 use std::{error, fmt};
 
 use crate::fault::Fault;
-use crate::plan::Recipe;
+use crate::injector::RunSpec;
 
-/// A seed that does not hold. It prints as a report: what broke, a timeline, and how to replay it.
-pub struct Failure(pub(crate) Box<Details>);
+/// A seed that failed. It prints as a report: what broke, a timeline, and how to replay it.
+pub struct Failure(pub(crate) Box<FailureDetails>);
 
-pub(crate) struct Details {
+pub(crate) struct FailureDetails {
     pub(crate) problem: Problem,
-    pub(crate) recipe: Recipe,
+    pub(crate) spec: RunSpec,
     pub(crate) faults: Vec<Fault>,
     /// How many faults there were before shrinking.
     pub(crate) injected: usize,
@@ -31,6 +31,7 @@ pub enum FailureKind {
     /// The writes never stopped, as when two controllers slowly undo each other's work.
     NotQuiet,
     /// One key ran again and again with hardly a pause.
+    #[doc(alias = "livelock")]
     HotLoop,
     /// A controller or the test panicked.
     Panic,
@@ -51,7 +52,8 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    /// Shrinking must not wander from one bug to another.
+    /// Whether both are the same bug, so that shrinking does not switch to another. A hot loop may
+    /// be reported on any of its keys.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self.kind == other.kind
             && (self.subject == other.subject || self.kind == FailureKind::HotLoop)
@@ -66,7 +68,7 @@ impl Failure {
 
     /// The seed that failed.
     pub fn seed(&self) -> u64 {
-        self.0.recipe.seed
+        self.0.spec.seed
     }
 
     /// The faults that are left after shrinking, in order. It needs every one of them.
@@ -76,7 +78,7 @@ impl Failure {
 
     /// The text for [`Simulation::replay`](crate::Simulation::replay).
     pub fn replay(&self) -> String {
-        self.0.recipe.to_string()
+        self.0.spec.to_string()
     }
 }
 
@@ -104,11 +106,11 @@ impl fmt::Display for Problem {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { problem, recipe, faults, injected, timeline, command } = &*self.0;
+        let FailureDetails { problem, spec, faults, injected, timeline, command } = &*self.0;
         if problem.kind == FailureKind::BadSetting {
             return write!(f, "{problem}");
         }
-        write!(f, "seed {}: {problem}", recipe.seed)?;
+        write!(f, "seed {}: {problem}", spec.seed)?;
         if problem.kind == FailureKind::NotDeterministic {
             return Ok(());
         }

@@ -6,7 +6,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Fault {
-    /// One cache or source hears nothing for up to five seconds, while the rest goes on.
+    /// One cache or source receives no events for up to five seconds, while the rest goes on.
+    #[doc(alias = "stale cache")]
     Lag,
     /// A watch is cut, and resumes where it was.
     BrokenWatch,
@@ -19,22 +20,25 @@ pub enum Fault {
     /// A [conditional](crate::Call::conditional) write is told that it lost a race.
     Conflict,
     /// A write has its effect, but is reported as timed out.
+    #[doc(alias("timeout", "lost response"))]
     LostAnswer,
     /// A process dies right after a write, and starts again with no memory.
     Crash,
     /// Others act between two calls of one reconcile, or sooner than they otherwise would.
     Race,
-    /// A replica in an election stands still for up to a minute, and then goes on with the call
+    /// A replica in an election is paused for up to a minute, and then goes on with the call
     /// that it was about to make, whether or not it still leads.
+    #[doc(alias = "pause")]
     Freeze,
     /// A replica cannot reach its lock for up to a minute, but can reach everything else.
+    #[doc(alias = "partition")]
     LockOutage,
     /// One that the scenario added with [`Sim::fault`](crate::Sim::fault).
     Custom(&'static str),
 }
 
 impl Fault {
-    /// Seeds depend on these words.
+    /// These names are hashed to choose faults, so changing one changes what every seed does.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Lag => "lagging cache",

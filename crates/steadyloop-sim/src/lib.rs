@@ -1,7 +1,7 @@
 //! Finds controller bugs in `cargo test`: runs unchanged controllers on virtual time, under faults
 //! that one seed decides.
 //!
-//! A scenario starts controllers, says what must hold, and changes the world. A [`Simulation`] plays
+//! A scenario starts controllers, says what must hold, and changes the world. A [`Simulation`] runs
 //! it once for each seed. A failure is shrunk to the faults that matter, and printed as a timeline
 //! with the line that replays it.
 //!
@@ -57,14 +57,14 @@
 //!
 //! For Kubernetes controllers, `steadyloop-cluster` has the fakes ready.
 
-mod agenda;
 mod call;
 mod checks;
+mod events;
 mod failure;
 mod fault;
-mod heat;
+mod hot_loop;
+mod injector;
 mod lock;
-mod plan;
 mod process;
 mod scheduler;
 mod settle;

@@ -1,23 +1,23 @@
-//! A lock that the replicas of one run share, and whose calls are marked.
+//! A lock that the replicas of one run share, and whose calls are fault injection points.
 
 use steadyloop::election::{Lock, Record};
 use steadyloop::{BoxError, Context, Election};
 
 use crate::sim::Sim;
 
-struct MarkedLock(Sim);
+struct FaultyLock(Sim);
 
 impl Sim {
     /// An election among this run's processes, on a lock that survives their crashes.
     ///
     /// Call it in each replica's factory, and add [`shards`](Election::shards) or other settings.
-    /// Its calls fail and time out, and replicas freeze or lose touch with it.
+    /// Its calls fail and time out, and replicas freeze or cannot reach it.
     pub fn election(&self, name: &str) -> Election {
-        Election::new(MarkedLock(self.clone()), name)
+        Election::new(FaultyLock(self.clone()), name)
     }
 }
 
-impl Lock for MarkedLock {
+impl Lock for FaultyLock {
     fn read(&self, name: &str, cx: &Context) -> Result<Option<Record>, BoxError> {
         let Self(sim) = self;
         sim.read(format_args!("read lock {name}"), || sim.0.lock.read(name, cx))?
@@ -28,7 +28,7 @@ impl Lock for MarkedLock {
         sim.write(format_args!("write lock {name}"), || {
             let before = sim.0.lock.read(name, cx)?.unwrap_or_default();
             let stored = sim.0.lock.write(name, record, cx)?;
-            // A replica's own presence among the shards is a lock too, but not news.
+            // Shard membership is stored as locks too. Those are left out of the timeline.
             match stored.as_ref().filter(|_| !name.contains("-member-")) {
                 Some(Record { term, .. }) if *term != before.term => {
                     sim.note(format_args!("takes {name}, in term {term}"));

@@ -8,18 +8,18 @@ use steadyloop::observe::{Notice, NoticeKind, Snapshot};
 use steadyloop::step::{Step, Stepper};
 use steadyloop::{Controller, Manager, RunErrorKind, report};
 
-use crate::agenda::Errand;
+use crate::events::ScheduledEvent;
 use crate::failure::FailureKind;
-use crate::plan::{hash, mix};
+use crate::injector::{hash, mix};
 use crate::sim::{Frame, Sim};
-use crate::timeline::{Actor, Mark};
+use crate::timeline::{Actor, EntryKind};
 
 /// Two, so that one key can be reconciled in the middle of another.
 const WORKERS: usize = 2;
 const START_RETRY: Duration = Duration::from_secs(1);
 
 self_cell::self_cell!(
-    pub(crate) struct Running {
+    pub(crate) struct RunningManager {
         owner: Manager<'static>,
         #[not_covariant]
         dependent: Stepper,
@@ -33,26 +33,26 @@ pub struct Process {
     index: usize,
 }
 
-pub(crate) struct Slot {
+pub(crate) struct ProcessEntry {
     pub(crate) name: Arc<str>,
-    pub(crate) running: Option<Arc<Running>>,
+    pub(crate) running: Option<Arc<RunningManager>>,
     /// Goes up with each crash.
-    pub(crate) life: u64,
+    pub(crate) incarnation: u64,
     pub(crate) is_reliable: bool,
-    pub(crate) condition: Condition,
+    pub(crate) status: ProcessStatus,
     factory: Arc<dyn Fn() -> Manager<'static> + Send + Sync>,
 }
 
-/// What is known of a process's present life.
+/// The state of a process's current incarnation. A crash resets it.
 #[derive(Default)]
-pub(crate) struct Condition {
+pub(crate) struct ProcessStatus {
     pub(crate) lagging: Vec<Step>,
     pub(crate) is_frozen: bool,
-    pub(crate) cut_off_until: Option<Instant>,
+    pub(crate) lock_outage_until: Option<Instant>,
     /// Whether it has read its first lists. Faults there would only delay its start.
     pub(crate) has_started: bool,
-    pub(crate) elects: bool,
-    /// Spares a snapshot when it is false.
+    pub(crate) has_election: bool,
+    /// While this is false, `settle` need not take a snapshot to look for failing keys.
     pub(crate) may_have_failing_keys: bool,
 }
 
@@ -75,46 +75,52 @@ impl Sim {
         factory: impl Fn() -> Manager<'static> + Send + Sync + 'static,
     ) -> Process {
         let mut state = self.state();
-        state.processes.push(Slot {
+        state.processes.push(ProcessEntry {
             name: name.into(),
             running: None,
-            life: 0,
+            incarnation: 0,
             is_reliable: false,
-            condition: Condition::default(),
+            status: ProcessStatus::default(),
             factory: Arc::new(factory),
         });
         let index = state.processes.len() - 1;
         drop(state);
         self.start(index);
-        self.end_if_failed();
+        self.unwind_if_failed();
         Process { sim: self.clone(), index }
     }
 
     pub(crate) fn start(&self, index: usize) {
-        self.bury_the_dead();
+        self.drop_crashed();
         let state = self.state();
-        let Slot { name, running: None, life, factory, .. } = &state.processes[index] else {
+        let ProcessEntry { name, running: None, incarnation, factory, .. } =
+            &state.processes[index]
+        else {
             return;
         };
-        let (name, life, factory) = (Arc::clone(name), *life, Arc::clone(factory));
+        let (name, incarnation, factory) = (Arc::clone(name), *incarnation, Arc::clone(factory));
         drop(state);
-        let seed = mix(mix(self.0.seed, hash(&name)), life);
+        let seed = mix(mix(self.0.seed, hash(&name)), incarnation);
         let sim = self.clone();
         let started = self.as_test(|| {
-            let manager = factory().on_notice(move |notice| sim.hear(notice));
-            Running::try_new(manager, |manager| manager.stepper(WORKERS, &self.0.time, seed))
+            let manager = factory().on_notice(move |notice| sim.on_notice(notice));
+            RunningManager::try_new(manager, |manager| manager.stepper(WORKERS, &self.0.time, seed))
         });
         let mut state = self.state();
-        // A life that is still to be unwound has not let go of the handles that the factory captured.
+        // A crashed incarnation that is still on the stack holds the handles that the factory
+        // captured, so the new one cannot bind them. Retry after it has unwound.
         if matches!(&started, Some(Err(error)) if error.kind() == RunErrorKind::Setup)
-            && state.stack.iter().any(|it| matches!(it, Frame::Step(turn) if turn.process == index))
+            && state
+                .stack
+                .iter()
+                .any(|frame| matches!(frame, Frame::Step(active) if active.process == index))
         {
-            let again = Errand::Start { process: index, life };
-            return state.agenda.add(self.context().clock().deadline(START_RETRY), again);
+            let again = ScheduledEvent::Start { process: index, incarnation };
+            return state.events.add(self.context().clock().deadline(START_RETRY), again);
         }
         drop(state);
-        if life > 0 {
-            self.note_of(index, "starts again".to_owned());
+        if incarnation > 0 {
+            self.note_for_process(index, "starts again".to_owned());
         }
         match started {
             Some(Ok(running)) => {
@@ -127,34 +133,36 @@ impl Sim {
         }
     }
 
-    /// Ends a process without warning. Its calls that are on the stack unwind when they go on.
-    pub(crate) fn take_down(&self, index: usize, restart_after: Option<Duration>) {
+    /// Ends a process without warning. Its calls that are on the stack unwind when they resume.
+    pub(crate) fn kill(&self, index: usize, restart_after: Option<Duration>) {
         let mut state = self.state();
-        let slot = &mut state.processes[index];
-        let running = slot.running.take();
-        (slot.life, slot.condition) = (slot.life + 1, Condition::default());
-        let restart = Errand::Start { process: index, life: slot.life };
-        state.dead.extend(running);
+        let entry = &mut state.processes[index];
+        let running = entry.running.take();
+        (entry.incarnation, entry.status) = (entry.incarnation + 1, ProcessStatus::default());
+        let restart = ScheduledEvent::Start { process: index, incarnation: entry.incarnation };
+        state.crashed.extend(running);
         if let Some(delay) = restart_after {
-            state.agenda.add(self.context().clock().deadline(delay), restart);
+            state.events.add(self.context().clock().deadline(delay), restart);
         }
     }
 
-    pub(crate) fn bury_the_dead(&self) {
-        let is_unused = |running: &mut Arc<Running>| Arc::strong_count(running) == 1;
-        let unused: Vec<Arc<Running>> = self.state().dead.extract_if(.., is_unused).collect();
+    /// Drops the managers of crashed processes that have no call left on the stack.
+    pub(crate) fn drop_crashed(&self) {
+        let is_unused = |running: &mut Arc<RunningManager>| Arc::strong_count(running) == 1;
+        let unused: Vec<Arc<RunningManager>> =
+            self.state().crashed.extract_if(.., is_unused).collect();
         if !unused.is_empty() {
-            let _ = self.within(Frame::Burial, || drop(unused));
+            let _ = self.run_in_frame(Frame::Teardown, || drop(unused));
         }
     }
 
-    pub(crate) fn note_of(&self, index: usize, text: String) {
+    pub(crate) fn note_for_process(&self, index: usize, text: String) {
         let mut state = self.state();
         let actor = Actor::new(&state.processes[index].name);
-        state.timeline.push(self.elapsed(), actor, Mark::Note, text);
+        state.timeline.push(self.elapsed(), actor, EntryKind::Note, text);
     }
 
-    fn hear(&self, notice: &Notice) {
+    fn on_notice(&self, notice: &Notice) {
         let state = self.state();
         let is_bug = !state.checks.allows_panics && !state.is_in_crashed_process();
         drop(state);
@@ -168,7 +176,7 @@ impl Sim {
 }
 
 impl Process {
-    /// Spares it all faults, for a process that only stands in for the world around the one tested.
+    /// Injects no fault into it. This suits a process that is part of the test's environment.
     pub fn reliable(self) -> Self {
         self.sim.state().processes[self.index].is_reliable = true;
         self
@@ -176,17 +184,17 @@ impl Process {
 
     /// Ends it as `kill -9` would. It stays down until it is [restarted](Self::restart).
     pub fn crash(&self) {
-        self.sim.note_of(self.index, "is killed by the test".to_owned());
-        self.sim.take_down(self.index, None);
+        self.sim.note_for_process(self.index, "is killed by the test".to_owned());
+        self.sim.kill(self.index, None);
         self.sim.state().is_settled = false;
-        self.sim.bury_the_dead();
+        self.sim.drop_crashed();
     }
 
     /// Builds it anew from its factory, crashing it first if it runs.
     pub fn restart(&self) {
-        self.sim.take_down(self.index, None);
+        self.sim.kill(self.index, None);
         self.sim.start(self.index);
-        self.sim.end_if_failed();
+        self.sim.unwind_if_failed();
     }
 
     /// What its controllers are doing, unless it is down.
@@ -198,7 +206,7 @@ impl Process {
 
 impl fmt::Debug for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.sim.state().processes.get(self.index).map(|slot| Arc::clone(&slot.name));
+        let name = self.sim.state().processes.get(self.index).map(|entry| Arc::clone(&entry.name));
         f.debug_tuple("Process").field(&name.unwrap_or_default()).finish()
     }
 }

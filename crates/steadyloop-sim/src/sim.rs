@@ -1,6 +1,6 @@
 //! One run: its state, and the handle that scenarios and fakes hold.
 //!
-//! A run has one thread. Actors take turns by nesting: a reconcile that waits runs the others from
+//! A run has one thread. Steps interleave by nesting: a reconcile that sleeps runs other steps from
 //! inside its call. The state's lock is never held while a user's code runs.
 
 use std::panic::resume_unwind;
@@ -12,14 +12,14 @@ use parking_lot::{Mutex, MutexGuard};
 use steadyloop::election::MemoryLock;
 use steadyloop::{Context, ManualClock, Panic};
 
-use crate::agenda::Agenda;
 use crate::checks::Checks;
+use crate::events::EventQueue;
 use crate::failure::{FailureKind, Problem};
 use crate::fault::Fault;
-use crate::heat::Heat;
-use crate::plan::{Allowed, Place, Plan, Recipe, Strike};
-use crate::process::{Running, Slot};
-use crate::timeline::{Actor, Mark, Timeline};
+use crate::hot_loop::HotLoopDetector;
+use crate::injector::{FaultFilter, FaultInjector, FaultSite, InjectedFault, RunSpec};
+use crate::process::{ProcessEntry, RunningManager};
+use crate::timeline::{Actor, EntryKind, Timeline};
 
 /// One run of a scenario. Clones share it, so a fake can keep one to mark its calls.
 ///
@@ -31,7 +31,7 @@ use crate::timeline::{Actor, Mark, Timeline};
 /// | change the world later | [`meanwhile`](Self::meanwhile), [`after`](Self::after), [`fault`](Self::fault) |
 /// | let things happen | [`settle`](Self::settle), [`advance`](Self::advance), [`wait_until`](Self::wait_until) |
 #[derive(Clone)]
-pub struct Sim(pub(crate) Arc<Shared>);
+pub struct Sim(pub(crate) Arc<SimInner>);
 
 /// A [`Sim`] with no faults and no [`Simulation`](crate::Simulation) around it, for an ordinary
 /// test. A check that fails panics with the timeline. Dropping this ends the run.
@@ -66,26 +66,26 @@ pub struct Sim(pub(crate) Arc<Shared>);
 #[derive(Debug)]
 pub struct Standalone(Sim);
 
-pub(crate) struct Shared {
+pub(crate) struct SimInner {
     pub(crate) seed: u64,
     pub(crate) time: ManualClock,
     pub(crate) lock: MemoryLock,
     pub(crate) is_standalone: bool,
     cx: Context,
     test: Arc<Actor>,
-    state: Mutex<State>,
+    state: Mutex<RunState>,
 }
 
-pub(crate) struct State {
-    pub(crate) plan: Plan,
+pub(crate) struct RunState {
+    pub(crate) injector: FaultInjector,
     pub(crate) timeline: Timeline,
-    pub(crate) processes: Vec<Slot>,
+    pub(crate) processes: Vec<ProcessEntry>,
     /// Crashed processes, which cannot be dropped while one of their calls is on the stack.
-    pub(crate) dead: Vec<Arc<Running>>,
+    pub(crate) crashed: Vec<Arc<RunningManager>>,
     pub(crate) stack: Vec<Frame>,
-    pub(crate) agenda: Agenda,
+    pub(crate) events: EventQueue,
     pub(crate) checks: Checks,
-    pub(crate) heat: Heat,
+    pub(crate) hot_loops: HotLoopDetector,
     pub(crate) problem: Option<Problem>,
     pub(crate) quiet: Duration,
     pub(crate) faults_until: Instant,
@@ -100,16 +100,16 @@ pub(crate) struct State {
 pub(crate) enum Frame {
     Test,
     Check,
-    Step(Turn),
+    Step(ActiveStep),
     /// The destructors of a crashed process, which a real crash would not have run.
-    Burial,
+    Teardown,
 }
 
-/// One step of one process.
+/// A step of a process that is on the stack.
 #[derive(Clone)]
-pub(crate) struct Turn {
+pub(crate) struct ActiveStep {
     pub(crate) process: usize,
-    pub(crate) life: u64,
+    pub(crate) incarnation: u64,
     pub(crate) actor: Arc<Actor>,
     /// Tells this controller, cache or election from the others.
     pub(crate) hash: u64,
@@ -118,17 +118,17 @@ pub(crate) struct Turn {
 }
 
 impl Sim {
-    pub(crate) fn new(recipe: Recipe, allowed: Allowed, is_standalone: bool) -> Self {
-        let (seed, time) = (recipe.seed, ManualClock::new());
-        let state = State {
-            plan: Plan::new(recipe, allowed),
+    pub(crate) fn new(spec: RunSpec, allowed: FaultFilter, is_standalone: bool) -> Self {
+        let (seed, time) = (spec.seed, ManualClock::new());
+        let state = RunState {
+            injector: FaultInjector::new(spec, allowed),
             timeline: Timeline::default(),
             processes: Vec::new(),
-            dead: Vec::new(),
+            crashed: Vec::new(),
             stack: Vec::new(),
-            agenda: Agenda::default(),
+            events: EventQueue::default(),
             checks: Checks::default(),
-            heat: Heat::default(),
+            hot_loops: HotLoopDetector::default(),
             problem: None,
             quiet: Duration::from_secs(if is_standalone { 1 } else { 60 }),
             faults_until: time.now(),
@@ -136,7 +136,7 @@ impl Sim {
             last_disturbance: time.now(),
             is_settled: false,
         };
-        let sim = Self(Arc::new(Shared {
+        let sim = Self(Arc::new(SimInner {
             seed,
             lock: MemoryLock::new(),
             is_standalone,
@@ -145,7 +145,7 @@ impl Sim {
             state: Mutex::new(state),
             time,
         }));
-        let weak: Weak<Shared> = Arc::downgrade(&sim.0);
+        let weak: Weak<SimInner> = Arc::downgrade(&sim.0);
         sim.0.time.drive_sleeps(move |time, deadline, stop| match weak.upgrade() {
             Some(shared) => Self(shared).yield_until(deadline, stop),
             None => time.advance_to(deadline),
@@ -165,20 +165,21 @@ impl Sim {
 
     /// Adds a line to the timeline.
     pub fn note(&self, text: impl fmt::Display) {
-        self.record(Mark::Note, text.to_string());
+        self.record(EntryKind::Note, text.to_string());
     }
 
-    /// The writes that processes have made, oldest first, as the timeline words them.
+    /// The writes that processes have made, oldest first, as the timeline shows them.
     pub fn writes(&self) -> Vec<String> {
         self.state().timeline.writes()
     }
 
     /// All that has happened, one line each. It keeps the last 100,000 lines.
+    #[doc(alias = "trace")]
     pub fn timeline(&self) -> String {
         self.state().timeline.full()
     }
 
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, RunState> {
         self.0.state.lock()
     }
 
@@ -186,28 +187,34 @@ impl Sim {
         self.0.time.now()
     }
 
-    pub(crate) fn record(&self, mark: Mark, text: String) {
+    pub(crate) fn record(&self, kind: EntryKind, text: String) {
         let mut state = self.state();
-        let actor = Arc::clone(state.turn().map_or(&self.0.test, |turn| &turn.actor));
-        state.timeline.push(self.elapsed(), actor, mark, text);
+        let actor = Arc::clone(state.current_step().map_or(&self.0.test, |active| &active.actor));
+        state.timeline.push(self.elapsed(), actor, kind, text);
     }
 
-    /// Whether `fault` strikes `process` here. It counts once it is [announced](Self::announce).
-    pub(crate) fn draw(&self, fault: Fault, process: usize, place: Place) -> Option<Strike> {
+    /// Decides whether to inject `fault` into `process` here. It is counted only when
+    /// [recorded](Self::record_fault).
+    pub(crate) fn roll_fault(
+        &self,
+        fault: Fault,
+        process: usize,
+        site: FaultSite,
+    ) -> Option<InjectedFault> {
         let mut state = self.state();
         let is_open = self.now() < state.faults_until && !state.processes[process].is_reliable;
-        is_open.then(|| state.plan.draw(fault, place)).flatten()
+        is_open.then(|| state.injector.roll(fault, site)).flatten()
     }
 
-    pub(crate) fn announce(&self, strike: &Strike, text: String) {
-        self.record(Mark::Fault(strike.fault), text);
+    pub(crate) fn record_fault(&self, injected: &InjectedFault, text: String) {
+        self.record(EntryKind::Fault(injected.fault), text);
         let mut state = self.state();
-        state.plan.confirm(strike);
+        state.injector.confirm(injected);
         state.last_disturbance = self.now();
     }
 
     /// Runs `work` as `frame`, which is handed back with the result or the panic.
-    pub(crate) fn within<T>(
+    pub(crate) fn run_in_frame<T>(
         &self,
         frame: Frame,
         work: impl FnOnce() -> T,
@@ -219,17 +226,17 @@ impl Sim {
 
     /// Runs some of the test's own code, wherever the run is. A panic in it fails the run.
     pub(crate) fn as_test<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let (result, _) = self.within(Frame::Test, work);
+        let (result, _) = self.run_in_frame(Frame::Test, work);
         result.map_err(|panic| self.fail(FailureKind::Panic, "the test", panic.to_string())).ok()
     }
 
-    /// Records why the run fails, unless it has failed already. It ends at the next chance.
+    /// Records why the run fails, unless it has failed already. The run unwinds at its next check.
     pub(crate) fn fail(&self, kind: FailureKind, subject: &str, detail: String) {
         self.state().problem.get_or_insert(Problem { kind, subject: subject.to_owned(), detail });
     }
 
-    /// Leaves the caller's code if the run has failed.
-    pub(crate) fn end_if_failed(&self) {
+    /// Unwinds out of the caller if the run has failed.
+    pub(crate) fn unwind_if_failed(&self) {
         let state = self.state();
         let Some(problem) = state.problem.as_ref().filter(|_| !thread::panicking()) else {
             return;
@@ -243,22 +250,22 @@ impl Sim {
         unwind();
     }
 
-    /// Leaves the caller's code if the run has failed, or if its process has crashed.
-    pub(crate) fn end_if_over(&self) {
-        self.end_if_failed();
+    /// Unwinds out of the caller if the run has failed, or if its process has crashed.
+    pub(crate) fn unwind_if_failed_or_crashed(&self) {
+        self.unwind_if_failed();
         if self.state().is_in_crashed_process() && !thread::panicking() {
             unwind();
         }
     }
 
-    /// Drops all that the scenario gave, since much of it holds a clone of this handle.
+    /// Drops the scenario's closures and processes. They hold clones of this handle, which would leak.
     pub(crate) fn end(&self) {
         let mut state = self.state();
         let processes = mem::take(&mut state.processes);
-        let rest = (mem::take(&mut state.dead), mem::take(&mut state.agenda));
+        let rest = (mem::take(&mut state.crashed), mem::take(&mut state.events));
         let checks = mem::take(&mut state.checks);
         drop(state);
-        let _ = self.within(Frame::Burial, || drop((processes, rest, checks)));
+        let _ = self.run_in_frame(Frame::Teardown, || drop((processes, rest, checks)));
     }
 }
 
@@ -267,23 +274,24 @@ fn unwind() -> ! {
     resume_unwind(Box::new("the simulator ended this process"))
 }
 
-impl State {
-    pub(crate) fn turn(&self) -> Option<&Turn> {
+impl RunState {
+    pub(crate) fn current_step(&self) -> Option<&ActiveStep> {
         match self.stack.last() {
-            Some(Frame::Step(turn)) => Some(turn),
+            Some(Frame::Step(active)) => Some(active),
             _ => None,
         }
     }
 
     pub(crate) fn is_in_crashed_process(&self) -> bool {
-        self.turn().is_some_and(|turn| self.processes[turn.process].life != turn.life)
+        self.current_step()
+            .is_some_and(|active| self.processes[active.process].incarnation != active.incarnation)
     }
 }
 
 impl Standalone {
     /// A run in which `seed` decides only the random numbers and the order of the controllers.
     pub fn new(seed: u64) -> Self {
-        Self(Sim::new(Recipe { seed, only: Some(Vec::new()) }, Allowed::default(), true))
+        Self(Sim::new(RunSpec { seed, only: Some(Vec::new()) }, FaultFilter::default(), true))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Plays a scenario many times, and turns the first run that fails into a report.
+//! Runs a scenario many times, and turns the first run that fails into a report.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,20 +6,20 @@ use std::{env, fmt, mem, thread};
 
 use steadyloop::Panic;
 
-use crate::failure::{Details, Failure, FailureKind, Problem};
+use crate::failure::{Failure, FailureDetails, FailureKind, Problem};
 use crate::fault::Fault;
-use crate::plan::{Allowed, ChanceId, Recipe};
+use crate::injector::{FaultFilter, FaultId, RunSpec};
 use crate::shrink::shrink;
 use crate::sim::Sim;
 use crate::timeline::Timeline;
 
 const REPLAY_VARIABLE: &str = "STEADYLOOP_REPLAY";
 const SEEDS_VARIABLE: &str = "STEADYLOOP_SEEDS";
-/// The first runs are made twice and compared, and after them one in so many.
+/// To detect nondeterminism, the first runs and a sample of the rest are repeated and compared.
 const FIRST_COMPARED: u64 = 4;
 const THEN_COMPARED_EVERY: u64 = 64;
 
-/// Plays a scenario once for each seed, under the faults that the seed chooses.
+/// Runs a scenario once for each seed, under the faults that the seed chooses.
 ///
 /// Two environment variables override what the test says: `STEADYLOOP_SEEDS=0..10000`, and
 /// `STEADYLOOP_REPLAY`, as a failure prints it. See the [crate's front page](crate) for an example.
@@ -27,8 +27,8 @@ const THEN_COMPARED_EVERY: u64 = 64;
 pub struct Simulation<'a> {
     scenario: Box<dyn Fn(&Sim) + 'a>,
     seeds: Option<Range<u64>>,
-    allowed: Allowed,
-    crashes_in_turn: bool,
+    allowed: FaultFilter,
+    crashes_after_each_write: bool,
     replay: Option<String>,
     command: Option<String>,
     trace: Option<Trace<'a>>,
@@ -36,13 +36,13 @@ pub struct Simulation<'a> {
 
 type Trace<'a> = Box<dyn Fn(&str) + 'a>;
 
-/// What a [`Simulation`] that held has done. It prints as a table.
+/// The totals of a [`Simulation`] that passed. It prints as a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Report {
     /// How many runs there were, not counting those that were repeated to compare them.
     pub runs: u64,
-    /// How many faults of each kind struck.
+    /// How many faults of each kind were injected.
     pub faults: BTreeMap<Fault, u64>,
 }
 
@@ -50,8 +50,8 @@ pub struct Report {
 struct Run {
     problem: Option<Problem>,
     timeline: Timeline,
-    injected: Vec<(ChanceId, Fault)>,
-    crash_points: Vec<ChanceId>,
+    injected: Vec<(FaultId, Fault)>,
+    crash_points: Vec<FaultId>,
 }
 
 impl<'a> Simulation<'a> {
@@ -60,15 +60,15 @@ impl<'a> Simulation<'a> {
         Self {
             scenario: Box::new(scenario),
             seeds: None,
-            allowed: Allowed::default(),
-            crashes_in_turn: false,
+            allowed: FaultFilter::default(),
+            crashes_after_each_write: false,
             replay: None,
             command: None,
             trace: None,
         }
     }
 
-    /// The seeds to play. By default `0..100`.
+    /// The seeds to run. By default `0..100`.
     pub fn seeds(self, seeds: Range<u64>) -> Self {
         Self { seeds: Some(seeds), ..self }
     }
@@ -85,13 +85,13 @@ impl<'a> Simulation<'a> {
         self
     }
 
-    /// Leaves nothing to chance: plays each seed with no fault, and then once for each write that
+    /// Uses no random faults: runs each seed with no fault, and then once for each write that
     /// it made, with a crash after that write. The seeds are `0..1` by default.
     pub fn crash_after_each_write(self) -> Self {
-        Self { crashes_in_turn: true, ..self }
+        Self { crashes_after_each_write: true, ..self }
     }
 
-    /// Plays only the run that a [`Failure`] named, and reports it with its whole timeline.
+    /// Runs only the run that a [`Failure`] named, and reports it with its whole timeline.
     pub fn replay(self, replay: &str) -> Self {
         Self { replay: Some(replay.to_owned()), ..self }
     }
@@ -111,7 +111,7 @@ impl<'a> Simulation<'a> {
     ///
     /// # Panics
     ///
-    /// With the report, if a seed does not hold.
+    /// With the report, if a seed fails.
     #[track_caller]
     pub fn check(&self) -> Report {
         match self.run() {
@@ -120,17 +120,17 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    /// Plays the seeds in order, until one fails.
+    /// Runs the seeds in order, until one fails.
     pub fn run(&self) -> Result<Report, Failure> {
         let mut report = Report::default();
-        if let Some(recipe) = self.chosen_replay()? {
-            return self.try_one(&recipe, &mut report, true).map(|_| report);
+        if let Some(spec) = self.chosen_replay()? {
+            return self.try_one(&spec, &mut report, true).map(|_| report);
         }
         for seed in self.chosen_seeds()? {
-            let recipe = Recipe { seed, only: self.crashes_in_turn.then(Vec::new) };
-            let run = self.try_one(&recipe, &mut report, false)?;
-            for point in run.crash_points.iter().filter(|_| self.crashes_in_turn) {
-                self.try_one(&recipe.with_only(&[*point]), &mut report, false)?;
+            let spec = RunSpec { seed, only: self.crashes_after_each_write.then(Vec::new) };
+            let run = self.try_one(&spec, &mut report, false)?;
+            for point in run.crash_points.iter().filter(|_| self.crashes_after_each_write) {
+                self.try_one(&spec.with_only(&[*point]), &mut report, false)?;
             }
         }
         Ok(report)
@@ -140,14 +140,14 @@ impl<'a> Simulation<'a> {
         env::var(name).ok().filter(|text| !text.is_empty() && self.command.is_none())
     }
 
-    fn chosen_replay(&self) -> Result<Option<Recipe>, Failure> {
+    fn chosen_replay(&self) -> Result<Option<RunSpec>, Failure> {
         let text = self.variable(REPLAY_VARIABLE).or_else(|| self.replay.clone());
         text.map(|text| text.parse().map_err(|why| bad_setting("cannot replay", why))).transpose()
     }
 
     fn chosen_seeds(&self) -> Result<Range<u64>, Failure> {
-        let default = if self.crashes_in_turn { 0..1 } else { 0..100 };
-        let seeds = match self.variable(SEEDS_VARIABLE).filter(|_| !self.crashes_in_turn) {
+        let default = if self.crashes_after_each_write { 0..1 } else { 0..100 };
+        let seeds = match self.variable(SEEDS_VARIABLE).filter(|_| !self.crashes_after_each_write) {
             None => self.seeds.clone().unwrap_or(default),
             Some(text) => (text.split_once(".."))
                 .and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?))
@@ -166,42 +166,44 @@ impl<'a> Simulation<'a> {
 
     fn try_one(
         &self,
-        recipe: &Recipe,
+        spec: &RunSpec,
         report: &mut Report,
         is_replay: bool,
     ) -> Result<Run, Failure> {
-        let run = self.play(recipe);
+        let run = self.run_once(spec);
         if let Some(show) = &self.trace {
-            show(&format!("seed {recipe}\n{}", run.timeline.full()));
+            show(&format!("seed {spec}\n{}", run.timeline.full()));
         }
         let is_compared =
             report.runs < FIRST_COMPARED || report.runs.is_multiple_of(THEN_COMPARED_EVERY);
         if is_compared || run.problem.is_some() {
-            self.compare(recipe, &run)?;
+            self.compare(spec, &run)?;
         }
         match &run.problem {
             Some(problem) if is_replay => {
-                Err(self.failure(recipe, problem, &run, run.timeline.full()))
+                Err(self.failure(spec, problem, &run, run.timeline.full()))
             }
-            Some(problem) => Err(self.shrunk(recipe, problem, &run)),
+            Some(problem) => Err(self.shrunk(spec, problem, &run)),
             None => {
                 report.runs += 1;
-                run.injected.iter().for_each(|it| *report.faults.entry(it.1).or_default() += 1);
+                for (_, fault) in &run.injected {
+                    *report.faults.entry(*fault).or_default() += 1;
+                }
                 Ok(run)
             }
         }
     }
 
-    fn play(&self, recipe: &Recipe) -> Run {
-        let sim = Sim::new(recipe.clone(), self.allowed.clone(), false);
-        let played = Panic::catch(|| {
+    fn run_once(&self, spec: &RunSpec) -> Run {
+        let sim = Sim::new(spec.clone(), self.allowed.clone(), false);
+        let outcome = Panic::catch(|| {
             (self.scenario)(&sim);
             let is_settled = sim.state().is_settled;
             if !is_settled {
                 sim.settle();
             }
         });
-        if let Err(panic) = played {
+        if let Err(panic) = outcome {
             sim.fail(FailureKind::Panic, "the test", panic.to_string());
         }
         sim.end();
@@ -209,13 +211,13 @@ impl<'a> Simulation<'a> {
         Run {
             problem: state.problem.take(),
             timeline: mem::take(&mut state.timeline),
-            injected: mem::take(&mut state.plan.injected),
-            crash_points: mem::take(&mut state.plan.crash_points),
+            injected: mem::take(&mut state.injector.injected),
+            crash_points: mem::take(&mut state.injector.crash_points),
         }
     }
 
-    fn compare(&self, recipe: &Recipe, first: &Run) -> Result<(), Failure> {
-        let second = self.play(recipe);
+    fn compare(&self, spec: &RunSpec, first: &Run) -> Result<(), Failure> {
+        let second = self.run_once(spec);
         let ending =
             |run: &Run| run.problem.as_ref().map_or("holds".to_owned(), Problem::to_string);
         let endings = (first.problem.is_some() != second.problem.is_some()).then(|| {
@@ -226,39 +228,39 @@ impl<'a> Simulation<'a> {
         };
         let problem =
             Problem { kind: FailureKind::NotDeterministic, subject: String::new(), detail };
-        let mut failure = self.failure(recipe, &problem, first, String::new());
+        let mut failure = self.failure(spec, &problem, first, String::new());
         failure.0.faults.clear();
         Err(failure)
     }
 
-    fn shrunk(&self, recipe: &Recipe, problem: &Problem, run: &Run) -> Failure {
-        let ids = |run: &Run| run.injected.iter().map(|(id, _)| *id).collect::<Vec<ChanceId>>();
+    fn shrunk(&self, spec: &RunSpec, problem: &Problem, run: &Run) -> Failure {
+        let ids = |run: &Run| run.injected.iter().map(|(id, _)| *id).collect::<Vec<FaultId>>();
         let mut smallest: Option<Run> = None;
         let needed = shrink(ids(run), |faults| {
-            let again = self.play(&recipe.with_only(faults));
+            let again = self.run_once(&spec.with_only(faults));
             let is_same = again.problem.as_ref().is_some_and(|other| other.is_like(problem));
             is_same.then(|| ids(smallest.insert(again)))
         });
-        let recipe = if smallest.is_some() { &recipe.with_only(&needed) } else { recipe };
+        let spec = if smallest.is_some() { &spec.with_only(&needed) } else { spec };
         let smallest = smallest.as_ref().unwrap_or(run);
         let problem = smallest.problem.as_ref().unwrap_or(problem);
-        let mut failure = self.failure(recipe, problem, smallest, smallest.timeline.short());
+        let mut failure = self.failure(spec, problem, smallest, smallest.timeline.short());
         failure.0.injected = run.injected.len();
         failure
     }
 
-    fn failure(&self, recipe: &Recipe, problem: &Problem, run: &Run, timeline: String) -> Failure {
+    fn failure(&self, spec: &RunSpec, problem: &Problem, run: &Run, timeline: String) -> Failure {
         let command = match (&self.command, thread::current().name()) {
-            (Some(command), _) => format!("{command} {recipe}"),
+            (Some(command), _) => format!("{command} {spec}"),
             // The test harness names each thread after its test.
             (None, Some(test)) if test != "main" => {
-                format!("{REPLAY_VARIABLE}={recipe} cargo test -- --exact {test}")
+                format!("{REPLAY_VARIABLE}={spec} cargo test -- --exact {test}")
             }
-            (None, _) => format!("{REPLAY_VARIABLE}={recipe} cargo test NAME_OF_THE_TEST"),
+            (None, _) => format!("{REPLAY_VARIABLE}={spec} cargo test NAME_OF_THE_TEST"),
         };
-        Failure(Box::new(Details {
+        Failure(Box::new(FailureDetails {
             problem: problem.clone(),
-            recipe: recipe.clone(),
+            spec: spec.clone(),
             faults: run.injected.iter().map(|(_, fault)| *fault).collect(),
             injected: run.injected.len(),
             timeline,
@@ -268,9 +270,9 @@ impl<'a> Simulation<'a> {
 }
 
 fn bad_setting(subject: &str, detail: String) -> Failure {
-    Failure(Box::new(Details {
+    Failure(Box::new(FailureDetails {
         problem: Problem { kind: FailureKind::BadSetting, subject: subject.to_owned(), detail },
-        recipe: Recipe { seed: 0, only: None },
+        spec: RunSpec { seed: 0, only: None },
         faults: Vec::new(),
         injected: 0,
         timeline: String::new(),

@@ -8,26 +8,26 @@ use std::time::Duration;
 use crate::fault::Fault;
 
 /// Older entries are dropped, so that a long run has a bound on its memory.
-const KEPT: usize = 100_000;
+const MAX_ENTRIES: usize = 100_000;
 /// A short timeline has these many entries from its end, and these many around each fault.
-const ENDING: usize = 16;
+const TAIL_ENTRIES: usize = 16;
 const BEFORE_FAULT: usize = 2;
 const AFTER_FAULT: usize = 4;
-const WIDEST_ACTOR: usize = 48;
+const MAX_ACTOR_WIDTH: usize = 48;
 
 /// Who does something: the test, a process, or one reconcile in it.
 pub(crate) struct Actor {
     pub(crate) process: Arc<str>,
-    /// Set when the reconcile has ended, since the stepper does not tell before.
+    /// The controller and the key. The stepper reports them only when the reconcile has ended.
     pub(crate) reconcile: OnceLock<(String, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mark {
+pub(crate) enum EntryKind {
     /// A write by a process that changed something.
     Write,
     /// One that was refused, or changed nothing.
-    IdleWrite,
+    NoOpWrite,
     Fault(Fault),
     Note,
     /// Shown only in a full timeline.
@@ -37,13 +37,13 @@ pub(crate) enum Mark {
 struct Entry {
     at: Duration,
     actor: Arc<Actor>,
-    mark: Mark,
+    kind: EntryKind,
     text: String,
-    remark: Option<Remark>,
+    remark: Option<LazyRemark>,
 }
 
-/// Worded only if it is shown, which few are.
-pub(crate) type Remark = Arc<dyn fmt::Display + Send + Sync>;
+/// Formatted only when it is printed, because most entries never are.
+pub(crate) type LazyRemark = Arc<dyn fmt::Display + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Timeline {
@@ -72,19 +72,22 @@ impl fmt::Display for Actor {
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)?;
-        self.remark.iter().try_for_each(|remark| write!(f, ": {remark}"))
+        if let Some(remark) = &self.remark {
+            write!(f, ": {remark}")?;
+        }
+        Ok(())
     }
 }
 
 impl Timeline {
-    pub(crate) fn push(&mut self, at: Duration, actor: Arc<Actor>, mark: Mark, text: String) {
-        if self.entries.len() == KEPT {
+    pub(crate) fn push(&mut self, at: Duration, actor: Arc<Actor>, kind: EntryKind, text: String) {
+        if self.entries.len() == MAX_ENTRIES {
             self.entries.pop_front();
         }
-        self.entries.push_back(Entry { at, actor, mark, text, remark: None });
+        self.entries.push_back(Entry { at, actor, kind, text, remark: None });
     }
 
-    pub(crate) fn remark_on_last(&mut self, remark: Option<Remark>) {
+    pub(crate) fn remark_on_last(&mut self, remark: Option<LazyRemark>) {
         if let Some(last) = self.entries.back_mut() {
             last.remark = remark;
         }
@@ -94,7 +97,7 @@ impl Timeline {
         self.entries.len()
     }
 
-    /// Puts a cause that could only be worded afterwards ahead of its effects.
+    /// A custom fault is described only after it has run. This moves its entry ahead of its effects.
     pub(crate) fn move_last_to(&mut self, position: usize) {
         if let Some(last) = self.entries.pop_back() {
             self.entries.insert(position.min(self.entries.len()), last);
@@ -102,19 +105,23 @@ impl Timeline {
     }
 
     pub(crate) fn writes(&self) -> Vec<String> {
-        let wording = |entry: &Entry| match entry.mark {
-            Mark::Write => Some(entry.text.clone()),
-            Mark::IdleWrite => Some(entry.to_string()),
+        let text_of = |entry: &Entry| match entry.kind {
+            EntryKind::Write => Some(entry.text.clone()),
+            EntryKind::NoOpWrite => Some(entry.to_string()),
             _ => None,
         };
-        self.entries.iter().filter_map(wording).collect()
+        self.entries.iter().filter_map(text_of).collect()
     }
 
     /// Who made the latest writes, each with the last of them.
     pub(crate) fn latest_writers(&self) -> Vec<String> {
         let mut last: BTreeMap<String, &Entry> = BTreeMap::new();
-        for entry in
-            self.entries.iter().rev().filter(|entry| entry.mark == Mark::Write).take(ENDING)
+        for entry in self
+            .entries
+            .iter()
+            .rev()
+            .filter(|entry| entry.kind == EntryKind::Write)
+            .take(TAIL_ENTRIES)
         {
             last.entry(entry.actor.to_string()).or_insert(entry);
         }
@@ -129,24 +136,26 @@ impl Timeline {
     /// The faults, what surrounds them, and the end.
     pub(crate) fn short(&self) -> String {
         let entries: Vec<&Entry> =
-            self.entries.iter().filter(|entry| entry.mark != Mark::Detail).collect();
+            self.entries.iter().filter(|entry| entry.kind != EntryKind::Detail).collect();
         let is_near_fault = |position: usize| {
             let near = entries.iter().take(position + BEFORE_FAULT + 1);
             near.skip(position.saturating_sub(AFTER_FAULT))
-                .any(|entry| matches!(entry.mark, Mark::Fault(_)))
+                .any(|entry| matches!(entry.kind, EntryKind::Fault(_)))
         };
         let is_shown = |position: usize| {
-            entries.len() <= 2 * ENDING
-                || position + ENDING >= entries.len()
+            entries.len() <= 2 * TAIL_ENTRIES
+                || position + TAIL_ENTRIES >= entries.len()
                 || is_near_fault(position)
         };
-        render(entries.iter().enumerate().map(|(at, it)| is_shown(at).then_some(*it)).collect())
+        render(
+            entries.iter().enumerate().map(|(at, entry)| is_shown(at).then_some(*entry)).collect(),
+        )
     }
 
-    /// Describes the first place at which two runs part, if they do.
+    /// Describes the first entry in which two runs differ, if any.
     pub(crate) fn difference(&self, other: &Self) -> Option<String> {
         let line = |timeline: &Self, position: usize| match timeline.entries.get(position) {
-            Some(entry) => format!("{}  {}  {entry}", moment(entry.at), entry.actor),
+            Some(entry) => format!("{}  {}  {entry}", timestamp(entry.at), entry.actor),
             None => "(it ended)".to_owned(),
         };
         (0..self.entries.len().max(other.entries.len()))
@@ -159,22 +168,24 @@ impl Timeline {
 /// `None` stands for an entry that is left out.
 fn render(entries: Vec<Option<&Entry>>) -> String {
     let widths = entries.iter().flatten().map(|entry| entry.actor.to_string().chars().count());
-    let width = widths.max().unwrap_or(0).min(WIDEST_ACTOR);
+    let width = widths.max().unwrap_or(0).min(MAX_ACTOR_WIDTH);
     let mut text = String::new();
     for run in entries.chunk_by(|first, second| first.is_none() && second.is_none()) {
-        let Some(what @ Entry { at, actor, mark, .. }) = run[0] else {
+        let Some(what @ Entry { at, actor, kind, .. }) = run[0] else {
             let _ = writeln!(text, "  {:>10}  ({} more)", "...", run.len());
             continue;
         };
-        let (at, actor) = (moment(*at), actor.to_string());
-        let _ = match mark {
-            Mark::Fault(fault) => writeln!(text, "! {at:>10}  {actor:width$}  [{fault}] {what}"),
+        let (at, actor) = (timestamp(*at), actor.to_string());
+        let _ = match kind {
+            EntryKind::Fault(fault) => {
+                writeln!(text, "! {at:>10}  {actor:width$}  [{fault}] {what}")
+            }
             _ => writeln!(text, "  {at:>10}  {actor:width$}  {what}"),
         };
     }
     text
 }
 
-fn moment(at: Duration) -> String {
+fn timestamp(at: Duration) -> String {
     format!("{}.{:03}s", at.as_secs(), at.subsec_millis())
 }
