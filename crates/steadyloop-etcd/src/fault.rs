@@ -5,6 +5,7 @@ use steadyloop_http as http;
 use crate::error::{Error, ErrorKind};
 use crate::wire::{Status, Streamed};
 
+const CANCELLED: u32 = 1;
 const UNKNOWN: u32 = 2;
 const INVALID_ARGUMENT: u32 = 3;
 const DEADLINE_EXCEEDED: u32 = 4;
@@ -15,6 +16,8 @@ const FAILED_PRECONDITION: u32 = 9;
 const OUT_OF_RANGE: u32 = 11;
 const UNAVAILABLE: u32 = 14;
 const UNAUTHENTICATED: u32 = 16;
+
+const TOO_MANY_REQUESTS: &str = "etcdserver: too many requests";
 
 #[derive(Debug)]
 pub(crate) enum Fault {
@@ -90,13 +93,27 @@ impl Fault {
     pub(crate) fn blames_endpoint(&self) -> bool {
         match self {
             Self::Transport(error) => error.kind() != http::ErrorKind::TooLarge,
-            Self::Refused(_) => self.is_passing(),
+            Self::Refused(_) => {
+                // The gateway of a member that is shutting down cancels its calls.
+                self.is_passing() || self.is_turned_away() || self.has_code(CANCELLED)
+            }
             Self::Garbled(_) => true,
             Self::Login(fault) => fault.blames_endpoint(),
         }
     }
 
-    /// Whether the member is up, but waits for an election.
+    /// Whether the member refused before it proposed anything. The codes differ between versions.
+    fn is_turned_away(&self) -> bool {
+        let reasons = [
+            "etcdserver: no leader",
+            "etcdserver: not capable",
+            "etcdserver: rpc not supported for learner",
+            TOO_MANY_REQUESTS,
+        ];
+        reasons.into_iter().any(|reason| self.says(reason))
+    }
+
+    /// Whether the member is up, but waits for an election or works off a backlog.
     pub(crate) fn is_passing(&self) -> bool {
         match self {
             Self::Login(fault) => fault.is_passing(),
@@ -104,6 +121,7 @@ impl Fault {
                 self.has_code(UNAVAILABLE)
                     || self.has_code(DEADLINE_EXCEEDED)
                     || self.says("not leader")
+                    || self.says(TOO_MANY_REQUESTS)
             }
         }
     }
@@ -111,7 +129,7 @@ impl Fault {
     pub(crate) fn may_have_applied(&self) -> bool {
         match self {
             Self::Transport(error) => error.may_have_been_sent(),
-            Self::Refused(_) if self.says("etcdserver: no leader") || self.wants_login() => false,
+            Self::Refused(_) if self.is_turned_away() || self.wants_login() => false,
             Self::Refused(status) => {
                 !matches!(
                     status.code,

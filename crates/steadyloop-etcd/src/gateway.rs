@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use steadyloop::{Context, Stop};
+use steadyloop::{Backoff, Context, Stop};
 use steadyloop_http::Body;
 use steadyloop_http::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use steadyloop_http::http::{HeaderValue, Request};
@@ -22,7 +22,8 @@ use crate::wire::Session;
 /// The most that one response, or one message of a watch, may hold.
 pub(crate) const MAX_MESSAGE: usize = 256 << 20;
 const MAX_REFUSAL: usize = 64 << 10;
-const ELECTION_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 pub(crate) struct Gateway {
     pub(crate) http: steadyloop_http::Client,
@@ -62,7 +63,7 @@ impl Login {
 
 impl Gateway {
     /// Runs `request` until an endpoint gives a final answer. Each gets the time-out, and an
-    /// election is waited for until that much has passed in all.
+    /// election or an overload is waited out until that much has passed in all.
     pub(crate) fn run<T>(
         &self,
         cx: &Context,
@@ -72,7 +73,10 @@ impl Gateway {
         let count = self.endpoints.len();
         let first = self.preferred.load(Ordering::Relaxed);
         let deadline = cx.clock().deadline(self.timeout);
-        let mut electing = false;
+        let backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).jitter(0.5);
+        let pause_after =
+            |tried: usize| cx.sleep(backoff.delay((tried / count) as u32, cx.random()));
+        let mut may_pass = false;
         let mut tried = 0;
         loop {
             if repeat == Repeat::Never && cx.is_deposed() {
@@ -88,13 +92,13 @@ impl Gateway {
                 self.avoid(endpoint);
             }
             tried += 1;
-            electing |= fault.is_passing();
+            may_pass |= fault.is_passing();
             let unknown = repeat == Repeat::Never && fault.may_have_applied();
             let goes_on = fault.blames_endpoint()
                 && !unknown
                 && !cx.cutoff().is_stopped()
                 && (tried % count != 0
-                    || electing && cx.now() < deadline && cx.sleep(ELECTION_PAUSE).is_ok());
+                    || may_pass && cx.now() < deadline && pause_after(tried).is_ok());
             let error = fault.into_error(&self.endpoints[endpoint]).with_unknown_outcome(unknown);
             if !goes_on {
                 return Err(error);

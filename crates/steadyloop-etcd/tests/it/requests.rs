@@ -131,3 +131,57 @@ fn bad_settings_are_refused_without_quoting_secrets() {
         assert!(shown.contains(complaint) && !shown.contains("secret"), "{shown}");
     }
 }
+
+#[test]
+fn a_write_passes_over_a_member_that_turns_it_away_unread() {
+    for (code, message) in [
+        (9, "rpc not supported for learner"),
+        (14, "rpc not supported for learner"),
+        (9, "not capable"),
+        (14, "not capable"),
+        (8, "too many requests"),
+    ] {
+        let (sick, well) = (Member::start(move |_| refuse(code, message)), healthy());
+        let keys = client(&[&sick, &well]).build().unwrap().prefix("/");
+        for value in ["1", "2"] {
+            assert_eq!(keys.put(&Context::background(), "a", value).unwrap(), 7);
+        }
+        assert_eq!(sick.paths().len(), 1, "{code} {message}");
+    }
+}
+
+#[test]
+fn a_read_passes_over_a_member_that_is_shutting_down() {
+    let closing = Member::start(|_| refuse(1, "grpc: the client connection is closing"));
+    let well = healthy();
+    let keys = client(&[&closing, &well]).build().unwrap().prefix("/");
+    assert_eq!(keys.get(&Context::background(), "a").unwrap(), None);
+}
+
+#[test]
+fn an_overloaded_cluster_is_waited_for() {
+    let asked = AtomicU32::new(0);
+    let member = Member::start(move |_| match asked.fetch_add(1, Ordering::SeqCst) {
+        0 | 1 => refuse(8, "too many requests"),
+        _ => reply(at(7, json!({ "succeeded": true }))),
+    });
+    let keys = client(&[&member]).build().unwrap().prefix("/");
+    assert_eq!(keys.put(&Context::background(), "a", "1").unwrap(), 7);
+}
+
+#[test]
+fn a_write_that_only_learners_refused_has_a_known_outcome() {
+    let learner = Member::start(|_| refuse(9, "rpc not supported for learner"));
+    let keys = client(&[&learner]).build().unwrap().prefix("/");
+    let error = keys.put(&Context::background(), "a", "1").unwrap_err();
+    assert_eq!((error.kind(), error.is_outcome_unknown()), (ErrorKind::Unavailable, false));
+}
+
+/// etcd stores the write that fills its database, and then reports the error.
+#[test]
+fn a_write_to_a_full_database_is_not_repeated() {
+    let (full, well) = (Member::start(|_| refuse(8, "mvcc: database space exceeded")), healthy());
+    let keys = client(&[&full, &well]).build().unwrap().prefix("/");
+    assert!(keys.put(&Context::background(), "a", "1").unwrap_err().is_outcome_unknown());
+    assert_eq!(well.paths().len(), 0);
+}
