@@ -5,7 +5,7 @@ use std::iter;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 use steadyloop::informer::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError};
 use steadyloop::{BoxError, Context, Panic};
 use steadyloop_http::{Body, ErrorKind as HttpErrorKind};
@@ -15,6 +15,9 @@ use crate::fault::Fault;
 use crate::gateway::{Attempt, Gateway, MAX_MESSAGE, Repeat};
 use crate::prefix::Entry;
 use crate::wire::{self, EventKind, KeyValue, Range, Streamed, Watched};
+
+/// A prefix of up to this many keys is cheap enough to compare after every silent watch.
+const FEW_KEYS: u64 = 10_000;
 
 pub(crate) type Decode<T> = dyn Fn(Entry) -> Result<T, BoxError> + Send + Sync;
 
@@ -33,7 +36,10 @@ struct Cursor {
 struct Changes<T> {
     source: Source<T>,
     endpoint: usize,
-    body: Body,
+    /// `None` once it has been silent for too long.
+    body: Option<Body>,
+    /// etcd's revision when it confirmed the watch.
+    opened_at: u64,
     /// The cache has the events up to this revision already.
     after: u64,
     unread: VecDeque<wire::Event>,
@@ -98,7 +104,31 @@ impl<T> Source<T> {
         }
     }
 
-    fn open(&self, attempt: &Attempt<'_>, after: u64) -> Result<Body, Fault> {
+    /// Whether the prefix is known to hold the same at both revisions. It does if no key is newer
+    /// than the first, and none is missing.
+    fn is_unchanged(&self, attempt: &Attempt<'_>, from: u64, to: u64) -> Result<bool, Fault> {
+        let read = |revision: u64, options: Value| {
+            let mut request = wire::span(&self.prefix, self.prefix.as_bytes());
+            request["revision"] = revision.to_string().into();
+            for (name, value) in options.as_object().into_iter().flatten() {
+                request[name] = value.clone();
+            }
+            attempt.call::<Range>("kv/range", &request)
+        };
+        let count_at =
+            |revision| Ok::<_, Fault>(read(revision, json!({ "count_only": true }))?.count);
+        let count = count_at(to)?;
+        // etcd reads every value to find the newer keys, which must cost less than the history does.
+        if count > FEW_KEYS.max(to - from) || count != count_at(from)? {
+            return Ok(false);
+        }
+        let newer = (from + 1).to_string();
+        let options = json!({ "min_mod_revision": newer, "keys_only": true, "limit": "1" });
+        Ok(read(to, options)?.kvs.is_empty())
+    }
+
+    /// The watch, and etcd's present revision.
+    fn open(&self, attempt: &Attempt<'_>, after: u64) -> Result<(Body, u64), Fault> {
         let mut request = wire::span(&self.prefix, self.prefix.as_bytes());
         // Not `after + 1`: when that very revision was compacted, older versions of etcd accept the
         // watch and leave out its deletions.
@@ -112,7 +142,7 @@ impl<T> Source<T> {
                 let revision = first.header.revision;
                 Err(Fault::unavailable(format!("it is at revision {revision}, behind {after}")))
             }
-            Some(first) if first.created => Ok(body),
+            Some(first) if first.created => Ok((body, first.header.revision)),
             _ => Err(Fault::Garbled("a watch that was never confirmed".into())),
         }
     }
@@ -146,11 +176,18 @@ impl<T: Send + Sync + 'static> ListWatch for Source<T> {
 
     fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<String, T>, WatchError> {
         let open = |attempt: &Attempt<'_>| Ok((self.open(attempt, after)?, attempt.endpoint));
-        let (mut body, endpoint) =
+        let ((mut body, opened_at), endpoint) =
             self.gateway.run(&without_grace(cx), Repeat::Freely, open).map_err(classify)?;
         body.set_idle_timeout(self.gateway.idle_timeout);
         let source = Self::new(&self.gateway, &self.prefix, Arc::clone(&self.decode));
-        Ok(Box::new(Changes { source, endpoint, body, after, unread: VecDeque::new() }))
+        Ok(Box::new(Changes {
+            source,
+            endpoint,
+            body: Some(body),
+            opened_at,
+            after,
+            unread: VecDeque::new(),
+        }))
     }
 }
 
@@ -158,9 +195,29 @@ impl<T> Changes<T> {
     /// All the unread events of the oldest revision. etcd never splits one between two messages.
     fn next_revision(&mut self) -> Option<Event<String, T>> {
         let revision = self.unread.front()?.kv.mod_revision;
+        self.after = revision;
         let events =
             iter::from_fn(|| self.unread.pop_front_if(|it| it.kv.mod_revision == revision));
         Some(Event::Together(events.map(|event| self.source.event(event)).collect()))
+    }
+
+    /// How far a watch that has gone silent is known to have come, if that is past its last event.
+    ///
+    /// etcd reports progress only every ten minutes, and a request for it cannot be sent later on
+    /// the gateway's stream. Silence alone proves nothing, since the connection may be dead. So the
+    /// member must answer, and show that there was nothing to send when the watch was opened. A
+    /// later revision would not do: a key may just have come and gone, with its events on their way.
+    fn silent_progress(&self, cx: &Context) -> Option<u64> {
+        if self.opened_at <= self.after {
+            return None;
+        }
+        let compare = |attempt: &Attempt<'_>| {
+            Ok(attempt.endpoint == self.endpoint
+                && self.source.is_unchanged(attempt, self.after, self.opened_at)?)
+        };
+        // If this fails, so will the next watch, which reports it.
+        let is_unchanged = self.source.gateway.run(&without_grace(cx), Repeat::Freely, compare);
+        is_unchanged.ok()?.then_some(self.opened_at)
     }
 
     fn failure(&self, fault: Fault) -> WatchError {
@@ -176,18 +233,21 @@ impl<T> Changes<T> {
 }
 
 impl<T> Watch<String, T> for Changes<T> {
-    fn next(&mut self, _: &Context) -> Result<Option<Event<String, T>>, WatchError> {
+    fn next(&mut self, cx: &Context) -> Result<Option<Event<String, T>>, WatchError> {
         loop {
             if let Some(event) = self.next_revision() {
                 return Ok(Some(event));
             }
-            let message = match read_message(&mut self.body) {
+            let Some(body) = &mut self.body else { return Ok(None) };
+            let message = match read_message(body) {
                 Ok(Some(message)) => message,
                 Ok(None) => return Ok(None),
-                Err(Fault::Transport(error))
-                    if matches!(error.kind(), HttpErrorKind::TimedOut | HttpErrorKind::Stopped) =>
-                {
+                Err(Fault::Transport(error)) if error.kind() == HttpErrorKind::Stopped => {
                     return Ok(None);
+                }
+                Err(Fault::Transport(error)) if error.kind() == HttpErrorKind::TimedOut => {
+                    self.body = None;
+                    return Ok(self.silent_progress(cx).map(Event::Progress));
                 }
                 Err(fault) => return Err(self.failure(fault)),
             };
@@ -197,6 +257,7 @@ impl<T> Watch<String, T> for Changes<T> {
             } else if message.canceled {
                 return Err(self.failure(Fault::from_cancellation(&message.cancel_reason)));
             } else if message.events.is_empty() {
+                self.after = self.after.max(message.header.revision);
                 return Ok(Some(Event::Progress(message.header.revision)));
             }
             self.unread

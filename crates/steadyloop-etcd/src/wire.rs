@@ -80,6 +80,8 @@ pub(crate) struct Range {
     pub(crate) kvs: Vec<KeyValue>,
     #[serde(default)]
     pub(crate) more: bool,
+    #[serde(default, deserialize_with = "number")]
+    pub(crate) count: u64,
 }
 
 #[derive(Debug, Deserialize)]

@@ -1,8 +1,8 @@
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
+use std::{iter, thread};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use steadyloop::crossbeam_channel::{Sender, unbounded};
 use steadyloop::{Action, BoxError, Context, Controller, Manager, Sources, Stop};
 use steadyloop_etcd::Prefix;
@@ -110,4 +110,40 @@ fn a_reconcile_reads_its_write_though_the_watch_is_stuck_or_the_answer_is_lost()
         });
         assert_eq!(seen, [Ok(false), Ok(true)]);
     }
+}
+
+/// Where the second watch starts, when the list was at revision 5 and the first watch was confirmed
+/// at 900 and stayed silent. The prefix then has `counts` keys, of which `rewritten` are newer than 5.
+fn start_after_silence(counts: [u64; 2], rewritten: Vec<Value>) -> Value {
+    let member = Member::start(move |call| {
+        let count = counts[usize::from(call.body["revision"] == "900")].to_string();
+        match (&*call.path, call.body["revision"].as_str()) {
+            ("watch", _) => watch(900, vec![]),
+            (_, Some("0")) => reply(at(5, json!({}))),
+            _ if call.body["count_only"] == true => reply(at(950, json!({ "count": count }))),
+            _ => reply(at(950, json!({ "count": count, "kvs": rewritten }))),
+        }
+    });
+    let etcd = client(&[&member]).idle_timeout(Duration::from_millis(20)).build().unwrap();
+    let keys = etcd.prefix("/");
+    let _running = keys.informer().start(&Context::background()).unwrap();
+    let calls = iter::from_fn(|| member.calls.recv_timeout(LONG).ok());
+    let second = calls.filter(|call| call.path == "watch").nth(1).unwrap();
+    second.body["create_request"]["start_revision"].clone()
+}
+
+#[test]
+fn a_quiet_prefix_is_watched_again_from_a_later_revision() {
+    assert_eq!(start_after_silence([2, 2], vec![]), "900");
+}
+
+#[test]
+fn a_watch_that_was_silent_about_a_change_is_opened_again_where_it_was() {
+    assert_eq!(start_after_silence([2, 1], vec![]), "5");
+    assert_eq!(start_after_silence([2, 2], vec![pair("/a", 6)]), "5");
+}
+
+#[test]
+fn a_large_prefix_is_not_read_to_skip_a_short_history() {
+    assert_eq!(start_after_silence([50_000, 50_000], vec![]), "5");
 }

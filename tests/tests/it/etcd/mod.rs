@@ -1,7 +1,9 @@
 //! `steadyloop-etcd` against real clusters.
 
 mod access;
+mod learner;
 mod lock;
+mod quiet;
 mod source;
 
 use steadyloop::Context;
