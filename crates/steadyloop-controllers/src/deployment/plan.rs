@@ -45,10 +45,7 @@ pub(super) fn plan(
     now: Timestamp,
 ) -> Plan {
     old.sort_by_key(|set| (set.meta.created, number(&set.meta, REVISION)));
-    // By template and not by hash, so that sets that another program hashed are kept.
-    let template = deployment.spec.template.essence();
-    let new =
-        old.iter().position(|set| set.spec.template.essence() == template).map(|it| old.remove(it));
+    let new = position_of_new(deployment, &old).map(|position| old.remove(position));
     let all = || old.iter().chain(&new);
     let last_revision = old.iter().filter_map(|set| number(&set.meta, REVISION)).max().unwrap_or(0);
     let revision = new.as_ref().and_then(|set| number(&set.meta, REVISION)).unwrap_or(0);
@@ -89,6 +86,17 @@ pub(super) fn plan(
     let may_trim = is_live && (deployment.spec.paused || status::is_complete(deployment, &status));
     let delete = if may_trim { beyond_history(deployment, &old) } else { Vec::new() };
     Plan { create, update, delete, revision, status, look_again }
+}
+
+/// The oldest set with the present template. Sets are matched by template and not by hash, so that
+/// those that another program hashed are kept.
+fn position_of_new(deployment: &Deployment, sets: &[Arc<ReplicaSet>]) -> Option<usize> {
+    let wanted = deployment.spec.template.essence();
+    let matching = sets.iter().filter(|set| set.spec.template.essence() == wanted);
+    // Stored sets can differ only in how a quantity is written. The pods are in the latest of them.
+    let latest = matching.max_by_key(|set| number(&set.meta, REVISION))?;
+    let spelling = latest.spec.template.unmarked();
+    sets.iter().position(|set| set.spec.template.unmarked() == spelling)
 }
 
 pub(super) fn new_name(deployment: &Deployment) -> String {

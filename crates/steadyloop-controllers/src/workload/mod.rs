@@ -7,6 +7,7 @@ mod history;
 mod manifest;
 mod names;
 mod pods;
+mod quantities;
 mod rank;
 mod status;
 mod template;

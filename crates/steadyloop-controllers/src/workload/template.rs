@@ -3,9 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use steadyloop_kube::Kind;
+use steadyloop_kube::{Amount, Kind};
 
 use super::names::ALPHABET;
+use super::quantities::take_quantities;
 use super::{Manifest, Parent};
 use crate::digest::Digest;
 use crate::view::Labels;
@@ -17,6 +18,13 @@ const HASH_LENGTH: usize = 10;
 /// A template as the server sent it: a fraction of the size of the typed one, and nothing is lost.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub(crate) struct Template(Option<Box<RawValue>>);
+
+/// What two templates must share to make the same pods.
+#[derive(PartialEq)]
+pub(crate) struct Essence {
+    rest: Value,
+    quantities: Vec<Amount>,
+}
 
 #[derive(Default, Deserialize)]
 struct Head {
@@ -48,8 +56,14 @@ impl Template {
         self.decode::<Head>().metadata.name
     }
 
-    /// What two templates must share to make the same pods: all but the marks of a revision.
-    pub(crate) fn essence(&self) -> Value {
+    pub(crate) fn essence(&self) -> Essence {
+        let mut rest = self.unmarked();
+        let quantities = rest.get_mut("spec").map(take_quantities).unwrap_or_default();
+        Essence { rest, quantities }
+    }
+
+    /// As it is written, with its fields sorted and without the marks of a revision.
+    pub(crate) fn unmarked(&self) -> Value {
         let mut template = self.to_value();
         let marks = [
             ("", "$patch"),
@@ -59,14 +73,14 @@ impl Template {
         for (path, mark) in marks {
             template.pointer_mut(path).and_then(Value::as_object_mut).map(|it| it.remove(mark));
         }
+        template.sort_all_objects();
         template
     }
 
     /// Ten letters, which change with each collision that the workload has counted.
     pub(crate) fn hash(&self, collisions: Option<i32>) -> String {
-        let mut essence = self.essence();
-        essence.sort_all_objects();
-        let digest = Digest::of(&collisions.unwrap_or(0).to_string()).and(&essence.to_string());
+        let text = self.unmarked().to_string();
+        let digest = Digest::of(&collisions.unwrap_or(0).to_string()).and(&text);
         // No digits: kube-controller-manager gives a meaning to a hash that reads as a number.
         (0..HASH_LENGTH as u32)
             .map(|place| ALPHABET[(digest.value() / 20u64.pow(place) % 20) as usize] as char)
@@ -87,4 +101,21 @@ impl Template {
 pub(crate) fn hashed_name(name: &str, hash: &str) -> String {
     let stem = &name[..name.floor_char_boundary(253 - 1 - HASH_LENGTH)];
     format!("{}-{hash}", stem.trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Stored ReplicaSets and revisions are named by it.
+    #[test]
+    fn a_hash_keeps_its_value() {
+        let hash = |size| {
+            let template = json!({"spec": {"overhead": {"memory": size}}}).to_string();
+            serde_json::from_str::<Template>(&template).unwrap().hash(None)
+        };
+        assert_eq!([hash("1Gi"), hash("1073741824")], ["bsfphbmdwt", "jlpxvwbgnb"]);
+    }
 }

@@ -5,6 +5,7 @@ mod daemonset;
 mod deployment;
 mod faults;
 mod job;
+mod quantities;
 mod replication;
 mod statefulset;
 

@@ -131,3 +131,14 @@ fn the_progress_deadline_counts_from_the_last_progress() {
         assert_eq!(plan.look_again, look_again.map(at));
     }
 }
+
+#[test]
+fn of_sets_that_differ_only_in_spelling_the_one_in_use_stays() {
+    let sized = |size| json!({"spec": {"template": {"spec": {"overhead": {"memory": size}}}}});
+    let earlier = json!({"metadata": {"name": "earlier", "annotations": {REVISION: "1"}}});
+    let earlier = merged(merged(set("new", 0, 0, 0), earlier), sized("1Gi"));
+    let in_use = merged(set("new", 10, 10, 10), sized("1073741824"));
+    for size in ["1Gi", "1073741824"] {
+        assert_eq!(steps(&planned(sized(size), &[earlier.clone(), in_use.clone()])), "", "{size}");
+    }
+}
