@@ -18,7 +18,7 @@ use crate::workload::{
     Children, Condition, Lane, Manifest, Parent, PodNames, PodWriter, excuse_conflict, is_refusal,
     length, write_status,
 };
-use plan::{Plan, plan};
+use plan::{PODS_FAILING, Plan, plan};
 
 /// Keeps the asked-for number of pods for each ReplicationController, or for each ReplicaSet.
 pub struct ReplicationController {
@@ -49,7 +49,7 @@ impl ReplicationController {
             sets_by_controller: sets.index(|set| set.meta.controller().map(|it| it.uid.into())),
             sets,
             api: client.dynamic(kind),
-            pods: Children::new(client),
+            pods: Children::new(client).claiming_only(Pod::is_active),
             names: PodNames::default(),
             writer: PodWriter::new(client, &recorder),
             recorder,
@@ -92,8 +92,8 @@ impl ReplicationController {
             Err(_) => {}
             Ok(()) if plan.pods_keep_failing => {
                 let message = "New pods keep failing, so they are replaced ever more slowly";
-                if conditions.set(failure("PodsFailing", message)) {
-                    self.recorder.warning(cx, parent, "PodsFailing", message);
+                if conditions.set(failure(PODS_FAILING, message)) {
+                    self.recorder.warning(cx, parent, PODS_FAILING, message);
                 }
             }
             Ok(()) => conditions.remove(REPLICA_FAILURE),

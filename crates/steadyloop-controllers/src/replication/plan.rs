@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::view::{ReplicaSet, ReplicaSetStatus};
+use super::view::{REPLICA_FAILURE, ReplicaSet, ReplicaSetStatus};
 use crate::pod::{Phase, Pod};
 use crate::time::after;
 use crate::workload::{MOST_AT_ONCE, Standing, backoff_seconds, count, least_valuable, length};
+
+/// The reason of the condition that says that replacements are held back.
+pub(super) const PODS_FAILING: &str = "PodsFailing";
+const LONGEST_WAIT_SECONDS: i64 = 300;
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -34,6 +38,10 @@ pub(super) fn plan(
 
     let resume_at = resume_at(pods, wanted).filter(|_| length(status.ready_replicas) < wanted);
     let held_until = resume_at.filter(|time| *time > now && active.len() < wanted);
+    // The condition begins when a pod is held back, and stays while its replacement is tried.
+    let was_failing = (set.status.conditions.holding(REPLICA_FAILURE))
+        .is_some_and(|condition| condition.reason == PODS_FAILING);
+    let pods_keep_failing = held_until.is_some() || was_failing && resume_at.is_some();
     let missing = if held_until.is_some() { 0 } else { wanted.saturating_sub(active.len()) };
     let available_at =
         active.iter().filter_map(|it| it.available_at(set.spec.min_ready_seconds, now));
@@ -47,7 +55,7 @@ pub(super) fn plan(
         } else {
             victims(set, active, relatives, surplus, now)
         },
-        pods_keep_failing: resume_at.is_some(),
+        pods_keep_failing,
         status,
         look_again,
     }
@@ -85,18 +93,25 @@ fn victims(
     })
 }
 
-/// When pods may be made again, if more than a whole set has failed since one last became ready.
+/// When pods may be made again, if more than a whole set has failed in a row since one last
+/// became ready.
 fn resume_at(pods: &[Arc<Pod>], wanted: usize) -> Option<Timestamp> {
     let last_good = pods.iter().filter(|pod| pod.is_ready()).map(|pod| pod.meta.created).max();
     let failed = pods.iter().filter(|pod| pod.status.phase == Phase::Failed);
-    let births: Vec<_> =
+    let mut births: Vec<_> =
         failed.map(|pod| pod.meta.created).filter(|it| Some(*it) >= last_good).collect();
+    births.sort();
+    // A gap that no wait explains had a pod running in it, which may since have been deleted.
+    let is_gap = |pair: &[Timestamp]| pair[1] > after(pair[0], 2 * LONGEST_WAIT_SECONDS);
+    if let Some(gap) = births.windows(2).rposition(is_gap) {
+        births.drain(..=gap);
+    }
     if births.len() <= wanted {
         return None;
     }
     // Counted from its creation, a pod that ran for a while before it failed delays nothing.
     let rounds = BTreeSet::from_iter(births);
-    Some(after(*rounds.last()?, backoff_seconds(count(&rounds), 1, 300)))
+    Some(after(*rounds.last()?, backoff_seconds(count(&rounds), 1, LONGEST_WAIT_SECONDS)))
 }
 
 #[cfg(test)]
@@ -167,6 +182,7 @@ mod tests {
             (failed(&[96, 97, 99]), 0, Some(103)),
             (failed(&[1, 2, 3]), 2, None),
             (recovered, 1, None),
+            (failed(&[-9000, -8000, -7000, -6000, 100]), 2, None),
         ];
         for (pods, create, look_again) in cases {
             let plan = planned(json!({}), &pods, &[]);

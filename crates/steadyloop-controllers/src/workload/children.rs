@@ -20,17 +20,31 @@ pub(crate) struct Children<K> {
     orphans: ByLabel<K>,
     /// Put on each child as it is adopted.
     finalizer: Option<&'static str>,
+    /// Whether a child may be adopted or released.
+    may_change_hands: fn(&K) -> bool,
 }
 
 impl<K: Typed + AsRef<Meta>> Children<K> {
     pub(crate) fn new(client: &Client) -> Self {
         let cache = client.informer();
         let orphans = ByLabel::orphans(&cache);
-        Self { api: client.api(), cache, client: client.clone(), orphans, finalizer: None }
+        Self {
+            api: client.api(),
+            cache,
+            client: client.clone(),
+            orphans,
+            finalizer: None,
+            may_change_hands: |_| true,
+        }
     }
 
     pub(crate) fn adopted_with(self, finalizer: &'static str) -> Self {
         Self { finalizer: Some(finalizer), ..self }
+    }
+
+    /// Adopts and releases only the children that `may_change_hands`.
+    pub(crate) fn claiming_only(self, may_change_hands: fn(&K) -> bool) -> Self {
+        Self { may_change_hands, ..self }
     }
 
     /// Queues the controller of each child that changes, or whoever might adopt an orphan.
@@ -69,11 +83,15 @@ impl<K: Typed + AsRef<Meta>> Children<K> {
         if parent.meta.is_terminating() {
             return Ok(children);
         }
-        for stray in &strays {
+        for stray in strays.iter().filter(|stray| (self.may_change_hands)(stray)) {
             self.set_controller(cx, meta_of(stray), parent, None)?;
         }
         let mut orphans = self.orphans.matching(parent.meta.namespace(), selector)?;
-        orphans.retain(|orphan| !meta_of(orphan).is_terminating() && may_belong(orphan));
+        orphans.retain(|orphan| {
+            !meta_of(orphan).is_terminating()
+                && may_belong(orphan)
+                && (self.may_change_hands)(orphan)
+        });
         if !orphans.is_empty() {
             self.confirm(cx, parent)?;
         }

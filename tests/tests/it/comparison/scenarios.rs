@@ -32,6 +32,12 @@ fn replicate(stage: &Stage) {
     let mut old = workload("old", json!({"replicas": 1}));
     old["spec"]["selector"] = json!({"app": "old"});
     stage.create("pods", json!({"metadata": {"name": "orphan", "labels": {"app": "old"}}, "spec": old["spec"]["template"]["spec"]}));
+    let done = json!({"containers": old["spec"]["template"]["spec"]["containers"], "restartPolicy": "Never"});
+    stage.create(
+        "pods",
+        json!({"metadata": {"name": "done", "labels": {"app": "old"}}, "spec": done}),
+    );
+    stage.wait_for_status("pods", "done", json!({"phase": "Succeeded"}));
     // Else a controller may see the set before the pod, and make another.
     stage.wait_for_status("pods", "orphan", ended("Ready"));
     stage.create("replicationcontrollers", old);
@@ -89,11 +95,19 @@ fn deploy(stage: &Stage) {
         json!({"replicas": 2, "strategy": {"type": "Recreate"}, "revisionHistoryLimit": 0});
     stage.create("deployments", workload("web", json!({"replicas": 2})));
     stage.create("deployments", workload("single", recreate));
-    rolled_out(stage, "web");
-    rolled_out(stage, "single");
+    stage.create("deployments", workload("sized", scratch_space("1Gi")));
+    for name in ["web", "single", "sized"] {
+        rolled_out(stage, name);
+    }
+}
+
+fn scratch_space(size: &str) -> Value {
+    let volume = json!({"name": "scratch", "emptyDir": {"sizeLimit": size}});
+    json!({"replicas": 2, "template": {"spec": {"volumes": [volume]}}})
 }
 
 fn roll_out_and_back(stage: &Stage) {
+    stage.patch("deployments", "sized", json!({"spec": scratch_space("1073741824")}));
     for (name, version) in [("single", "2"), ("web", "2"), ("web", "1")] {
         stage.patch("deployments", name, release(version));
         rolled_out(stage, name);

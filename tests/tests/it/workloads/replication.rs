@@ -105,3 +105,43 @@ fn when_every_pod_fails_at_once_it_backs_off_and_says_why() {
         json!({"readyReplicas": 1, "conditions": null}),
     );
 }
+
+#[test]
+fn a_finished_pod_is_neither_adopted_nor_released() {
+    let (cluster, stage) = start();
+    let set = workload("web", json!({"replicas": 1}));
+    let mut bare = set["spec"]["template"].clone();
+    bare["metadata"]["name"] = json!("bare");
+    bare["spec"]["restartPolicy"] = json!("Never");
+    stage.create("pods", bare);
+    cluster.settle();
+    assert_eq!(stage.get("pods", "bare")["status"]["phase"], "Succeeded");
+    stage.create("replicasets", set);
+    cluster.settle();
+    let owned =
+        || those(&stage, "pods", json!({"metadata": {"ownerReferences": [{"name": "web"}]}}));
+    let [own] = owned().try_into().unwrap();
+    assert_ne!(own, "bare");
+
+    cluster.fail_pod(&own);
+    cluster.settle();
+    stage.patch("pods", &own, json!({"metadata": {"labels": {"app": "debug"}}}));
+    cluster.settle();
+    assert!(owned().contains(&own));
+}
+
+#[test]
+fn pods_that_failed_long_ago_are_no_failure_of_a_later_replacement() {
+    let (cluster, stage) = start();
+    stage.create("replicasets", workload("web", json!({"replicas": 1})));
+    let running = || those(&stage, "pods", json!({"status": {"phase": "Running"}})).remove(0);
+    for _ in 0..2 {
+        cluster.advance(seconds(60));
+        cluster.fail_pod(&running());
+    }
+    cluster.advance(seconds(60));
+    stage.delete("pods", &running());
+    cluster.advance(seconds(60));
+    assert_has(&stage.get("replicasets", "web")["status"], json!({"readyReplicas": 1}));
+    assert!(!has_event(&stage, "PodsFailing"));
+}
