@@ -11,8 +11,8 @@ use steadyloop::{Context, Manager, RunErrorKind, Stop};
 use steadyloop_observe::Observe;
 
 use crate::failure::Failure;
-use crate::output;
 use crate::values::{Switch, address};
+use crate::{first_lists, output};
 
 /// Workers for a controller that sets no number of its own.
 const WORKERS: usize = 2;
@@ -93,6 +93,11 @@ impl Service {
             // The manager has a signal of its own, so that `foreground` gets a last look at it.
             let (manager_trigger, manager_stop) = Stop::new();
             let (ended, signal_or_end) = self.stop.child();
+            let handle = manager.handle();
+            let reporting = Context::new(&manager_stop);
+            let report = move || first_lists::report_until_ready(&handle, &reporting);
+            let thread = thread::Builder::new().name("first-lists".into());
+            thread.spawn_scoped(scope, report).map_err(Failure::caused_by)?;
             let run = move || {
                 let _stops_on_drop = ended;
                 manager.run_until(WORKERS, &manager_stop)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use steadyloop::{Action, Config, Context, Controller, Manager, Retry, Sources};
 use steadyloop_kube::{Client, Recorder};
@@ -126,7 +127,8 @@ impl StockControllers {
     }
 
     /// Adds new instances of the selected controllers to `manager`, and the recorder of their
-    /// events. Each has its own number of workers, whatever the manager is given.
+    /// events. Each has its own number of workers, whatever the manager is given, and waits for
+    /// its caches however long their first lists take.
     pub fn add_to<'a>(&self, mut manager: Manager<'a>, client: &Client) -> Manager<'a> {
         let mut recorder = Recorder::log_only("steadyloop");
         if self.has_events {
@@ -195,7 +197,8 @@ impl<C: Controller> Controller for Configured<C> {
     }
 
     fn config(&self) -> Config {
-        self.controller.config().name(self.name).workers(self.workers)
+        // A restart would only begin a slow first list again, and end the controllers that work.
+        self.controller.config().name(self.name).workers(self.workers).sync_timeout(Duration::MAX)
     }
 
     fn retry(&self, key: &C::Key, error: &C::Error) -> Retry {

@@ -64,3 +64,17 @@ fn timings_that_cannot_work_exit_2() {
     let mut command = steadyloop("controllers --leader-elect-renew-deadline 1m --kubeconfig");
     run(command.arg(served.kubeconfig()), "").exits(2).says("renew deadline");
 }
+
+#[test]
+fn it_says_which_first_lists_it_waits_for() {
+    let mut served = Served::bare();
+    served.program.freeze();
+    let mut waiting = controllers(&served, "--controllers job --leader-elect=false");
+    let line = eventually("it says what it waits for", || {
+        waiting.output().lines().find(|line| line.contains("first list of pods")).map(str::to_owned)
+    });
+    assert!(line.contains("job"), "{line}");
+    served.program.thaw();
+    eventually("it starts", || waiting.output().contains("every cache is synced").then_some(()));
+    assert_eq!(waiting.terminate().code(), Some(0));
+}

@@ -110,7 +110,7 @@ impl Controller for Proxy {
 
     fn config(&self) -> Config {
         let backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
-        Config::new().name("service-proxy").backoff(backoff)
+        Config::new().name("service-proxy").backoff(backoff).sync_timeout(Duration::MAX)
     }
 
     fn sources(&self) -> Sources<'_, ObjectKey> {

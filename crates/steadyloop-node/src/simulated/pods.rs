@@ -194,7 +194,7 @@ impl Controller for Pods {
     type Error = Error;
 
     fn config(&self) -> Config {
-        Config::new().name("simulated-pods")
+        Config::new().name("simulated-pods").sync_timeout(Duration::MAX)
     }
 
     fn sources(&self) -> Sources<'_, ObjectKey> {
