@@ -6,19 +6,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use steadyloop::{Action, Context, Controller, Sources};
+use steadyloop::{Action, Backoff, Config, Context, Controller, Sources};
 use steadyloop_kube::{
     Client, Delete, Error, ErrorKind, Informer, Kind, ObjectKey, Propagation, Result,
 };
 
 use crate::pod::Pod;
-use crate::requests::{merge_if_unchanged, unless_gone};
+use crate::requests::{is_unsupported, merge_if_unchanged, unless_gone};
 use crate::time::now;
 use crate::view::{AnyObject, Spec, View};
 
 const FINALIZER: &str = "kubernetes";
 const PARALLEL_DELETES: usize = 8;
-const LONGEST_POLL_SECONDS: i64 = 30;
+const FIRST_POLL: Duration = Duration::from_millis(500);
+const LONGEST_POLL: Duration = Duration::from_secs(30);
 
 pub(crate) type Namespace = View<NamespaceSpec, NamespaceStatus>;
 
@@ -72,24 +73,40 @@ impl NamespaceController {
         Self { client: client.clone(), namespaces: client.informer() }
     }
 
+    /// Fails only if `cx` stops. Other failures are among the remains.
     fn sweep(&self, cx: &Context, namespace: &str) -> Result<Remains> {
         let mut remains = Remains::default();
         // Pods end before what protects them, such as their NetworkPolicies.
-        self.empty(cx, &Kind::of::<Pod>(), namespace, &mut remains)?;
-        if !remains.objects.is_empty() {
+        self.sweep_kind(cx, &Kind::of::<Pod>(), namespace, &mut remains)?;
+        if !remains.is_empty() {
             return Ok(remains);
         }
-        let discovery = self.client.discover(cx)?;
+        let discovery = match self.client.discover(cx) {
+            Err(error) if error.kind() == ErrorKind::Stopped => return Err(error),
+            Err(error) => return Ok(Remains { undiscovered: vec![error.to_string()], ..remains }),
+            Ok(discovery) => discovery,
+        };
         remains.undiscovered =
             discovery.failures().map(|(version, error)| format!("{version}: {error}")).collect();
         for kind in discovery.supporting(&["list", "delete"]).filter(|kind| kind.is_namespaced()) {
-            match self.empty(cx, kind, namespace, &mut remains) {
-                Err(error) if error.kind() == ErrorKind::Stopped => return Err(error),
-                Err(error) if !error.is_not_found() => remains.failures.push(error.to_string()),
-                _ => {}
-            }
+            self.sweep_kind(cx, kind, namespace, &mut remains)?;
         }
         Ok(remains)
+    }
+
+    fn sweep_kind(
+        &self,
+        cx: &Context,
+        kind: &Kind,
+        namespace: &str,
+        remains: &mut Remains,
+    ) -> Result<()> {
+        match self.empty(cx, kind, namespace, remains) {
+            Err(error) if error.kind() == ErrorKind::Stopped => return Err(error),
+            Err(error) if !error.is_not_found() => remains.failures.push(error.to_string()),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn empty(
@@ -100,7 +117,10 @@ impl NamespaceController {
         remains: &mut Remains,
     ) -> Result<()> {
         let api = self.client.dynamic::<AnyObject>(kind).within(namespace);
-        let mut objects = api.list(cx)?;
+        let mut objects = match api.list(cx) {
+            Err(error) if is_unsupported(&error) => return Ok(()),
+            listed => listed?,
+        };
         let deleted = cx.fan_out(
             objects.iter().filter(|it| !it.meta.is_terminating()),
             PARALLEL_DELETES,
@@ -191,7 +211,18 @@ impl Controller for NamespaceController {
     type Error = Error;
 
     fn sources(&self) -> Sources<'_, ObjectKey> {
-        Sources::new().with(self.namespaces.keys())
+        // Not for a change of conditions: they quote errors, which may differ at every try.
+        Sources::new().with(self.namespaces.map_changes(|change| {
+            let [before, after] = [change.before(), change.after()].map(|namespace| {
+                namespace
+                    .map(|Namespace { meta, spec, .. }| (&meta.uid, meta.deleted, &spec.finalizers))
+            });
+            (before != after).then(|| change.key().clone())
+        }))
+    }
+
+    fn config(&self) -> Config {
+        Config::new().backoff(Backoff::new(FIRST_POLL, LONGEST_POLL))
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
@@ -212,9 +243,13 @@ impl Controller for NamespaceController {
             let patch = json!({ "status": { "conditions": conditions } });
             unless_gone(api.patch_status(cx, key, merge_if_unchanged(&namespace.meta, patch)))?;
         }
+        let problems = [remains.undiscovered, remains.failures].concat();
+        if !problems.is_empty() {
+            return Err(Error::other(problems.join("; ")));
+        }
         // What remains can be of any kind, so it is polled for, less often as time goes by.
-        let waited = now(cx).duration_since(deleted).as_secs().clamp(1, LONGEST_POLL_SECONDS * 2);
-        Ok(Action::RequeueAfter(Duration::from_millis(500) * waited as u32))
+        let waited = Duration::try_from(now(cx).duration_since(deleted)).unwrap_or_default();
+        Ok(Action::RequeueAfter((waited / 2).clamp(FIRST_POLL, LONGEST_POLL)))
     }
 }
 

@@ -58,6 +58,11 @@ pub(crate) fn unless_gone<T>(outcome: Result<T>) -> Result<()> {
     }
 }
 
+/// Whether the kind has no such verb, whatever discovery says of it.
+pub(crate) fn is_unsupported(error: &Error) -> bool {
+    error.status().is_some_and(|status| status.code == 405)
+}
+
 /// Whether a create was refused because its namespace is going or gone.
 pub(crate) fn is_namespace_ending(error: &Error) -> bool {
     let details = error.status().and_then(|status| status.details.as_ref());

@@ -4,14 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ResourceQuotaSpec;
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
-use steadyloop::{Action, Context, Controller, Sources, source};
+use steadyloop::{Action, Backoff, Config, Context, Controller, Sources, source};
 use steadyloop_kube::{Amount, Client, Error, Informer, Kind, ObjectKey, Result};
 use steadyloop_types::{Amounts, Usage};
 
@@ -23,6 +23,8 @@ use crate::workload::excuse_conflict;
 /// Catches what admission charged for an object that was then never stored.
 const RECOUNT_SECONDS: i64 = 300;
 const SYNC_POLL: Duration = Duration::from_millis(50);
+/// How long a quota waits for a resource's first list, before it is counted without it.
+const SYNC_PATIENCE: Duration = Duration::from_secs(5);
 
 type Quota = View<ResourceQuotaSpec, QuotaStatus>;
 
@@ -68,12 +70,22 @@ enum Counter {
     Counted(Informer<AnyObject>),
 }
 
+/// What a quota's namespace holds.
+#[derive(Default)]
+struct Tally {
+    used: Amounts,
+    /// When a pod that is stuck in termination will stop counting.
+    next_release: Option<Timestamp>,
+    /// Why a resource could not be counted. It keeps the amount that the status has.
+    failure: Option<Error>,
+}
+
 /// Counts objects and adds up requests and limits for each ResourceQuota.
 pub struct ResourceQuotaController {
     client: Client,
     quotas: Informer<Quota>,
-    /// A resource is watched only once a quota names it.
-    counters: Mutex<BTreeMap<String, Counter>>,
+    /// A resource is watched only once a quota names it, and has the time at which that began.
+    counters: Mutex<BTreeMap<String, (Counter, Instant)>>,
     watches: source::Dynamic<ObjectKey>,
 }
 
@@ -133,43 +145,63 @@ impl ResourceQuotaController {
                     });
                     (Counter::Counted(objects), source)
                 };
-            counters.insert(resource.clone(), counter);
+            counters.insert(resource.clone(), (counter, cx.now()));
             self.watches.insert(resource, source);
         }
         Ok(())
     }
 
-    /// What is used, and when a pod that is stuck in termination will stop counting.
-    fn count(
-        &self,
-        quota: &Quota,
-        hard: &Amounts,
-        now: Timestamp,
-    ) -> Result<(Amounts, Option<Timestamp>)> {
-        let (mut totals, mut next_release) = (Amounts::new(), None);
+    /// Gives `None` while a first list may soon arrive.
+    fn count(&self, cx: &Context, quota: &Quota, hard: &Amounts) -> Option<Tally> {
+        let mut tally = Tally::default();
         for name in hard.keys() {
             let Some(resource) = Usage::resource_for(name) else { continue };
-            let Some(counter) = self.counters.lock().get(resource).cloned() else { continue };
-            let total = match counter {
-                Counter::Counted(objects) => {
-                    let each = Usage::of(resource, &Value::Null);
-                    used(name, &quota.spec, [&each].into_iter())
-                        * objects.list_in(quota.meta.namespace())?.len() as i64
+            let Some((counter, since)) = self.counters.lock().get(resource).cloned() else {
+                continue;
+            };
+            let total = match counter.total(quota, resource, name, now(cx)) {
+                Ok((total, next_release)) => {
+                    tally.next_release = tally.next_release.into_iter().chain(next_release).min();
+                    Some(total)
                 }
-                Counter::Measured(objects) => {
-                    let lapses = resource == "pods" && name != "count/pods";
-                    let end = |it: &Arc<Charged>| {
-                        Some(after(it.meta.deleted?, it.meta.grace_seconds? + 1)).filter(|_| lapses)
-                    };
-                    let mut objects = objects.list_in(quota.meta.namespace())?;
-                    objects.retain(|it| end(it).is_none_or(|end| end > now));
-                    next_release = objects.iter().filter_map(end).chain(next_release).min();
-                    used(name, &quota.spec, objects.iter().map(|it| &it.usage))
+                Err(_) if cx.now() < since + SYNC_PATIENCE => return None,
+                Err(error) => {
+                    tally.failure = Some(error);
+                    quota.status.used.get(name).copied()
                 }
             };
-            totals.insert(name.clone(), total);
+            tally.used.extend(total.map(|total| (name.clone(), total)));
         }
-        Ok((totals, next_release))
+        Some(tally)
+    }
+}
+
+impl Counter {
+    /// What is used of the quota's `name`, and when that will fall by itself.
+    fn total(
+        &self,
+        quota: &Quota,
+        resource: &str,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<(Amount, Option<Timestamp>)> {
+        match self {
+            Self::Counted(objects) => {
+                let each =
+                    used(name, &quota.spec, [&Usage::of(resource, &Value::Null)].into_iter());
+                Ok((each * objects.list_in(quota.meta.namespace())?.len() as i64, None))
+            }
+            Self::Measured(objects) => {
+                let lapses = resource == "pods" && name != "count/pods";
+                let end = |it: &Arc<Charged>| {
+                    Some(after(it.meta.deleted?, it.meta.grace_seconds? + 1)).filter(|_| lapses)
+                };
+                let mut objects = objects.list_in(quota.meta.namespace())?;
+                objects.retain(|it| end(it).is_none_or(|end| end > now));
+                let total = used(name, &quota.spec, objects.iter().map(|it| &it.usage));
+                Ok((total, objects.iter().filter_map(end).min()))
+            }
+        }
     }
 }
 
@@ -198,17 +230,19 @@ impl Controller for ResourceQuotaController {
         Sources::new().with(quotas).with(self.watches.source())
     }
 
+    /// A first list that holds nothing of a quota's namespace does not queue it.
+    fn config(&self) -> Config {
+        Config::new().backoff(Backoff::new(SYNC_POLL, Duration::from_secs(30)))
+    }
+
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
         let Some(quota) = self.quotas.get(key)? else { return Ok(Action::Done) };
         let limits = quota.spec.hard.iter().flatten();
         let hard: Amounts =
             limits.filter_map(|(name, it)| Some((name.clone(), it.try_into().ok()?))).collect();
         self.watch(cx, &hard.keys().filter_map(|name| Usage::resource_for(name)).collect())?;
-        let (used, next_release) = match self.count(&quota, &hard, now(cx)) {
-            Err(error) if error.kind() == steadyloop_kube::ErrorKind::NotSynced => {
-                return Ok(Action::RequeueAfter(SYNC_POLL));
-            }
-            counted => counted?,
+        let Some(Tally { used, next_release, failure }) = self.count(cx, &quota, &hard) else {
+            return Ok(Action::RequeueAfter(SYNC_POLL));
         };
         let (present, wanted) = (&quota.status, QuotaStatus { hard, used });
         if *present != wanted {
@@ -225,6 +259,9 @@ impl Controller for ResourceQuotaController {
                 // The server's admission writes this status too, so conflicts are routine.
                 return excuse_conflict(written.map(|()| Action::Done));
             }
+        }
+        if let Some(error) = failure {
+            return Err(error);
         }
         Ok(look_again(cx, next_release.into_iter().chain([after(now(cx), RECOUNT_SECONDS)]).min()))
     }

@@ -1,12 +1,12 @@
 //! Who owns what, read from one cache of metadata for each kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use steadyloop::Source;
-use steadyloop_kube::{Client, Index, Informer, Kind, Object, ObjectKey, Result};
+use steadyloop_kube::{Client, Index, Informer, Kind, Object, ObjectKey};
 
 use super::plan::{FOREGROUND, ORPHAN, is_held_by};
 use crate::digest::Digest;
@@ -27,7 +27,11 @@ pub(super) type Cached = Arc<dyn AsRef<Meta> + Send + Sync>;
 
 /// Cheap to clone.
 #[derive(Clone, Default)]
-pub(super) struct Graph(Arc<RwLock<BTreeMap<String, Vec<Known>>>>);
+pub(super) struct Graph {
+    by_name: Arc<RwLock<BTreeMap<String, Vec<Known>>>>,
+    /// The names of CustomResourceDefinitions, deleted ones too.
+    definitions: Arc<RwLock<BTreeSet<String>>>,
+}
 
 /// A kind is remembered after it is no longer served, so that references to it still resolve.
 struct Known {
@@ -37,16 +41,11 @@ struct Known {
 
 /// A cache that is not synced has nothing to show.
 trait Cache: Send + Sync {
-    fn is_synced(&self) -> bool;
     fn get(&self, key: &ObjectKey) -> Option<Cached>;
     fn naming(&self, owner_uid: &str) -> Vec<Cached>;
 }
 
 impl<K: Object + AsRef<Meta>> Cache for (Informer<K>, Index<Digest, K>) {
-    fn is_synced(&self) -> bool {
-        self.0.is_synced()
-    }
-
     fn get(&self, key: &ObjectKey) -> Option<Cached> {
         Some(self.0.get(key).ok()??)
     }
@@ -59,6 +58,11 @@ impl<K: Object + AsRef<Meta>> Cache for (Informer<K>, Index<Digest, K>) {
 
 pub(super) fn meta(object: &Cached) -> &Meta {
     (**object).as_ref()
+}
+
+pub(super) fn definitions() -> Kind {
+    let plural = "customresourcedefinitions";
+    Kind::cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", plural)
 }
 
 /// Where an owner of this `kind` must be. A cluster-wide object cannot have a namespaced owner.
@@ -90,7 +94,11 @@ impl Graph {
         informer: Informer<K>,
     ) -> Source<'static, GarbageKey> {
         let (graph, kind) = (self.clone(), informer.kind().clone());
+        let is_definitions = kind == definitions();
         let source = informer.map_changes(move |change| {
+            if is_definitions {
+                graph.definitions.write().insert(change.key().name().to_owned());
+            }
             graph.affected(&kind, change.before().map(K::as_ref), change.after().map(K::as_ref))
         });
         let owners = informer.index(|object: &K| {
@@ -105,63 +113,43 @@ impl Graph {
     }
 
     fn set(&self, kind: Kind, cache: Option<Box<dyn Cache>>) {
-        let mut by_name = self.0.write();
+        let mut by_name = self.by_name.write();
         let namesakes = by_name.entry(kind.name().to_owned()).or_default();
         namesakes.retain(|known| known.kind.group() != kind.group());
         namesakes.push(Known { kind, cache });
     }
 
     pub(super) fn watched(&self) -> Vec<Kind> {
-        let by_name = self.0.read();
+        let by_name = self.by_name.read();
         let watched = by_name.values().flatten().filter(|known| known.cache.is_some());
         watched.map(|known| known.kind.clone()).collect()
     }
 
-    pub(super) fn is_synced(&self) -> bool {
-        self.0.read().values().flatten().flat_map(|known| &known.cache).all(|it| it.is_synced())
+    /// Whether a CustomResourceDefinition has ever been seen for it.
+    pub(super) fn is_custom(&self, kind: &Kind) -> bool {
+        self.definitions.read().contains(&kind.to_string())
     }
 
     pub(super) fn kind_of(&self, owner: &OwnerReference) -> Option<Kind> {
-        let by_name = self.0.read();
+        let by_name = self.by_name.read();
         let mut kinds = by_name.get(&*owner.kind)?.iter().map(|known| &known.kind);
         kinds.find(|kind| kind.is(&owner.api_version, &owner.kind)).cloned()
     }
 
     pub(super) fn get(&self, kind: &Kind, key: &ObjectKey) -> Option<Cached> {
-        let by_name = self.0.read();
+        let by_name = self.by_name.read();
         let known = by_name.get(kind.name())?.iter().find(|it| it.kind.group() == kind.group())?;
         known.cache.as_ref()?.get(key)
     }
 
     pub(super) fn dependents(&self, owner: &Meta) -> Vec<(Kind, Cached)> {
         let mut all = Vec::new();
-        for Known { kind, cache } in self.0.read().values().flatten() {
+        for Known { kind, cache } in self.by_name.read().values().flatten() {
             let naming = cache.iter().flat_map(|cache| cache.naming(&owner.uid));
             let valid = naming.filter(|it| reference(meta(it), owner).is_some());
             all.extend(valid.map(|dependent| (kind.clone(), dependent)));
         }
         all
-    }
-
-    /// Like [`dependents`](Self::dependents), but from the server.
-    pub(super) fn dependents_now(
-        &self,
-        cx: &steadyloop::Context,
-        client: &Client,
-        owner: &Meta,
-    ) -> Result<Vec<(Kind, AnyObject)>> {
-        let mut all = Vec::new();
-        let is_in_reach = |kind: &Kind| kind.is_namespaced() || owner.namespace().is_empty();
-        for kind in self.watched().into_iter().filter(is_in_reach) {
-            let objects =
-                match client.dynamic::<AnyObject>(&kind).within(owner.namespace()).list(cx) {
-                    Err(error) if error.is_not_found() => continue,
-                    listed => listed?.into_iter(),
-                };
-            let owned = objects.filter(|it| reference(&it.meta, owner).is_some());
-            all.extend(owned.map(|dependent| (kind.clone(), dependent)));
-        }
-        Ok(all)
     }
 
     fn affected(

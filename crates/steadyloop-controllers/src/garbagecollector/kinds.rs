@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use steadyloop::{Action, Context, source};
-use steadyloop_kube::{Kind, Result};
+use steadyloop_kube::{Discovery, Kind, Result};
 
 use super::{GarbageCollector, GarbageKey};
 
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(30);
+const VERBS: &[&str] = &["list", "watch", "delete"];
 
 /// Is told of a kind that has objects, and returns whether it wants to hear of more.
 pub(crate) type KindListener = Box<dyn Fn(Kind) -> bool + Send + Sync>;
@@ -44,8 +45,13 @@ impl fmt::Debug for KindsInUse {
 impl GarbageCollector {
     pub(super) fn follow_kinds(&self, cx: &Context) -> Result<Action> {
         if self.kinds_in_use.is_none() {
-            let served = self.discover(cx)?;
-            self.announced.lock().extend(served);
+            let discovery = self.discover(cx)?;
+            // Announced first, so that orphaning always has a reason to wait for a kind.
+            self.announced.lock().extend(discovery.supporting(VERBS).cloned());
+            let failures = discovery.failures();
+            *self.undiscovered.lock() = failures
+                .map(|(version, error)| format!("{version}: {}", error.message()))
+                .collect();
         }
         while let Some(kind) = self.first_announced() {
             self.watch(&kind);
@@ -70,25 +76,25 @@ impl GarbageCollector {
         self.announced.lock().is_empty()
     }
 
-    /// Returns what is served, and stops watching what is not.
-    fn discover(&self, cx: &Context) -> Result<Vec<Kind>> {
+    /// Stops watching what is not served, and follows a kind to another version.
+    fn discover(&self, cx: &Context) -> Result<Discovery> {
         let discovery = self.client.discover(cx)?;
-        let served: Vec<_> = discovery.supporting(&["list", "watch", "delete"]).cloned().collect();
         for kind in self.graph.watched() {
             let is_in_doubt =
                 discovery.failures().any(|(version, _)| version == kind.api_version());
-            let is_namesake = |other: &Kind| other.is(kind.api_version(), kind.name());
-            let is_served = if self.kinds_in_use.is_some() {
-                served.iter().any(is_namesake)
-            } else {
-                served.contains(&kind)
-            };
-            if !is_served && !is_in_doubt {
-                self.watches.remove(&kind.to_string());
-                self.graph.set_unwatched(&kind);
+            let served =
+                discovery.supporting(VERBS).find(|other| other.is(kind.api_version(), kind.name()));
+            let is_current = |served: &Kind| *served == kind || self.kinds_in_use.is_some();
+            if is_in_doubt || served.is_some_and(is_current) {
+                continue;
+            }
+            self.watches.remove(&kind.to_string());
+            match served {
+                Some(successor) => self.watch(successor),
+                None => self.graph.set_unwatched(&kind),
             }
         }
-        Ok(served)
+        Ok(discovery)
     }
 
     /// Events are many, own nothing, and expire by themselves.

@@ -1,10 +1,13 @@
 //! Deletes the objects whose owners are gone, and finishes foreground and orphan deletions.
 //!
 //! - An owner counts as gone only when the server says so.
+//! - A kind that cannot be listed holds up orphaning, and nothing else for long.
 //! - Every write is on condition that its object is as the cache showed it.
 
+mod dependents;
 mod graph;
 mod kinds;
+mod owners;
 mod plan;
 
 use std::collections::BTreeSet;
@@ -12,28 +15,36 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use steadyloop::{Action, Context, Controller, Sources, source};
-use steadyloop_kube::{Client, Error, Kind, ObjectKey, Recorder, Result, Subject};
+use steadyloop::{Action, Context, Controller, Retry, Sources, source};
+use steadyloop_kube::{Client, Error, Kind, ObjectKey, Recorder, Result};
 
 pub(crate) use kinds::{KindListener, KindsInUse};
 
 use crate::requests::{delete_if_unchanged, merge_if_unchanged, unless_gone};
 use crate::view::{AnyObject, Meta, OwnerReference};
-use graph::{GarbageKey, Graph, meta, owner_key, reference};
+use dependents::DependentFinder;
+use graph::{GarbageKey, Graph, meta, reference};
 use plan::{FOREGROUND, Fate, ORPHAN, OwnerState, is_held_by, plan};
 
 /// An owner that no cache has shown could go without any event.
 const RECHECK: Duration = Duration::from_secs(30);
+const DISCOVERY_RETRY: Duration = Duration::from_secs(2);
 const SYNC_POLL: Duration = Duration::from_millis(100);
-const REMEMBERED_OWNERS: usize = 1000;
+/// For a dependent that the server has, and no cache shows yet.
+const LAG_POLL: Duration = Duration::from_secs(1);
+/// How long a foreground deletion waits for one kind's list.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Deletes what is left without an owner, of every kind that the server has.
 pub struct GarbageCollector {
     client: Client,
     recorder: Recorder,
     graph: Graph,
+    finder: DependentFinder,
     kinds_in_use: Option<KindsInUse>,
     announced: kinds::Announced,
+    /// The API versions whose kinds are unknown, each with the reason.
+    undiscovered: Mutex<Vec<String>>,
     watches: source::Dynamic<GarbageKey>,
     wake: source::Handle<GarbageKey>,
     /// Owners that the server lacks, so that it is not asked again for each dependent. The UID
@@ -48,8 +59,10 @@ impl GarbageCollector {
             client: client.clone(),
             recorder: recorder.named("garbage-collector-controller"),
             graph: Graph::default(),
+            finder: DependentFinder::new(client),
             kinds_in_use: None,
             announced: kinds::Announced::default(),
+            undiscovered: Mutex::default(),
             watches: source::Dynamic::new(),
             wake: source::Handle::new(),
             gone: Mutex::default(),
@@ -93,77 +106,45 @@ impl GarbageCollector {
         Ok(action)
     }
 
-    /// A reference that cannot be followed keeps its object.
-    fn ask_about(
-        &self,
-        cx: &Context,
-        kind: &Kind,
-        object: &Meta,
-        owner: &OwnerReference,
-    ) -> Result<OwnerState> {
-        let known = self.graph.kind_of(owner);
-        let owner_kind = match known
-            .map_or_else(|| self.client.discover_kind(cx, &owner.api_version, &owner.kind), Ok)
-        {
-            Err(error) if error.is_not_found() => return Ok(OwnerState::Present),
-            found => found?,
-        };
-        let Some(key) = owner_key(&owner_kind, owner, object) else {
-            let message = format!(
-                "the owner {} {} is namespaced, and this object is not",
-                owner.kind, owner.name
-            );
-            let subject = Subject::new(kind, &object.key, &object.uid);
-            self.recorder.warning(cx, subject, "OwnerRefInvalidNamespace", message);
-            return Ok(OwnerState::Present);
-        };
-        let identity = (owner_kind, key, owner.uid.clone());
-        if self.gone.lock().contains(&identity) {
-            return Ok(OwnerState::Gone);
+    /// The dependents come from the server, and from every kind: one that was missed would later
+    /// be deleted.
+    fn orphan_dependents(&self, cx: &Context, kind: &Kind, owner: &Meta) -> Result<Action> {
+        let mut problems = self.undiscovered.lock().clone();
+        // After that, because a kind is announced before it stops being undiscovered.
+        if !self.knows_all_kinds() {
+            return Ok(Action::RequeueAfter(SYNC_POLL));
         }
-        let stored = self.client.dynamic::<AnyObject>(&identity.0).get(cx, &identity.1)?;
-        if let Some(stored) = stored.filter(|stored| stored.meta.uid == owner.uid) {
-            return Ok(OwnerState::of(&stored.meta));
+        let dependents = self.finder.find(cx, self.graph.watched(), owner, None)?;
+        for (kind, dependent) in &dependents.found {
+            let others = dependent.owners.iter().filter(|other| other.uid != owner.uid);
+            self.set_owners(cx, kind, dependent, others)?;
         }
-        let mut gone = self.gone.lock();
-        if gone.len() >= REMEMBERED_OWNERS {
-            gone.clear();
-        }
-        gone.insert(identity);
-        Ok(OwnerState::Gone)
+        problems.extend(dependents.unlisted.into_iter().map(|unlisted| unlisted.problem));
+        wait_for(&problems)?;
+        self.release(cx, kind, owner, ORPHAN).map(|()| Action::Done)
     }
 
-    /// The dependents come from the server: one that a cache missed would later be deleted.
-    fn orphan_dependents(&self, cx: &Context, kind: &Kind, owner: &Meta) -> Result<()> {
-        for (kind, AnyObject { meta }) in self.graph.dependents_now(cx, &self.client, owner)? {
-            self.set_owners(cx, &kind, &meta, meta.owners.iter().filter(|it| it.uid != owner.uid))?;
-        }
-        self.release(cx, kind, owner, ORPHAN)
-    }
-
+    /// A broken kind is passed over. A dependent that it hides is not lost, only deleted later.
     fn await_dependents(&self, cx: &Context, kind: &Kind, owner: &Meta) -> Result<Action> {
         let blocks = |it: &Meta| {
             reference(it, owner).is_some_and(|it| it.block_owner_deletion == Some(true))
         };
         let mut blockers = self.graph.dependents(owner);
         blockers.retain(|(_, it)| blocks(meta(it)));
-        if !blockers.is_empty() {
+        if blockers.is_empty() {
+            let dependents =
+                self.finder.find(cx, self.graph.watched(), owner, Some(LIST_TIMEOUT))?;
+            if dependents.found.iter().any(|(_, dependent)| blocks(dependent)) {
+                return Ok(Action::RequeueAfter(LAG_POLL));
+            }
+            let may_recover = dependents.unlisted.into_iter().filter(|kind| !kind.is_broken);
+            wait_for(&Vec::from_iter(may_recover.map(|unlisted| unlisted.problem)))?;
+        } else {
             // Objects that own each other would wait for each other for ever.
             let waiting_above = self.waiting_owners_above(owner);
             if blockers.iter().any(|(_, it)| !waiting_above.contains(&meta(it).uid)) {
                 return Ok(Action::Done);
             }
-        } else if self
-            .graph
-            .dependents_now(cx, &self.client, owner)?
-            .iter()
-            .any(|(_, it)| blocks(&it.meta))
-        {
-            return Ok(Action::RequeueAfter(if self.graph.is_synced() {
-                SYNC_POLL * 10
-            } else {
-                SYNC_POLL
-            }));
         }
         self.release(cx, kind, owner, FOREGROUND).map(|()| Action::Done)
     }
@@ -200,6 +181,14 @@ impl GarbageCollector {
     }
 }
 
+/// Fails if any kind could not be searched for dependents.
+fn wait_for(problems: &[String]) -> Result<()> {
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(Error::other(format!("cannot look for dependents in {}", problems.join("; "))))
+}
+
 impl Controller for GarbageCollector {
     type Key = GarbageKey;
     type Error = Error;
@@ -210,18 +199,26 @@ impl Controller for GarbageCollector {
         Sources::new().with(self.watches.source()).with(self.wake.source())
     }
 
+    /// Nothing is collected until the kinds are known, so their discovery does not back off.
+    fn retry(&self, key: &GarbageKey, _: &Error) -> Retry {
+        match key {
+            GarbageKey::Kinds => Retry::NotBefore(DISCOVERY_RETRY),
+            GarbageKey::Object(..) => Retry::Backoff,
+        }
+    }
+
     fn reconcile(&self, key: &GarbageKey, cx: &Context) -> Result<Action> {
         let GarbageKey::Object(kind, key) = key else { return self.follow_kinds(cx) };
         let Some(object) = self.graph.get(kind, key) else { return Ok(Action::Done) };
         let object = meta(&object);
         if !object.is_terminating() {
             self.collect(cx, kind, object)
-        } else if !object.has_finalizer(ORPHAN) && !object.has_finalizer(FOREGROUND) {
+        } else if object.has_finalizer(ORPHAN) {
+            self.orphan_dependents(cx, kind, object)
+        } else if !object.has_finalizer(FOREGROUND) {
             Ok(Action::Done)
         } else if !self.knows_all_kinds() {
             Ok(Action::RequeueAfter(SYNC_POLL))
-        } else if object.has_finalizer(ORPHAN) {
-            self.orphan_dependents(cx, kind, object).map(|()| Action::Done)
         } else {
             self.await_dependents(cx, kind, object)
         }

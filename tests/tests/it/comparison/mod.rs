@@ -1,5 +1,6 @@
 //! The stock controllers beside kube-controller-manager, taking turns on one real API server.
 
+mod broken_kinds;
 mod control_plane;
 mod scenarios;
 mod snapshot;

@@ -51,13 +51,7 @@ fn each_propagation_policy_does_what_it_says() {
 #[test]
 fn an_object_goes_with_the_last_of_its_owners_custom_ones_too() {
     let cluster = TestCluster::new();
-    cluster.apply(json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": "shops.example.com" },
-        "spec": {
-            "group": "example.com", "scope": "Namespaced", "names": { "plural": "shops", "kind": "Shop" },
-            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": { "type": "object" } } }],
-        },
-    }));
+    cluster.apply(shop_definition());
     cluster.apply(
         json!({ "apiVersion": "example.com/v1", "kind": "Shop", "metadata": { "name": "corner" } }),
     );

@@ -1,7 +1,9 @@
 //! The stock controllers other than those of workloads, on the test cluster.
 
+mod broken_kinds;
 mod cleanup;
 mod nodes;
+mod outage;
 mod quotas;
 mod scheduling;
 mod services;
@@ -63,6 +65,16 @@ pub(crate) fn asking_for_cpu(cpu: &str) -> Value {
 
 pub(crate) fn quota(hard: Value) -> Value {
     json!({ "apiVersion": "v1", "kind": "ResourceQuota", "metadata": { "name": "limits" }, "spec": { "hard": hard } })
+}
+
+pub(crate) fn shop_definition() -> Value {
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": { "name": "shops.example.com" },
+        "spec": {
+            "group": "example.com", "scope": "Namespaced", "names": { "plural": "shops", "kind": "Shop" },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": { "type": "object" } } }],
+        },
+    })
 }
 
 /// Every object of `K`'s kind, as JSON.
