@@ -75,6 +75,19 @@ pub(super) fn all() -> Vec<Case> {
             &[("a bare condvar", Ours, "condvar-wake"), ("client-go", Go, "wake")],
         ),
         case(
+            "tail latency, 8 producers",
+            const {
+                &[
+                    cost("add-p50", "µs"),
+                    cost("add-p99", "µs"),
+                    cost("add-to-start-p50", "µs"),
+                    cost("add-to-start-p99", "µs"),
+                ]
+            },
+            "tail",
+            &[("a bare channel", Ours, "channel-tail")],
+        ),
+        case(
             "idle, 100,000 timers",
             const { &[cost("wakeups", "in 2 s"), cost("stop", "ms")] },
             "idle",

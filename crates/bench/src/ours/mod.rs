@@ -3,6 +3,7 @@
 mod embedded;
 mod manager;
 mod queue;
+mod tail;
 
 use steadyloop::BoxError;
 
@@ -16,6 +17,10 @@ pub(crate) enum Work {
     Wake,
     /// The same, with a bare condition variable
     CondvarWake,
+    /// The tail latency of bursts of adds from 8 threads, through a manager
+    Tail,
+    /// The same, with a bare channel
+    ChannelTail,
     /// No-op reconciles through a manager, from a channel
     Reconcile { workers: usize },
     /// A manager that is idle with 100,000 timers, and its stop
@@ -40,6 +45,8 @@ impl Work {
             Self::Delayed => queue::delayed(),
             Self::Wake => queue::wake(),
             Self::CondvarWake => queue::condvar_wake(),
+            Self::Tail => tail::manager(),
+            Self::ChannelTail => tail::channel(),
             Self::Reconcile { workers } => manager::throughput(workers),
             Self::Idle => manager::idle(),
             Self::Paced { observed } => manager::paced(observed),
