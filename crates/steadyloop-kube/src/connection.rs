@@ -19,6 +19,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How much of a refusal's body is read.
 pub(crate) const LARGEST_REFUSAL: usize = 1 << 20;
 
+/// How the messages of admission's 5xx answers start. No code or reason sets them apart from the
+/// failures of etcd or of a conversion webhook, which can come after the object was stored.
+const ADMISSION_FAILURES: [&str; 3] = [
+    "Internal error occurred: failed calling webhook \"",
+    "admission webhook \"",
+    "Internal error occurred: resource quota evaluation timed out",
+];
+
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub(crate) transport: Arc<dyn Transport>,
@@ -62,7 +70,7 @@ impl Connection {
                 return Ok(response.into_body());
             }
             let error = refusal(&response, response.body());
-            Err(Failure { error, is_in_doubt: response.status().is_server_error() })
+            Err(Failure { is_in_doubt: may_have_been_stored(call.verb, &error), error })
         })
     }
 
@@ -94,12 +102,15 @@ fn obeying_retry_after<T>(
     mut attempt: impl FnMut() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let mut resends = 0;
+    // A later attempt's refusal says nothing of an earlier one, and may even be its effect.
+    let mut is_in_doubt = false;
     loop {
-        let Failure { error, is_in_doubt } = match attempt() {
+        let failure = match attempt() {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };
-        let error = match pause_before_resending(call.verb, &error) {
+        is_in_doubt |= failure.is_in_doubt;
+        let error = match pause_before_resending(call.verb, &failure.error) {
             Some(pause) if resends < MOST_RESENDS => match cx.sleep(pause) {
                 Ok(()) => {
                     resends += 1;
@@ -107,10 +118,19 @@ fn obeying_retry_after<T>(
                 }
                 Err(stopped) => stopped.into(),
             },
-            _ => error,
+            _ => failure.error,
         };
         return Err(Failure { error: error.during(call), is_in_doubt });
     }
+}
+
+/// Whether a write that the server answered with `error` may have changed the object.
+fn may_have_been_stored(verb: Verb, error: &Error) -> bool {
+    let is_from_admission =
+        ADMISSION_FAILURES.iter().any(|start| error.message().starts_with(start));
+    // A delete can pass admission, store its deletion timestamp, and then fail a second admission.
+    let was_stopped_before_storage = is_from_admission && verb != Verb::Delete;
+    error.status().is_some_and(|status| status.code >= 500) && !was_stopped_before_storage
 }
 
 fn pause_before_resending(verb: Verb, error: &Error) -> Option<Duration> {
@@ -137,3 +157,6 @@ pub(crate) fn broken(error: io::Error, stop: &Stop) -> Error {
     }
     error.downcast().unwrap_or_else(|error| Error::caused_by(ErrorKind::Connection, error))
 }
+
+#[cfg(test)]
+mod tests;

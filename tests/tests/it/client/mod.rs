@@ -3,6 +3,7 @@
 mod calls;
 mod leases;
 mod real_server;
+mod webhooks;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use serde_json::{Value, from_value, json};
