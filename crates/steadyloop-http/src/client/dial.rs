@@ -50,7 +50,9 @@ impl Dialer {
             if tunnel.proxy.tls {
                 wire = handshake(wire, &self.proxy_tls, name_of(&tunnel.proxy)?)?;
             }
-            tunnel.open(&mut *wire, origin)?;
+            if !tunnel.forwards_to(origin) {
+                tunnel.open(&mut *wire, origin)?;
+            }
         }
         if origin.tls {
             let name = self.server_name.clone().map_or_else(|| name_of(origin), Ok)?;

@@ -64,7 +64,11 @@ impl Read for Framed {
             }
             match self.next.step(wire, &mut buffer[filled..]) {
                 Ok(amount) => filled += amount,
-                Err(error) => (self.connection, self.failure) = (None, Some(error)),
+                Err(error) => {
+                    self.connection = None;
+                    self.failure = Some(error);
+                    self.loan.report_failed_body();
+                }
             }
             self.release_if_ended();
         }

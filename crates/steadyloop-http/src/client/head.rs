@@ -4,25 +4,34 @@ use std::io::{self, BufRead, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{
-    ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, USER_AGENT,
+    ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION,
+    TRANSFER_ENCODING, USER_AGENT,
 };
 use http::{Method, Request, Response, StatusCode};
 use httparse::Status;
 use percent_encoding::percent_decode_str;
 
+use super::tunnel::Tunnel;
 use crate::message::{self, Framing, MAX_HEADERS, not_http, values};
 
 const MAX_HEAD: usize = 64 * 1024;
 const MAX_INTERIM_RESPONSES: usize = 16;
 
-pub(super) fn write_request(wire: &mut dyn Write, request: &Request<&[u8]>) -> io::Result<()> {
+/// A request to a `forwarding_proxy` names its whole address.
+pub(super) fn write_request(
+    wire: &mut dyn Write,
+    request: &Request<&[u8]>,
+    forwarding_proxy: Option<&Tunnel>,
+) -> io::Result<()> {
     let mut head: Vec<u8> = Vec::with_capacity(512);
     let (uri, body) = (request.uri(), request.body());
     let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    write!(head, "{} {}{query} HTTP/1.1\r\n", request.method(), uri.path())?;
-
     let authority = uri.authority().map_or("", |authority| authority.as_str());
     let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let origin = forwarding_proxy.map(|_| format!("http://{host}")).unwrap_or_default();
+    write!(head, "{} {origin}{}{query} HTTP/1.1\r\n", request.method(), uri.path())?;
+
+    let proxy_login = forwarding_proxy.and_then(Tunnel::authorization);
     let basic = (!login.is_empty()).then(|| basic_authorization(login));
     let defaults = [
         (HOST, Some(host)),
@@ -30,6 +39,7 @@ pub(super) fn write_request(wire: &mut dyn Write, request: &Request<&[u8]>) -> i
         (ACCEPT, Some("*/*")),
         (ACCEPT_ENCODING, Some("gzip")),
         (AUTHORIZATION, basic.as_deref()),
+        (PROXY_AUTHORIZATION, proxy_login.as_deref()),
     ];
     for (name, value) in defaults {
         if let Some(value) = value.filter(|_| !request.headers().contains_key(&name)) {

@@ -8,6 +8,7 @@ use steadyloop::Stop;
 
 use super::dial::Dialer;
 use super::origin::Origin;
+use super::tunnel::Tunnel;
 use crate::socket::{Interrupt, Leash, Socket, Wire};
 
 /// How long an unused connection is kept: less than the 90 s after which servers often close one.
@@ -35,6 +36,12 @@ impl Lane {
     /// The last request's connection, unless the server has since hung up or spoken out of turn.
     pub(super) fn reuse(&mut self) -> Option<Connection> {
         self.resting.take().filter(|it| it.wire.buffer().is_empty() && it.socket.is_quiet())
+    }
+
+    /// The proxy that reads this connection's requests and forwards them, if there is one.
+    pub(super) fn forwarding_proxy(&self) -> Option<&Tunnel> {
+        let proxy = self.dialer.proxy.tunnel_to(&self.origin).ok().flatten();
+        proxy.filter(|proxy| proxy.forwards_to(&self.origin))
     }
 
     pub(super) fn dial(&self, stop: &Stop) -> io::Result<Connection> {

@@ -2,6 +2,7 @@
 //!
 //! - A lookup, connect, handshake, request or stream ends as soon as its stop signal fires.
 //! - Only `GET` and `HEAD` are ever sent twice, and redirects are never followed.
+//! - A request that fails, times out or is stopped on a connection closes that origin's idle ones.
 //! - An error says whether the request may have reached the server.
 //! - Nothing of a request or a response is logged, at any level. That is why the framing is not left
 //!   to an HTTP library: at `trace`, ureq prints every byte, credentials included.
@@ -56,8 +57,12 @@ use trust::Trust;
 #[derive(Clone)]
 pub struct Client {
     pool: Arc<Pool>,
+    tls: Arc<Mutex<TlsSettings>>,
+}
+
+struct TlsSettings {
     trust: Arc<Trust>,
-    identity: Arc<Mutex<Option<Identity>>>,
+    identity: Option<Identity>,
 }
 
 /// The settings of a [`Client`].
@@ -94,11 +99,21 @@ impl Client {
 
     /// Changes the client certificate. If it differs, later requests use new connections.
     pub fn set_identity(&self, identity: Option<Identity>) {
-        let mut current = self.identity.lock();
-        if *current != identity {
-            self.pool.replace_tls(self.trust.config(identity.as_ref()));
-            *current = identity;
+        let mut tls = self.tls.lock();
+        if tls.identity != identity {
+            tls.identity = identity;
+            self.pool.replace_tls(&tls.trust, tls.identity.as_ref());
         }
+    }
+
+    /// Trusts only the authorities in this PEM text from here on, so later requests use new
+    /// connections. After an error, nothing has changed.
+    pub fn set_roots(&self, pem: &[u8]) -> Result<(), ConfigError> {
+        let trust = Trust::roots(pem)?;
+        let mut tls = self.tls.lock();
+        tls.trust = trust;
+        self.pool.replace_tls(&tls.trust, tls.identity.as_ref());
+        Ok(())
     }
 
     fn send_bytes(
@@ -123,11 +138,8 @@ impl Client {
             };
             sent |= progress.sent;
             let error = Error::from_io(failure, sent, &name);
+            self.pool.forget(&origin);
             let went_stale = progress.reused && !progress.answered;
-            if went_stale && matches!(error.kind(), ErrorKind::Broken | ErrorKind::TimedOut) {
-                // Whatever ended this connection while it waited has likely ended its siblings.
-                self.pool.forget(&origin);
-            }
             if !(may_repeat && went_stale && error.kind() == ErrorKind::Broken) {
                 return Err(error);
             }
@@ -158,7 +170,8 @@ fn exchange(
     progress.reused = reused.is_some();
     let mut connection = reused.map_or_else(|| loan.lane().dial(stop), Ok)?;
     progress.sent = true;
-    if let Err(error) = head::write_request(connection.wire.get_mut(), request) {
+    let proxy = loan.lane().forwarding_proxy();
+    if let Err(error) = head::write_request(connection.wire.get_mut(), request, proxy) {
         return early_refusal(error, connection, loan, request);
     }
     progress.answered = !connection.wire.fill_buf()?.is_empty();
@@ -235,7 +248,10 @@ impl ClientBuilder {
             proxy: self.proxy.unwrap_or_else(Proxy::from_env),
             timeout: self.connect_timeout.unwrap_or(Duration::from_secs(30)),
         });
-        Ok(Client { pool, trust, identity: Arc::new(Mutex::new(self.identity)) })
+        Ok(Client {
+            pool,
+            tls: Arc::new(Mutex::new(TlsSettings { trust, identity: self.identity })),
+        })
     }
 }
 

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use rustls::ClientConfig;
 use steadyloop::{Stop, StopHook};
 
 use super::dial::Dialer;
 use super::lane::{Lane, MAX_IDLE};
 use super::origin::Origin;
+use super::trust::Trust;
 use crate::socket::{Patience, now};
+use crate::tls::Identity;
 
 /// There is no limit on lanes in use: each has a thread, and threads are the caller's to bound.
 const MAX_IDLE_LANES: usize = 128;
@@ -38,12 +39,17 @@ impl Pool {
     }
 
     /// No later request uses a connection that was made before this.
-    pub(super) fn replace_tls(&self, tls: Arc<ClientConfig>) {
+    pub(super) fn replace_tls(&self, trust: &Arc<Trust>, identity: Option<&Identity>) {
+        let tls = trust.config(identity);
+        let proxy_tls = trust.config(None);
         let mut state = self.0.lock();
-        state.dialer = Arc::new(Dialer { tls, ..Dialer::clone(&state.dialer) });
+        state.dialer = Arc::new(Dialer { tls, proxy_tls, ..Dialer::clone(&state.dialer) });
         state.idle.clear();
     }
 
+    /// Closes the idle connections to `origin`, after a request to it has failed. Whatever ended or
+    /// silenced one has likely done so to all, and each would cost a later request its time-out.
+    /// A stop counts too, since that is how a caller's own deadline arrives.
     pub(super) fn forget(&self, origin: &Origin) {
         self.0.lock().idle.retain(|(_, lane)| lane.origin != *origin);
     }
@@ -85,6 +91,15 @@ impl Pool {
 impl Loan {
     pub(super) fn lane(&mut self) -> &mut Lane {
         &mut self.held.as_mut().expect("a loan holds its lane until it is dropped").0
+    }
+
+    /// Streams are exempt: a stop or a silence is how a healthy one ends.
+    pub(super) fn report_failed_body(&mut self) {
+        let pool = Arc::clone(&self.pool);
+        let lane = self.lane();
+        if !matches!(lane.leash.patience(), Patience::Idle(_)) {
+            pool.forget(&lane.origin);
+        }
     }
 }
 

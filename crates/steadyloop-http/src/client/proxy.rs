@@ -8,7 +8,8 @@ use crate::tls::ConfigError;
 
 /// The proxies of a [`Client`](crate::Client). The default is none.
 ///
-/// `http://`, `https://` and `socks5://` proxies are supported. Requests are always tunnelled.
+/// `http://`, `https://` and `socks5://` proxies are supported. An HTTP proxy forwards a request
+/// for an `http://` address. Every other request is tunnelled.
 #[derive(Clone, Debug, Default)]
 pub struct Proxy {
     http: Option<Result<Tunnel, ConfigError>>,

@@ -66,10 +66,18 @@ fn verifier(roots: Vec<CertificateDer<'static>>) -> Option<Arc<WebPkiServerVerif
     WebPkiServerVerifier::builder_with_provider(Arc::new(store), tls::provider()).build().ok()
 }
 
-/// What webpki says, after it has checked the dates, of a server that presents a CA certificate.
-fn is_authority_as_leaf(error: &Error) -> bool {
-    matches!(error, Error::InvalidCertificate(CertificateError::Other(other))
-        if format!("{other:?}").contains("CaUsedAsEndEntity"))
+/// Whether webpki, which checks a certificate's dates first, objects only to who signed it or to
+/// its being a CA certificate, as `openssl req -x509` makes them.
+fn objects_only_to_issuer(error: &Error) -> bool {
+    match error {
+        Error::InvalidCertificate(CertificateError::Other(other)) => {
+            format!("{other:?}").contains("CaUsedAsEndEntity")
+        }
+        Error::InvalidCertificate(error) => {
+            matches!(error, CertificateError::UnknownIssuer | CertificateError::BadSignature)
+        }
+        _ => false,
+    }
 }
 
 impl ServerCertVerifier for Trust {
@@ -88,10 +96,10 @@ impl ServerCertVerifier for Trust {
                 .as_ref()
                 .ok_or_else(|| Error::General("this system has no root certificates".into()))?
                 .verify_server_cert(leaf, chain, name, ocsp, now),
-            Roots::Given(roots, verifier) => {
-                match verifier.verify_server_cert(leaf, chain, name, ocsp, now) {
-                    // `openssl req -x509` makes such certificates, and Go's clients accept them.
-                    Err(error) if is_authority_as_leaf(&error) && roots.contains(leaf) => {
+            // As in Go, a certificate that is itself among the roots needs no issuer.
+            Roots::Given(roots, verifier) if roots.contains(leaf) => {
+                match verifier.verify_server_cert(leaf, &[], name, ocsp, now) {
+                    Err(error) if objects_only_to_issuer(&error) => {
                         let leaf = ParsedCertificate::try_from(leaf)?;
                         rustls::client::verify_server_name(&leaf, name)?;
                         Ok(ServerCertVerified::assertion())
@@ -99,6 +107,7 @@ impl ServerCertVerifier for Trust {
                     verdict => verdict,
                 }
             }
+            Roots::Given(_, verifier) => verifier.verify_server_cert(leaf, chain, name, ocsp, now),
         }
     }
 

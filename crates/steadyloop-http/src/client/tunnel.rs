@@ -50,6 +50,18 @@ impl Tunnel {
         Some(Self { proxy: Origin::with_defaults(&uri, tls, port)?, socks, login })
     }
 
+    /// Whether requests for `target` go to the proxy itself, and not through a tunnel. Many proxies
+    /// allow `CONNECT` only to port 443.
+    pub(super) fn forwards_to(&self, target: &Origin) -> bool {
+        !self.socks && !target.tls
+    }
+
+    /// The value of `Proxy-Authorization`.
+    pub(super) fn authorization(&self) -> Option<String> {
+        let Login { user, password } = self.login.as_ref()?;
+        Some(format!("Basic {}", BASE64_STANDARD.encode([user, &b":"[..], password].concat())))
+    }
+
     /// Turns a connection to the proxy into one to `target`.
     pub(super) fn open(&self, wire: &mut dyn Wire, target: &Origin) -> io::Result<()> {
         if self.socks {
@@ -63,9 +75,8 @@ impl Tunnel {
     fn open_http(&self, wire: &mut dyn Wire, target: &Origin) -> io::Result<()> {
         let target = target.authority();
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
-        if let Some(Login { user, password }) = &self.login {
-            let encoded = BASE64_STANDARD.encode([user, &b":"[..], password].concat());
-            request += &format!("Proxy-Authorization: Basic {encoded}\r\n");
+        if let Some(authorization) = self.authorization() {
+            request += &format!("Proxy-Authorization: {authorization}\r\n");
         }
         send(wire, &[request.as_bytes(), b"\r\n"])?;
         // Byte by byte, because what follows the head belongs to the tunnel.

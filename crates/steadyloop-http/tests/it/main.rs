@@ -3,6 +3,7 @@
 mod client;
 mod logs;
 mod peers;
+mod pool;
 mod proxy;
 mod server;
 mod tls;

@@ -17,7 +17,10 @@ fn splice(mut client: TcpStream, target: SocketAddr) {
 /// Fetches from a name that only the proxy knows. `greet` is the proxy's side of the opening.
 fn fetch_through(scheme: &str, greet: fn(&mut TcpStream)) {
     let (identity, roots) = issue("api.invalid");
-    let server = Running::echo(server().tls(identity));
+    let server = Running::start(server().tls(identity), |request, _| {
+        assert!(request.uri() == "/" && !request.headers().contains_key("proxy-authorization"));
+        steadyloop_http::http::Response::new("".into())
+    });
     let target = server.address;
     let (address, proxy) = scripted(move |listener| {
         let mut client = listener.accept().unwrap().0;
@@ -69,4 +72,26 @@ fn a_proxy_over_tls_that_refuses_is_named_and_nothing_was_sent() {
     assert_eq!((error.kind(), error.may_have_been_sent()), (ErrorKind::Connect, false));
     let expected = format!("the proxy {} answered 407", proxy.address);
     assert!(report(&error).to_string().ends_with(&expected), "{error:?}");
+}
+
+#[test]
+fn plain_http_is_forwarded_by_an_http_proxy_without_a_tunnel() {
+    let (address, proxy) = scripted(|listener| {
+        let mut client = listener.accept().unwrap().0;
+        [(); 2].map(|()| {
+            let head = read_head(&mut client);
+            client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").unwrap();
+            head
+        })
+    });
+    let through = Proxy::url(&format!("http://me:p%40ss@{address}")).unwrap();
+    let client = Client::builder().proxy(through).build().unwrap();
+    for _ in 0..2 {
+        assert_eq!(text(get(&client, "http://you:secret@api.invalid:8080/a?b=c").unwrap()), "ok");
+    }
+    for head in proxy.join().unwrap() {
+        assert!(head.starts_with("GET http://api.invalid:8080/a?b=c HTTP/1.1\r\n"), "{head}");
+        assert!(head.contains("\r\nhost: api.invalid:8080\r\n"), "{head}");
+        assert!(head.contains("\r\nproxy-authorization: Basic bWU6cEBzcw==\r\n"), "{head}");
+    }
 }

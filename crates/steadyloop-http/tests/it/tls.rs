@@ -73,6 +73,33 @@ fn a_trusted_authority_may_serve_as_itself_within_its_name_and_dates() {
 }
 
 #[test]
+fn a_servers_own_certificate_is_trusted_without_its_issuer_within_its_name_dates_and_usage() {
+    let mut expired = params("127.0.0.1");
+    expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
+    let mut for_clients = params("127.0.0.1");
+    for_clients.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ClientAuth];
+    let mut named_as_its_issuer = params("127.0.0.1");
+    named_as_its_issuer.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+    let issuer = authority(params("ca"));
+    let sibling = params("127.0.0.1").signed_by(&KeyPair::generate().unwrap(), &issuer).unwrap();
+    for (params, accepted) in [
+        (params("127.0.0.1"), true),
+        (named_as_its_issuer, true),
+        (params("other"), false),
+        (expired, false),
+        (for_clients, false),
+    ] {
+        let key = KeyPair::generate().unwrap();
+        let own = params.signed_by(&key, &issuer).unwrap().pem();
+        for chain in [own.clone(), own.clone() + &issuer.pem()] {
+            let identity = identity(&chain, &key);
+            assert_eq!(reach(&identity, direct().roots(&*own)).is_ok(), accepted);
+            assert_eq!(reach(&identity, direct().roots(sibling.pem())), Err(ErrorKind::Tls));
+        }
+    }
+}
+
+#[test]
 fn client_keys_of_every_format_are_presented_and_can_be_replaced() {
     let authority = authority(params("ca"));
     let curve = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
