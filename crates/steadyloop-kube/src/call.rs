@@ -77,6 +77,10 @@ impl<'a> Call<'a> {
         Self { body: Some((content_type, body)), ..self }
     }
 
+    pub(crate) fn accept(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
     /// A server that cannot cut objects down to their metadata sends them whole.
     pub(crate) fn metadata_only(self, wanted: bool) -> Self {
         let accept = match self.verb {

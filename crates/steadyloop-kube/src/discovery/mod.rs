@@ -1,10 +1,11 @@
 //! Asking a server which kinds it serves, and teaching it new ones.
 
+mod aggregated;
+
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube_core::CustomResourceExt;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use steadyloop::{Backoff, Context};
 
@@ -18,10 +19,13 @@ use crate::wire;
 
 const LONGEST_WAIT_FOR_CRD: Duration = Duration::from_secs(60);
 
+/// The kinds of one group version, each with its verbs.
+type Served = Vec<(Kind, Vec<String>)>;
+
 /// What a server serves, from [`Client::discover`].
 #[derive(Debug, Default)]
 pub struct Discovery {
-    served: Vec<(Kind, Vec<String>)>,
+    served: Served,
     failures: Vec<(String, Error)>,
 }
 
@@ -42,26 +46,44 @@ impl Discovery {
     pub fn failures(&self) -> impl Iterator<Item = (&str, &Error)> {
         self.failures.iter().map(|(api_version, error)| (api_version.as_str(), error))
     }
+
+    /// A group's versions must be added in a row, the most preferred first.
+    fn add(&mut self, api_version: String, served: Result<Served>) {
+        match served {
+            Ok(mut served) => {
+                served.retain(|(new, _)| {
+                    let known = self.served.iter().rev().map(|(kind, _)| kind);
+                    let mut in_group = known.take_while(|kind| kind.group() == new.group());
+                    in_group.all(|kind| kind.name() != new.name())
+                });
+                self.served.extend(served);
+            }
+            Err(error) => self.failures.push((api_version, error)),
+        }
+    }
 }
 
 impl Client {
-    /// Asks which kinds are served. Nothing is cached.
+    /// Asks which kinds are served. Nothing is cached. It takes two requests, and one more for each
+    /// group version if the server lacks aggregated discovery.
     pub fn discover(&self, cx: &Context) -> Result<Discovery> {
-        let groups = self.document::<APIGroupList>(cx, "/apis")?.groups;
+        let call = Call::new(Verb::Get, Target::Path("/apis")).accept(aggregated::ACCEPT);
+        let body = self.connection.read(cx, &call)?;
+        let groups = wire::text(&body)?;
         let mut discovery = Discovery { served: self.served_in(cx, "v1")?, failures: Vec::new() };
-        for group in groups {
+        if let Some(versions) = aggregated::group_versions(groups)? {
+            for (api_version, served) in versions {
+                discovery.add(api_version, served);
+            }
+            return Ok(discovery);
+        }
+        for group in wire::decode::<APIGroupList>(groups)?.groups {
             let mut versions = group.versions;
             versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
-            let first_of_group = discovery.served.len();
             for version in versions {
                 match self.served_in(cx, &version.group_version) {
-                    Ok(mut served) => {
-                        let known = &discovery.served[first_of_group..];
-                        served.retain(|new| known.iter().all(|old| old.0.name() != new.0.name()));
-                        discovery.served.extend(served);
-                    }
                     Err(error) if error.kind() == ErrorKind::Stopped => return Err(error),
-                    Err(error) => discovery.failures.push((version.group_version, error)),
+                    served => discovery.add(version.group_version, served),
                 }
             }
         }
@@ -103,17 +125,17 @@ impl Client {
         Ok(())
     }
 
-    fn served_in(&self, cx: &Context, api_version: &str) -> Result<Vec<(Kind, Vec<String>)>> {
-        let list: APIResourceList = self.document(cx, &group_version_path(api_version)?)?;
-        let resources = list.resources.into_iter().filter(|it| !it.name.contains('/'));
-        Ok(resources
-            .map(|it| (Kind::named(api_version, &it.kind, &it.name, it.namespaced), it.verbs))
-            .collect())
-    }
-
-    fn document<T: DeserializeOwned>(&self, cx: &Context, path: &str) -> Result<T> {
-        let body = self.connection.read(cx, &Call::new(Verb::Get, Target::Path(path)))?;
-        wire::decode(wire::text(&body)?)
+    fn served_in(&self, cx: &Context, api_version: &str) -> Result<Served> {
+        let path = group_version_path(api_version)?;
+        let body = self.connection.read(cx, &Call::new(Verb::Get, Target::Path(&path)))?;
+        let list: APIResourceList = wire::decode(wire::text(&body)?)?;
+        let resources = list.resources.into_iter().filter(|resource| !resource.name.contains('/'));
+        let served = resources.map(|resource| {
+            let kind =
+                Kind::named(api_version, &resource.kind, &resource.name, resource.namespaced);
+            (kind, resource.verbs)
+        });
+        Ok(served.collect())
     }
 }
 
