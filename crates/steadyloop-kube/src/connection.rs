@@ -12,8 +12,8 @@ use crate::call::{Call, Verb};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{Lines, Transport};
 
-/// How often one call is sent again because the server asked for that.
-const MOST_RESENDS: u32 = 10;
+/// How often one call is sent again after a `Retry-After`, or after a reset.
+pub(crate) const MOST_RESENDS: u32 = 10;
 /// A longer `Retry-After` is returned to the caller, who should not hold a worker through it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How much of a refusal's body is read.
@@ -110,7 +110,7 @@ fn obeying_retry_after<T>(
             Err(failure) => failure,
         };
         is_in_doubt |= failure.is_in_doubt;
-        let error = match pause_before_resending(call.verb, &failure.error) {
+        let error = match pause_before_resending(call.verb, &failure) {
             Some(pause) if resends < MOST_RESENDS => match cx.sleep(pause) {
                 Ok(()) => {
                     resends += 1;
@@ -133,15 +133,14 @@ fn may_have_been_stored(verb: Verb, error: &Error) -> bool {
     error.status().is_some_and(|status| status.code >= 500) && !was_stopped_before_storage
 }
 
-fn pause_before_resending(verb: Verb, error: &Error) -> Option<Duration> {
-    let is_safe = match error.status()?.code {
-        // Turned away at the door.
-        429 => true,
-        // A proxy may say this of a request that it did pass on.
-        503 => verb != Verb::Create,
+fn pause_before_resending(verb: Verb, failure: &Failure) -> Option<Duration> {
+    let may_resend = match failure.error.kind() {
+        ErrorKind::TooManyRequests => true,
+        // A second create with `generateName` would make a second object.
+        ErrorKind::Server => verb != Verb::Create || !failure.is_in_doubt,
         _ => false,
     };
-    error.retry_after().filter(|pause| is_safe && *pause <= LONGEST_PAUSE)
+    failure.error.retry_after().filter(|pause| may_resend && *pause <= LONGEST_PAUSE)
 }
 
 fn refusal<B>(response: &Response<B>, body: &[u8]) -> Error {

@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use steadyloop_http::Proxy;
 
 use super::credentials::{Credentials, Material, Proofs};
+use super::roots::RootsFile;
 use super::{Https, Kubeconfig, misconfigured};
 use crate::error::Result;
 
@@ -64,7 +65,8 @@ impl ClientConfig {
         })
     }
 
-    /// The cluster in which this pod runs, as its service account, following the token's rotation.
+    /// The cluster in which this pod runs, as its service account, following the rotation of its
+    /// token and its certificate authority.
     pub fn in_cluster() -> Result<Self> {
         let variable = |name: &str| {
             let value = env::var(name).ok().filter(|value| !value.is_empty());
@@ -73,6 +75,11 @@ impl ClientConfig {
         let host = variable("KUBERNETES_SERVICE_HOST")?;
         let port = variable("KUBERNETES_SERVICE_PORT")?;
         Ok(Self::of_service_account(&host, &port, Path::new(SERVICE_ACCOUNT)))
+    }
+
+    /// The namespace of the pod in which this runs, if it runs in one.
+    pub(super) fn pod_namespace() -> Option<String> {
+        Self::in_cluster().ok().map(|config| config.namespace)
     }
 
     fn of_service_account(host: &str, port: &str, folder: &Path) -> Self {
@@ -131,12 +138,34 @@ impl ClientConfig {
     }
 
     pub(super) fn into_transport(self) -> Result<Https> {
-        let (server, headers, http) = (self.checked_server()?, self.headers()?, self.http()?);
+        let server = self.checked_server()?;
+        let headers = self.headers()?;
+        let mut builder = self.http_builder()?;
+        let anonymous_http = builder.clone().build().map_err(misconfigured)?;
+        if let Some(name) = &self.tls_server_name {
+            builder = builder.server_name(name);
+        }
+        let http = builder.build().map_err(misconfigured)?;
+        let roots_file = match self.roots {
+            Some(Material::File(path)) => {
+                Some(RootsFile::new(path, [http.clone(), anonymous_http.clone()]))
+            }
+            _ => None,
+        };
         // As with kubectl, credentials never travel in the clear.
         let proofs = if server.starts_with("https:") { self.proofs } else { Proofs::default() };
         let credentials = Credentials::new(proofs, self.timeout)?;
         let Self { timeout, idle_timeout, .. } = self;
-        Ok(Https { http, server, headers, credentials, timeout, idle_timeout })
+        Ok(Https {
+            http,
+            anonymous_http,
+            server,
+            headers,
+            credentials,
+            roots_file,
+            timeout,
+            idle_timeout,
+        })
     }
 
     fn checked_server(&self) -> Result<String> {
@@ -166,18 +195,15 @@ impl ClientConfig {
         Ok(headers)
     }
 
-    fn http(&self) -> Result<steadyloop_http::Client> {
+    fn http_builder(&self) -> Result<steadyloop_http::ClientBuilder> {
         let mut http = steadyloop_http::Client::builder().insecure_skip_verify(self.is_insecure);
         if let Some(roots) = &self.roots {
             http = http.roots(roots.bytes()?);
         }
-        if let Some(name) = &self.tls_server_name {
-            http = http.server_name(name);
-        }
         if let Some(url) = &self.proxy_url {
             http = http.proxy(Proxy::url(url).map_err(misconfigured)?);
         }
-        http.build().map_err(misconfigured)
+        Ok(http)
     }
 }
 

@@ -9,16 +9,16 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::HeaderValue;
 use parking_lot::Mutex;
-use steadyloop::crossbeam_channel::{Receiver, Sender, bounded, select};
-use steadyloop::{Context, Stop, Stopped};
+use steadyloop::{Context, Stop};
 use steadyloop_http::Identity;
 
 use super::exec::Plugin;
 use super::misconfigured;
+use super::plugin_run::PluginRun;
 use crate::documents::{from_utf16, read_bounded};
 use crate::error::Result;
 
-const REREAD_FILES: Duration = Duration::from_secs(60);
+pub(super) const REREAD_FILES: Duration = Duration::from_secs(60);
 
 /// A token, a key or certificates: given directly, or in a file.
 #[derive(Clone)]
@@ -113,16 +113,15 @@ impl Grant {
 pub(super) struct Credentials {
     proofs: Proofs,
     plugin_timeout: Duration,
-    latest: Mutex<Option<Arc<Grant>>>,
-    /// Full while a thread renews. It is a lock whose wait can be stopped.
-    renewing: (Sender<()>, Receiver<()>),
+    latest: Arc<Mutex<Option<Arc<Grant>>>>,
+    last_run: Mutex<Option<Arc<PluginRun>>>,
 }
 
 impl Credentials {
     /// Reads files once, so that a mistake shows at start-up, but runs no plugin yet.
     pub(super) fn new(proofs: Proofs, plugin_timeout: Duration) -> Result<Self> {
         proofs.read()?;
-        Ok(Self { proofs, plugin_timeout, latest: Mutex::new(None), renewing: bounded(1) })
+        Ok(Self { proofs, plugin_timeout, latest: Arc::default(), last_run: Mutex::default() })
     }
 
     /// A grant that has not expired, and is newer than the one that the server `rejected`.
@@ -139,35 +138,33 @@ impl Credentials {
         if let Some(grant) = usable() {
             return Ok(grant);
         }
-        let _turn = select! {
-            send(self.renewing.0, ()) -> _ => Turn(&self.renewing.1),
-            recv(stop.receiver()) -> _ => return Err(Stopped.into()),
+        let Some(plugin) = self.proofs.sole_plugin() else { return self.reread(cx) };
+        stop.check()?;
+        let mut last_run = self.last_run.lock();
+        let run = match last_run.clone().filter(|run| !run.has_finished()) {
+            Some(run) => run,
+            None => {
+                // A run may have finished since the first check.
+                if let Some(grant) = usable() {
+                    return Ok(grant);
+                }
+                let latest = Arc::clone(&self.latest);
+                let keep = move |grant| *latest.lock() = Some(grant);
+                let run = PluginRun::start(plugin.clone(), self.plugin_timeout, keep)?;
+                Arc::clone(last_run.insert(Arc::new(run)))
+            }
         };
-        if let Some(grant) = usable() {
-            return Ok(grant);
-        }
-        let grant = Arc::new(self.renew(cx, stop)?);
-        *self.latest.lock() = Some(grant.clone());
-        Ok(grant)
+        drop(last_run);
+        run.wait(stop)
     }
 
-    fn renew(&self, cx: &Context, stop: &Stop) -> Result<Grant> {
-        if let Some(plugin) = self.proofs.sole_plugin() {
-            return plugin.run(stop, self.plugin_timeout);
-        }
+    fn reread(&self, cx: &Context) -> Result<Arc<Grant>> {
         // A file can be missing, or a key ahead of its certificate, in the middle of a rotation.
         let grant = self.proofs.read().or_else(|error| {
             log::warn!("keeping the last credentials: {error}");
             self.latest.lock().as_deref().cloned().ok_or(error)
         })?;
-        Ok(Grant { expiry: Expiry::Reread(cx.clock().deadline(REREAD_FILES)), ..grant })
-    }
-}
-
-struct Turn<'a>(&'a Receiver<()>);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.try_recv();
+        let expiry = Expiry::Reread(cx.clock().deadline(REREAD_FILES));
+        Ok(Arc::clone(self.latest.lock().insert(Arc::new(Grant { expiry, ..grant }))))
     }
 }

@@ -129,7 +129,7 @@ fn output_of(child: &mut Child, cx: &Context) -> io::Result<Vec<u8>> {
     let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let (sender, receiver) = bounded(1);
     // A read from a pipe cannot be stopped. This thread ends when the plugin is killed.
-    thread::Builder::new().name("credential-plugin".to_owned()).spawn(move || {
+    thread::Builder::new().name("plugin-output".to_owned()).spawn(move || {
         let mut output = Vec::new();
         let _ = sender.send(stdout.take(LARGEST_OUTPUT).read_to_end(&mut output).map(|_| output));
     })?;

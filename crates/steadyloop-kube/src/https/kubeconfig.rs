@@ -24,6 +24,8 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub struct Kubeconfig {
     files: Vec<(PathBuf, Contents)>,
+    /// For a context that names no namespace.
+    pod_namespace: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,19 +95,20 @@ struct Entry<'a, T> {
 
 impl Kubeconfig {
     /// The files that `$KUBECONFIG` lists or, without that, `~/.kube/config`. Those that do not
-    /// exist are passed over.
+    /// exist are passed over. In a pod, a context that names no namespace gets the pod's.
     pub fn find() -> Result<Self> {
         let paths: Vec<_> = match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
             Some(list) => env::split_paths(&list).collect(),
             None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
         };
-        Self::read(paths.iter().filter(|path| path.try_exists().unwrap_or(true)))
+        let found = Self::read(paths.iter().filter(|path| path.try_exists().unwrap_or(true)))?;
+        Ok(Self { pod_namespace: ClientConfig::pod_namespace(), ..found })
     }
 
     /// These files, which must all exist.
     pub fn read(paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<Self> {
         let files = paths.into_iter().map(|path| read_file(path.as_ref()));
-        Ok(Self { files: files.collect::<Result<_>>()? })
+        Ok(Self { files: files.collect::<Result<_>>()?, pod_namespace: None })
     }
 
     /// The settings of the current context.
@@ -120,8 +123,8 @@ impl Kubeconfig {
         let binding = self.entry("context", name, |contents| &contents.contexts)?.value;
         let cluster = self.entry("cluster", &binding.cluster, |contents| &contents.clusters)?;
         let mut config = cluster.config()?;
-        if !binding.namespace.is_empty() {
-            config.namespace.clone_from(&binding.namespace);
+        if let Some(namespace) = unless_empty(&binding.namespace).or(self.pod_namespace.clone()) {
+            config.namespace = namespace;
         }
         if !binding.user.is_empty() {
             let user = self.entry("user", &binding.user, |contents| &contents.users)?;
@@ -327,5 +330,25 @@ impl User {
 impl fmt::Debug for Kubeconfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.files.iter().map(|(path, _)| path)).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_a_pod_a_context_without_a_namespace_gets_the_pods() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]
+contexts:
+- {name: unset, context: {cluster: c}}
+- {name: explicit, context: {cluster: c, namespace: default}}";
+        std::fs::write(&file, text).unwrap();
+        let outside = Kubeconfig::read([&file]).unwrap();
+        assert_eq!(outside.context("unset").unwrap().namespace, "default");
+        let in_pod = Kubeconfig { pod_namespace: Some("shop".to_owned()), ..outside };
+        assert_eq!(in_pod.context("unset").unwrap().namespace, "shop");
+        assert_eq!(in_pod.context("explicit").unwrap().namespace, "default");
     }
 }

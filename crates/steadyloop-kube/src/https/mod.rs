@@ -4,13 +4,16 @@ mod config;
 mod credentials;
 mod exec;
 mod kubeconfig;
+mod plugin_run;
+mod redirect;
+mod roots;
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Request, Response, StatusCode};
 use steadyloop::{Context, Rate, Stop};
 use steadyloop_http::Body;
 
@@ -18,14 +21,17 @@ pub use config::ClientConfig;
 pub use kubeconfig::Kubeconfig;
 
 use crate::client::Client;
-use crate::connection::LARGEST_REFUSAL;
+use crate::connection::{LARGEST_REFUSAL, MOST_RESENDS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{Lines, Transport};
 use credentials::{Credentials, Grant};
+use roots::RootsFile;
 
 /// A page of 500 objects of the largest size that etcd stores.
 const LARGEST_BODY: usize = 1 << 30;
 const LONGEST_LINE: usize = 64 << 20;
+const MOST_REDIRECTS: u32 = 10;
+const PAUSE_AFTER_RESET: Duration = Duration::from_secs(1);
 
 impl Client {
     /// A client of the cluster that kubectl would use or, in a pod, of the pod's own.
@@ -50,38 +56,40 @@ impl Client {
 
 struct Https {
     http: steadyloop_http::Client,
+    /// For the other hosts that redirects lead to. It has no client certificate or TLS server name.
+    anonymous_http: steadyloop_http::Client,
     /// With any path prefix, and no slash at the end.
     server: String,
     headers: HeaderMap,
     credentials: Credentials,
+    roots_file: Option<RootsFile>,
     timeout: Duration,
     idle_timeout: Duration,
 }
 
 impl Https {
-    /// A 401 was not carried out, so even a create is sent again if there are new credentials.
+    /// Sends a read again after a reset, which is how a server or a load balancer restarts.
     fn exchange(
         &self,
         cx: &Context,
         stop: &Stop,
         request: &Request<Vec<u8>>,
     ) -> io::Result<Response<Body>> {
-        let grant = self.credentials.current(cx, stop, None).map_err(unsent)?;
-        let response = self.send_with(&grant, stop, request)?;
-        if response.status() != StatusCode::UNAUTHORIZED {
-            return Ok(response);
+        let mut resends_left = if request.method() == Method::GET { MOST_RESENDS } else { 0 };
+        loop {
+            match self.send_following_redirects(cx, stop, request) {
+                Err(error) if resends_left > 0 && is_reset(&error) => {
+                    cx.sleep(PAUSE_AFTER_RESET).map_err(|_| error)?;
+                    resends_left -= 1;
+                }
+                outcome => return outcome,
+            }
         }
-        let renewed = self.credentials.current(cx, stop, Some(&grant)).map_err(unsent)?;
-        if renewed.proves_the_same_as(&grant) {
-            return Ok(response);
-        }
-        drop(response);
-        self.send_with(&renewed, stop, request)
     }
 
-    fn send_with(
+    fn send_following_redirects(
         &self,
-        grant: &Grant,
+        cx: &Context,
         stop: &Stop,
         request: &Request<Vec<u8>>,
     ) -> io::Result<Response<Body>> {
@@ -90,15 +98,90 @@ impl Https {
         *outgoing.method_mut() = request.method().clone();
         *outgoing.uri_mut() = (format!("{}{path}", self.server).parse())
             .map_err(|error| unsent(Error::caused_by(ErrorKind::Invalid, error)))?;
-        let headers = outgoing.headers_mut();
-        headers.clone_from(&self.headers);
-        headers.extend(request.headers().clone());
-        headers.extend(grant.authorization.clone().map(|value| (AUTHORIZATION, value)));
-        self.http.set_identity(grant.identity.clone());
-        self.http
-            .send(outgoing, self.timeout, stop)
+        outgoing.headers_mut().clone_from(&self.headers);
+        outgoing.headers_mut().extend(request.headers().clone());
+
+        let mut response = self.send_with_credentials(cx, stop, &outgoing)?;
+        // Once set, it stays set: another host may not choose what is asked with our credentials.
+        let mut has_left_server = false;
+        for _ in 0..MOST_REDIRECTS {
+            let Some(target) = redirect::target(&outgoing, &response) else { break };
+            drop(response);
+            has_left_server |= !redirect::is_same_origin(outgoing.uri(), &target);
+            *outgoing.uri_mut() = target;
+            response = if has_left_server {
+                *outgoing.headers_mut() = redirect::public_headers(outgoing.headers());
+                self.send_on(&self.anonymous_http, cx, stop, outgoing.clone())?
+            } else {
+                self.send_with_credentials(cx, stop, &outgoing)?
+            };
+        }
+        Ok(response)
+    }
+
+    /// A 401 was not carried out, so even a create is sent again if there are new credentials.
+    fn send_with_credentials(
+        &self,
+        cx: &Context,
+        stop: &Stop,
+        request: &Request<&[u8]>,
+    ) -> io::Result<Response<Body>> {
+        let send = |grant: &Grant| {
+            let mut request = request.clone();
+            let authorization = grant.authorization.clone().map(|value| (AUTHORIZATION, value));
+            request.headers_mut().extend(authorization);
+            self.http.set_identity(grant.identity.clone());
+            self.send_on(&self.http, cx, stop, request)
+        };
+        let grant = self.credentials.current(cx, stop, None).map_err(unsent)?;
+        let response = send(&grant)?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        let renewed = self.credentials.current(cx, stop, Some(&grant)).map_err(unsent)?;
+        if renewed.proves_the_same_as(&grant) {
+            return Ok(response);
+        }
+        drop(response);
+        send(&renewed)
+    }
+
+    /// Tries again after a failed handshake, if the certificate authority has rotated.
+    fn send_on(
+        &self,
+        http: &steadyloop_http::Client,
+        cx: &Context,
+        stop: &Stop,
+        request: Request<&[u8]>,
+    ) -> io::Result<Response<Body>> {
+        let send = |request| http.send(request, self.timeout, stop);
+        let outcome = match &self.roots_file {
+            None => send(request),
+            Some(file) => {
+                let generation = file.reload_if_due(cx);
+                match send(request.clone()) {
+                    Err(error) if is_failed_handshake(&error) && file.reload() != generation => {
+                        send(request)
+                    }
+                    outcome => outcome,
+                }
+            }
+        };
+        outcome
             .map_err(|error| if error.may_have_been_sent() { error.into() } else { unsent(error) })
     }
+}
+
+fn is_failed_handshake(error: &steadyloop_http::Error) -> bool {
+    error.kind() == steadyloop_http::ErrorKind::Tls && !error.may_have_been_sent()
+}
+
+/// Whether the peer accepted the connection, and then closed it without an answer.
+fn is_reset(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    let http_error = error.get_ref().filter(|inner| inner.is::<steadyloop_http::Error>());
+    let cause = http_error.and_then(|error| error.source()?.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof))
 }
 
 impl Transport for Https {

@@ -1,5 +1,7 @@
 //! The real transport, against a small TLS server on loopback.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -17,7 +19,7 @@ use tempfile::TempDir;
 
 use crate::script::{key, virtual_time};
 
-/// Notes each request, refuses tokens that start with `bad`, and keeps watches open and silent.
+/// A server on loopback that notes each request.
 pub(crate) struct Listener {
     pub(crate) url: String,
     /// Has the server's certificate as `ca.crt`.
@@ -27,7 +29,15 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
+    /// Refuses tokens that start with `bad`, and keeps watches open and silent.
     pub(crate) fn start(scheme: &str) -> Self {
+        Self::answering(scheme, answer)
+    }
+
+    pub(crate) fn answering(
+        scheme: &str,
+        answer: impl Fn(&Request<Vec<u8>>) -> Response<Reply> + Send + Sync + 'static,
+    ) -> Self {
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let (pem, key) = (own.cert.pem(), own.signing_key.serialize_pem());
         let mut server = Server::bind("127.0.0.1:0").unwrap();
@@ -57,6 +67,10 @@ impl Listener {
         path
     }
 
+    pub(crate) fn certificate(&self) -> String {
+        fs::read_to_string(self.folder.path().join("ca.crt")).unwrap()
+    }
+
     pub(crate) fn take_requests(&self) -> Vec<Request<Vec<u8>>> {
         std::mem::take(&mut self.requests.lock())
     }
@@ -65,7 +79,7 @@ impl Listener {
         self.take_requests().iter().map(|request| token_of(request).to_owned()).collect()
     }
 
-    fn config(&self, user: Value) -> ClientConfig {
+    pub(crate) fn config(&self, user: Value) -> ClientConfig {
         let cluster = json!({ "server": self.url, "certificate-authority": "ca.crt" });
         let kubeconfig = json!({
             "clusters": [{ "name": "c", "cluster": cluster }],
@@ -196,6 +210,105 @@ fn a_plugin_that_hangs_or_fails_is_an_error_that_keeps_its_secrets() {
             error.message().contains(cause) && !format!("{error:?}").contains("secret"),
             "{error}"
         );
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_plugin_outlives_the_requests_that_give_up_on_it_and_its_answer_is_kept() {
+    let (server, cx) = (Listener::start("https"), Context::background());
+    let script = "echo >> runs; until [ -e printed ]; do sleep 0.01; done; cat printed";
+    let client = Client::from_config(server.plugin_config(script)).unwrap();
+    for _ in 0..3 {
+        let hasty = cx.with_timeout(Duration::from_millis(100));
+        assert_eq!(get(&client, &hasty).unwrap_err().kind(), ErrorKind::Stopped);
+    }
+    let draft = server.write("draft", r#"{"status": {"token": "slow"}}"#);
+    fs::rename(&draft, draft.with_file_name("printed")).unwrap();
+    get(&client, &cx).unwrap();
+    get(&client, &cx).unwrap();
+    assert_eq!(server.take_tokens(), ["slow", "slow"]);
+    assert_eq!(fs::read_to_string(draft.with_file_name("runs")).unwrap(), "\n");
+}
+
+#[test]
+#[cfg(unix)]
+fn a_plugin_ends_with_its_client() {
+    let (server, cx) = (Listener::start("https"), Context::background());
+    let pipe = server.folder.path().join("pipe");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let config = server.plugin_config("sleep 600 > pipe; true").timeout(Duration::MAX);
+    let client = Client::from_config(config).unwrap();
+    let (trigger, stoppable) = cx.child();
+    let held_by_plugin = thread::scope(|scope| {
+        scope.spawn(|| get(&client, &stoppable).unwrap_err());
+        let opened = fs::File::open(&pipe).unwrap();
+        trigger.stop();
+        opened
+    });
+    drop(client);
+    assert_eq!(io::read_to_string(held_by_plugin).unwrap(), "");
+}
+
+#[test]
+fn the_authority_file_is_read_again_after_a_failed_handshake_and_after_a_minute() {
+    let (server, (time, cx)) = (Listener::start("https"), virtual_time());
+    let (right, wrong) = (server.certificate(), Listener::start("https").certificate());
+    server.write("ca.crt", &wrong);
+    let client = Client::from_config(server.config(json!({}))).unwrap();
+    for (content, seconds_later, is_trusted) in [
+        (&*wrong, 0, false),
+        (&right, 0, true),
+        ("half of a certificate", 60, true),
+        ("", 60, true),
+        (&wrong, 59, true),
+        (&wrong, 1, false),
+    ] {
+        server.write("ca.crt", content);
+        time.advance(Duration::from_secs(seconds_later));
+        assert_eq!(get(&client, &cx).is_ok(), is_trusted, "at {:?}", time.elapsed());
+    }
+}
+
+/// Hangs up on so many requests, and then says `last` to one more.
+fn after_hang_ups(count: usize, last: &'static str) -> Client {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = ClientConfig::new(&format!("http://{}", listener.local_addr().unwrap()));
+    let serving = thread::Builder::new().spawn(move || {
+        for (number, stream) in listener.incoming().take(count + 1).enumerate() {
+            let mut stream = stream.unwrap();
+            if number == count {
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                stream.write_all(last.as_bytes()).unwrap();
+            } else if number % 2 == 0 {
+                // Closing with the request unread sends a reset.
+                stream.peek(&mut [0]).unwrap();
+            } else {
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            }
+        }
+    });
+    serving.unwrap();
+    Client::from_config(config).unwrap()
+}
+
+#[test]
+fn only_a_read_is_sent_again_after_a_reset_once_a_second_and_ten_times() {
+    const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}";
+    type Attempt = fn(&Client, &Context) -> Result<()>;
+    let delete: Attempt = |client, cx| client.api::<Pod>().delete(cx, &key("web")).map(drop);
+    let watch: Attempt = |client, cx| client.api::<Pod>().watch(cx, "1").map(drop);
+    let broken = Err(ErrorKind::Connection);
+    for (attempt, hang_ups, last, expected, seconds) in [
+        (get as Attempt, 10, OK, Ok(()), 10),
+        (get, 11, OK, broken, 10),
+        (get, 0, "SSH-2.0\r\n", broken, 0),
+        (watch, 1, OK, Ok(()), 1),
+        (delete, 1, OK, broken, 0),
+    ] {
+        let (time, cx) = virtual_time();
+        let outcome = attempt(&after_hang_ups(hang_ups, last), &cx).map_err(|error| error.kind());
+        assert_eq!((outcome, time.elapsed().as_secs()), (expected, seconds), "{hang_ups}");
     }
 }
 

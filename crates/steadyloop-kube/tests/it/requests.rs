@@ -42,6 +42,23 @@ fn retry_after_is_obeyed_stoppably_and_not_for_ever() {
 }
 
 #[test]
+fn retry_after_is_obeyed_on_any_5xx_except_for_a_version_that_is_too_new() {
+    let ((script, client), (time, cx)) = (Script::with_client(), virtual_time());
+    for code in [500, 502, 504] {
+        ask_for_pause(&script, code, 1);
+    }
+    script.answer(200, json!(pod()));
+    client.api().update(&cx, &pod()).unwrap();
+    assert_eq!((script.take_calls().len(), time.elapsed().as_secs()), (4, 3));
+
+    let mut too_new = status(504, "Timeout");
+    too_new["details"] =
+        json!({ "causes": [{ "reason": "ResourceVersionTooLarge" }], "retryAfterSeconds": 1 });
+    script.answer(504, too_new);
+    assert_eq!(client.api::<Pod>().list(&cx).unwrap_err().kind(), ErrorKind::Expired);
+}
+
+#[test]
 fn a_create_is_sent_again_only_if_it_was_turned_away() {
     let ((script, client), (_, cx)) = (Script::with_client(), virtual_time());
     let create = || {
@@ -51,8 +68,10 @@ fn a_create_is_sent_again_only_if_it_was_turned_away() {
     ask_for_pause(&script, 429, 1);
     script.answer(201, json!(pod()));
     assert_eq!(create(), (None, 2));
-    ask_for_pause(&script, 503, 1);
-    assert_eq!(create(), (Some(ErrorKind::Server), 1));
+    for code in [500, 503, 504] {
+        ask_for_pause(&script, code, 1);
+        assert_eq!(create(), (Some(ErrorKind::Server), 1));
+    }
     script.answer_with(Err(io::ErrorKind::TimedOut.into()));
     assert_eq!(create(), (Some(ErrorKind::Connection), 1));
 }
@@ -109,32 +128,6 @@ fn logs_come_line_by_line() {
     assert_eq!(lines.collect::<Vec<_>>(), ["one", "", "two"]);
     let call = "GET /api/v1/namespaces/default/pods/web/log?container=main&follow=true";
     assert_eq!(script.take_calls(), [call]);
-}
-
-#[test]
-fn one_broken_group_does_not_hide_the_others_from_discovery() {
-    let ((script, client), (_, cx)) = (Script::with_client(), virtual_time());
-    let version =
-        |group: &str, it: &str| json!({ "groupVersion": format!("{group}/{it}"), "version": it });
-    let serve = |names: &[&str]| {
-        let resource =
-            |name| json!({ "name": name, "kind": name, "namespaced": true, "verbs": [] });
-        script.answer(200, json!({ "resources": names.iter().map(resource).collect::<Vec<_>>() }));
-    };
-    let versions = [version("shop", "v1"), version("shop", "v2")];
-    let groups = json!([
-        { "name": "metrics", "versions": [version("metrics", "v1")] },
-        { "name": "shop", "versions": versions, "preferredVersion": versions[1] },
-    ]);
-    script.answer(200, json!({ "groups": groups }));
-    serve(&["pods", "pods/log"]);
-    script.answer(503, status(503, "ServiceUnavailable"));
-    serve(&["carts"]);
-    serve(&["carts", "tills"]);
-    let found = client.discover(&cx).unwrap();
-    let kinds: Vec<_> = found.kinds().map(|kind| (kind.api_version(), kind.plural())).collect();
-    assert_eq!(kinds, [("v1", "pods"), ("shop/v2", "carts"), ("shop/v1", "tills")]);
-    assert_eq!(found.failures().map(|(name, _)| name).collect::<Vec<_>>(), ["metrics/v1"]);
 }
 
 #[test]

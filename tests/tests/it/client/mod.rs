@@ -1,6 +1,8 @@
 //! The Kubernetes client against whole servers.
 
 mod calls;
+mod connections;
+mod discovery;
 mod leases;
 mod real_server;
 mod webhooks;

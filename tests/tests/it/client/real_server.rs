@@ -12,7 +12,7 @@ use steadyloop_tests::{ControlPlane, eventually};
 
 use super::{config_map, key, pod};
 
-fn client_as(plane: &ControlPlane, user: Value) -> Client {
+pub(super) fn client_as(plane: &ControlPlane, user: Value) -> Client {
     let mut kubeconfig: Value =
         serde_json::from_slice(&fs::read(plane.kubeconfig()).unwrap()).unwrap();
     kubeconfig["users"][0]["user"] = user;
@@ -21,7 +21,7 @@ fn client_as(plane: &ControlPlane, user: Value) -> Client {
     Client::from_kubeconfig(path).unwrap()
 }
 
-fn who_is(client: &Client, cx: &Context) -> String {
+pub(super) fn who_is(client: &Client, cx: &Context) -> String {
     let review = client.api().create(cx, &SelfSubjectReview::default()).unwrap().object().unwrap();
     review.status.unwrap().user_info.unwrap().username.unwrap()
 }

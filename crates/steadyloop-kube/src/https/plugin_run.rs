@@ -1,0 +1,72 @@
+//! One run of a credential plugin, which any number of requests can wait for.
+
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use steadyloop::{Stop, Trigger};
+
+use super::credentials::Grant;
+use super::exec::Plugin;
+use super::misconfigured;
+use crate::error::{ErrorKind, Result};
+
+/// A plugin on a thread of its own. It outlives the requests that give up on it, or one that is
+/// slower than a Lease's renewal could never finish. Dropping this kills it.
+pub(super) struct PluginRun {
+    outcome: Arc<OnceLock<Result<Arc<Grant>>>>,
+    finished: Stop,
+    cancel: Trigger,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl PluginRun {
+    /// Calls `keep` with the plugin's answer before the run counts as finished.
+    pub(super) fn start(
+        plugin: Plugin,
+        timeout: Duration,
+        keep: impl FnOnce(Arc<Grant>) + Send + 'static,
+    ) -> Result<Self> {
+        let (cancel, cancelled) = Stop::new();
+        let (finish, finished) = Stop::new();
+        let outcome = Arc::new(OnceLock::new());
+        let published = Arc::clone(&outcome);
+        let run = move || {
+            match published.get_or_init(|| plugin.run(&cancelled, timeout).map(Arc::new)) {
+                Ok(grant) => keep(Arc::clone(grant)),
+                Err(error) if error.kind() == ErrorKind::Stopped => {}
+                // No request may be left to report it.
+                Err(error) => log::warn!("{error}"),
+            }
+            finish.stop();
+        };
+        let thread = thread::Builder::new().name("credential-plugin".to_owned()).spawn(run);
+        let thread = thread.map_err(|error| {
+            misconfigured(format!("cannot start a thread for the credential plugin: {error}"))
+        })?;
+        Ok(Self { outcome, finished, cancel, thread: Some(thread) })
+    }
+
+    pub(super) fn has_finished(&self) -> bool {
+        self.finished.is_stopped()
+    }
+
+    pub(super) fn wait(&self, stop: &Stop) -> Result<Arc<Grant>> {
+        self.finished.or(stop).wait();
+        stop.check()?;
+        match self.outcome.get() {
+            Some(Ok(grant)) => Ok(Arc::clone(grant)),
+            Some(Err(error)) => Err(misconfigured(error.message())),
+            None => Err(misconfigured("the credential plugin's thread panicked")),
+        }
+    }
+}
+
+impl Drop for PluginRun {
+    fn drop(&mut self) {
+        self.cancel.stop();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
