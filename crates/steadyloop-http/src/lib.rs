@@ -4,6 +4,9 @@
 //! This crate is internal to steadyloop, and its API may change in any release.
 
 mod client;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod message;
 mod server;
 mod socket;

@@ -11,7 +11,6 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use steadyloop::Stop;
 
 use super::error::{Error, ErrorKind};
-use super::framed::Framed;
 use crate::socket::{Leash, Patience};
 
 const BUFFER: usize = 16 * 1024;
@@ -29,7 +28,8 @@ pub struct Body {
 
 impl Body {
     pub(super) fn decode(
-        response: Response<Framed>,
+        response: Response<impl Read + Send + Sync + 'static>,
+        is_empty: bool,
         leash: Arc<Leash>,
         stop: Stop,
         origin: String,
@@ -39,7 +39,7 @@ impl Body {
             .headers
             .get(CONTENT_ENCODING)
             .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
-        let reader: Box<dyn Read + Send + Sync> = if is_gzip && !framed.has_ended() {
+        let reader: Box<dyn Read + Send + Sync> = if is_gzip && !is_empty {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);
             Box::new(MultiGzDecoder::new(framed))

@@ -1,10 +1,11 @@
 //! A response's body as it comes off a connection, which can be used again after it.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{Request, Response, Version};
 
+use super::decoder::Decoder;
 use super::head;
 use super::lane::Connection;
 use super::pool::Loan;
@@ -12,12 +13,10 @@ use crate::message::{Framing, asks_to_close};
 
 /// The bytes of one body, without its chunks' frames.
 pub(super) struct Framed {
-    /// `None` after the end, or after a failure.
+    /// `None` after the end.
     connection: Option<Connection>,
-    next: Framing,
+    decoder: Decoder,
     is_reusable: bool,
-    /// What ended a read that had bytes to give first.
-    failure: Option<io::Error>,
     loan: Loan,
 }
 
@@ -38,13 +37,13 @@ impl Framed {
             && !asks_to_close(request.headers())
             && !asks_to_close(head.headers());
         let connection = Some(connection);
-        let mut framed = Self { connection, next, is_reusable, failure: None, loan };
+        let mut framed = Self { connection, decoder: Decoder::new(next), is_reusable, loan };
         framed.release_if_ended();
         Ok(framed)
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.next == Framing::End
+        self.decoder.has_ended()
     }
 
     fn release_if_ended(&mut self) {
@@ -55,26 +54,10 @@ impl Framed {
 }
 
 impl Read for Framed {
-    /// Waits for the first byte only, and then takes every chunk that has already come.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut filled: usize = 0;
-        while let Some(Connection { wire, .. }) = &mut self.connection {
-            if filled == buffer.len() || filled > 0 && !self.next.can_step(wire.buffer()) {
-                return Ok(filled);
-            }
-            match self.next.step(wire, &mut buffer[filled..]) {
-                Ok(amount) => filled += amount,
-                Err(error) => {
-                    self.connection = None;
-                    self.failure = Some(error);
-                    self.loan.report_failed_body();
-                }
-            }
-            self.release_if_ended();
-        }
-        if filled > 0 || self.has_ended() {
-            return Ok(filled);
-        }
-        Err(self.failure.take().unwrap_or_else(|| ErrorKind::UnexpectedEof.into()))
+        let Some(connection) = &mut self.connection else { return Ok(0) };
+        let read = self.decoder.read(&mut connection.wire, buffer);
+        self.release_if_ended();
+        read.inspect_err(|_| self.loan.report_failed_body())
     }
 }

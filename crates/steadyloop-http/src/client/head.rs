@@ -14,8 +14,8 @@ use percent_encoding::percent_decode_str;
 use super::tunnel::Tunnel;
 use crate::message::{self, Framing, MAX_HEADERS, not_http, values};
 
-const MAX_HEAD: usize = 64 * 1024;
-const MAX_INTERIM_RESPONSES: usize = 16;
+pub(super) const MAX_HEAD: usize = 64 * 1024;
+pub(super) const MAX_INTERIM_RESPONSES: usize = 16;
 
 /// A request to a `forwarding_proxy` names its whole address.
 pub(super) fn write_request(

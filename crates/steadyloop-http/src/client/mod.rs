@@ -8,6 +8,7 @@
 //!   to an HTTP library: at `trace`, ureq prints every byte, credentials included.
 
 mod body;
+mod decoder;
 mod dial;
 mod error;
 mod framed;
@@ -15,6 +16,8 @@ mod head;
 mod lane;
 mod origin;
 mod pool;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod properties;
 mod proxy;
 mod trust;
 mod tunnel;
@@ -133,7 +136,10 @@ impl Client {
                 .map_err(|error| Error::from_io(error, sent, &name))?;
             let (leash, mut progress) = (Arc::clone(&loan.lane().leash), Progress::default());
             let failure = match exchange(loan, &request, stop, &mut progress) {
-                Ok(response) => return Ok(Body::decode(response, leash, stop.clone(), name)),
+                Ok(response) => {
+                    let is_empty = response.body().has_ended();
+                    return Ok(Body::decode(response, is_empty, leash, stop.clone(), name));
+                }
                 Err(failure) => failure,
             };
             sent |= progress.sent;

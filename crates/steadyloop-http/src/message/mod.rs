@@ -41,6 +41,9 @@ pub(crate) fn read_head<T, E: From<io::Error>>(
     while bytes.len() < limit {
         let (earlier, fresh) = (bytes.len(), wire.fill_buf()?);
         if fresh.is_empty() {
+            // Here and at the limit, a fault in the unfinished line is reported first, as it would
+            // be if the bytes had come at once.
+            parse(&bytes)?;
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
         }
         bytes.extend_from_slice(&fresh[..fresh.len().min(limit - earlier)]);
@@ -52,6 +55,7 @@ pub(crate) fn read_head<T, E: From<io::Error>>(
         }
         wire.consume(bytes.len() - earlier);
     }
+    parse(&bytes)?;
     Ok(None)
 }
 

@@ -5,6 +5,8 @@
 //! - A stop ends every wait at once, and every thread is joined. An idle server wakes no thread.
 
 mod connection;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod properties;
 mod reply;
 mod request;
 

@@ -8,7 +8,7 @@ use httparse::Status;
 
 use crate::message::{self, Framing, MAX_HEADERS, NotHttp, not_http, values};
 
-const BODY_STEP: usize = 16 * 1024;
+pub(super) const BODY_STEP: usize = 16 * 1024;
 
 /// Why no request came of what the client sent.
 #[derive(Debug)]

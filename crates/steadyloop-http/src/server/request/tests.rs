@@ -59,26 +59,6 @@ fn requests_read_the_same_however_they_are_split_and_a_cut_one_is_never_served()
 }
 
 #[test]
-fn damaged_requests_never_panic_and_yield_the_same_bodies_however_they_are_split() {
-    let splinters: [&[u8]; 9] =
-        [b"\r", b"\n", b"\r\n", b" ", b":", b"\0", b"\xff", b"-", b"fffffffffffffff"];
-    let mut refused = 0;
-    for seed in 0..4000 {
-        let random = Random::seeded(seed);
-        let (mut wire, ..) = pipeline(&random);
-        for _ in 0..=random.below(3) {
-            let start = random.below(wire.len());
-            let end = (start + random.below(3)).min(wire.len());
-            wire.splice(start..end, splinters[random.below(splinters.len())].iter().copied());
-        }
-        let (bodies, refusal) = read_all(&wire, 4096);
-        assert_eq!(read_all(&wire, 1 + random.below(9)).0, bodies, "seed {seed}");
-        refused += usize::from(refusal.is_some());
-    }
-    assert!(refused > 1000, "only {refused} were refused");
-}
-
-#[test]
 fn doubtful_and_oversized_framing_is_refused() {
     let chunked = |body: &str| format!("Transfer-Encoding: chunked\r\n\r\n{body}");
     for (rest, status) in [
