@@ -14,7 +14,7 @@ use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use steadyloop::{Stop, StopHook, Stopped};
 
 /// Some systems refuse a longer `poll`.
-const LONGEST_POLL: Duration = Duration::from_secs(24 * 3600);
+const MAX_POLL_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 #[allow(clippy::disallowed_methods, reason = "the kernel's sockets run on the system's time")]
@@ -23,9 +23,9 @@ pub(crate) fn now() -> Instant {
 }
 
 /// Bytes in both directions: a [`Socket`], or TLS over one.
-pub(crate) trait Wire: Read + Write + Send + Sync {}
+pub(crate) trait ReadWrite: Read + Write + Send + Sync {}
 
-impl<T: Read + Write + Send + Sync> Wire for T {}
+impl<T: Read + Write + Send + Sync> ReadWrite for T {}
 
 /// A stop signal that `poll` can wait for. Once raised, it stays raised.
 pub(crate) struct Interrupt {
@@ -40,7 +40,7 @@ impl Interrupt {
         Ok(Arc::new(Self { raised: AtomicBool::new(false), reader, writer }))
     }
 
-    pub(crate) fn follow(self: &Arc<Self>, stop: &Stop) -> StopHook {
+    pub(crate) fn raise_on(self: &Arc<Self>, stop: &Stop) -> StopHook {
         let interrupt = Arc::clone(self);
         stop.on_stop(move || {
             if !interrupt.raised.swap(true, Ordering::AcqRel) {
@@ -63,7 +63,7 @@ impl Interrupt {
     ) -> io::Result<()> {
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(now()));
-            let timeout = left.and_then(|left| Timespec::try_from(left.min(LONGEST_POLL)).ok());
+            let timeout = left.and_then(|left| Timespec::try_from(left.min(MAX_POLL_TIMEOUT)).ok());
             let mut waits = [PollFd::new(source, events), PollFd::new(&self.reader, PollFlags::IN)];
             match poll(&mut waits, timeout.as_ref()) {
                 Ok(_) | Err(Errno::INTR) => self.check()?,
@@ -81,104 +81,104 @@ impl Interrupt {
 
 /// How long reads and writes may take.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Patience {
-    Forever,
+pub(crate) enum Timeout {
+    Never,
     /// All of them together end by this moment.
-    Until(Instant),
+    Deadline(Instant),
     /// Each of them may wait this long.
     Idle(Duration),
 }
 
-impl Patience {
-    pub(crate) fn within(timeout: Duration) -> Self {
-        now().checked_add(timeout).map_or(Self::Forever, Self::Until)
+impl Timeout {
+    pub(crate) fn after(timeout: Duration) -> Self {
+        now().checked_add(timeout).map_or(Self::Never, Self::Deadline)
     }
 
     /// When a wait that begins now ends.
     pub(crate) fn deadline(self) -> Option<Instant> {
         match self {
-            Self::Forever => None,
-            Self::Until(deadline) => Some(deadline),
+            Self::Never => None,
+            Self::Deadline(deadline) => Some(deadline),
             Self::Idle(timeout) => now().checked_add(timeout),
         }
     }
 }
 
 /// What ends a socket's waits. It is shared, so that it can be changed under layers of TLS.
-pub(crate) struct Leash {
+pub(crate) struct IoControl {
     pub(crate) interrupt: Arc<Interrupt>,
-    patience: Mutex<Patience>,
+    timeout: Mutex<Timeout>,
 }
 
-impl Leash {
+impl IoControl {
     pub(crate) fn new(interrupt: Arc<Interrupt>) -> Arc<Self> {
-        Arc::new(Self { interrupt, patience: Mutex::new(Patience::Forever) })
+        Arc::new(Self { interrupt, timeout: Mutex::new(Timeout::Never) })
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        *self.patience.lock()
+    pub(crate) fn timeout(&self) -> Timeout {
+        *self.timeout.lock()
     }
 
-    pub(crate) fn set(&self, patience: Patience) {
-        *self.patience.lock() = patience;
+    pub(crate) fn set_timeout(&self, timeout: Timeout) {
+        *self.timeout.lock() = timeout;
     }
 
     /// Also asked when nothing has to wait, or a peer that never pauses could not be left.
     fn check(&self) -> io::Result<()> {
         self.interrupt.check()?;
-        match self.patience() {
-            Patience::Until(deadline) if now() >= deadline => Err(ErrorKind::TimedOut.into()),
+        match self.timeout() {
+            Timeout::Deadline(deadline) if now() >= deadline => Err(ErrorKind::TimedOut.into()),
             _ => Ok(()),
         }
     }
 }
 
-/// A TCP connection that blocks only as long as its [`Leash`] allows. Clones share it.
+/// A TCP connection that blocks only as long as its [`IoControl`] allows. Clones share it.
 #[derive(Clone)]
 pub(crate) struct Socket {
     stream: Arc<TcpStream>,
-    leash: Arc<Leash>,
+    control: Arc<IoControl>,
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream, leash: Arc<Leash>) -> io::Result<Self> {
+    pub(crate) fn new(stream: TcpStream, control: Arc<IoControl>) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         stream.set_nodelay(true)?;
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
         SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
-        Ok(Self { stream: Arc::new(stream), leash })
+        Ok(Self { stream: Arc::new(stream), control })
     }
 
     pub(crate) fn connect(
         address: SocketAddr,
         deadline: Option<Instant>,
-        leash: &Arc<Leash>,
+        control: &Arc<IoControl>,
     ) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         match socket.connect(&address.into()) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::INPROGRESS) => {
-                leash.interrupt.wait(&socket, PollFlags::OUT, deadline)?;
+                control.interrupt.wait(&socket, PollFlags::OUT, deadline)?;
                 socket.take_error()?.map_or(Ok(()), Err)?;
             }
             connected => connected?,
         }
-        Self::new(socket.into(), Arc::clone(leash))
+        Self::new(socket.into(), Arc::clone(control))
     }
 
     /// Whether the peer has neither sent anything nor hung up.
-    pub(crate) fn is_quiet(&self) -> bool {
+    pub(crate) fn has_no_input(&self) -> bool {
         self.stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
     /// The same connection, with waits of its own that only the interrupt ends.
-    pub(crate) fn with_own_leash(&self) -> Self {
-        let leash = Leash::new(Arc::clone(&self.leash.interrupt));
-        Self { stream: Arc::clone(&self.stream), leash }
+    pub(crate) fn with_own_timeout(&self) -> Self {
+        let control = IoControl::new(Arc::clone(&self.control.interrupt));
+        Self { stream: Arc::clone(&self.stream), control }
     }
 
-    pub(crate) fn set_patience(&self, patience: Patience) {
-        self.leash.set(patience);
+    pub(crate) fn set_timeout(&self, timeout: Timeout) {
+        self.control.set_timeout(timeout);
     }
 
     pub(crate) fn shut(&self, direction: Shutdown) {
@@ -192,11 +192,11 @@ impl Socket {
         mut attempt: impl FnMut(&TcpStream) -> io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
-            self.leash.check()?;
+            self.control.check()?;
             match attempt(&self.stream) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    let deadline = self.leash.patience().deadline();
-                    self.leash.interrupt.wait(&self.stream, events, deadline)?;
+                    let deadline = self.control.timeout().deadline();
+                    self.control.interrupt.wait(&self.stream, events, deadline)?;
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 done => return done,

@@ -13,11 +13,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{Lines, Transport};
 
 /// How often one call is sent again after a `Retry-After`, or after a reset.
-pub(crate) const MOST_RESENDS: u32 = 10;
+pub(crate) const MAX_RETRIES: u32 = 10;
 /// A longer `Retry-After` is returned to the caller, who should not hold a worker through it.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// How much of a refusal's body is read.
-pub(crate) const LARGEST_REFUSAL: usize = 1 << 20;
+pub(crate) const MAX_ERROR_BODY: usize = 1 << 20;
 
 /// How the messages of admission's 5xx answers start. No code or reason sets them apart from the
 /// failures of etcd or of a conversion webhook, which can come after the object was stored.
@@ -52,7 +52,7 @@ impl Connection {
     }
 
     pub(crate) fn send(&self, cx: &Context, call: &Call<'_>) -> Result<Vec<u8>, Failure> {
-        obeying_retry_after(cx, call, || {
+        with_retry_after(cx, call, || {
             let request = call.request()?;
             if let Some(limiter) = &self.limiter {
                 limiter.acquire(cx)?;
@@ -69,14 +69,14 @@ impl Connection {
             if response.status().is_success() {
                 return Ok(response.into_body());
             }
-            let error = refusal(&response, response.body());
+            let error = status_error(&response, response.body());
             Err(Failure { is_in_doubt: may_have_been_stored(call.verb, &error), error })
         })
     }
 
     /// Streams are few and long, so they take no turn from the rate limit.
     pub(crate) fn stream(&self, cx: &Context, call: &Call<'_>) -> Result<Box<dyn Lines>> {
-        let opened = obeying_retry_after(cx, call, || {
+        let opened = with_retry_after(cx, call, || {
             cx.stop().check()?;
             let sent = self.transport.stream(cx, call.request()?);
             let mut response = sent.map_err(|error| broken(error, cx.stop()))?;
@@ -84,24 +84,24 @@ impl Connection {
                 return Ok(response.into_body());
             }
             let mut body = Vec::new();
-            while body.len() < LARGEST_REFUSAL
+            while body.len() < MAX_ERROR_BODY
                 && let Ok(Some(line)) = response.body_mut().next(cx)
             {
                 body.extend_from_slice(line);
                 body.push(b'\n');
             }
-            Err(refusal(&response, &body).into())
+            Err(status_error(&response, &body).into())
         });
         opened.map_err(|failure| failure.error)
     }
 }
 
-fn obeying_retry_after<T>(
+fn with_retry_after<T>(
     cx: &Context,
     call: &Call<'_>,
     mut attempt: impl FnMut() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let mut resends = 0;
+    let mut retries = 0;
     // A later attempt's refusal says nothing of an earlier one, and may even be its effect.
     let mut is_in_doubt = false;
     loop {
@@ -110,10 +110,10 @@ fn obeying_retry_after<T>(
             Err(failure) => failure,
         };
         is_in_doubt |= failure.is_in_doubt;
-        let error = match pause_before_resending(call.verb, &failure) {
-            Some(pause) if resends < MOST_RESENDS => match cx.sleep(pause) {
+        let error = match retry_delay(call.verb, &failure) {
+            Some(pause) if retries < MAX_RETRIES => match cx.sleep(pause) {
                 Ok(()) => {
-                    resends += 1;
+                    retries += 1;
                     continue;
                 }
                 Err(stopped) => stopped.into(),
@@ -133,20 +133,20 @@ fn may_have_been_stored(verb: Verb, error: &Error) -> bool {
     error.status().is_some_and(|status| status.code >= 500) && !was_stopped_before_storage
 }
 
-fn pause_before_resending(verb: Verb, failure: &Failure) -> Option<Duration> {
+fn retry_delay(verb: Verb, failure: &Failure) -> Option<Duration> {
     let may_resend = match failure.error.kind() {
         ErrorKind::TooManyRequests => true,
         // A second create with `generateName` would make a second object.
         ErrorKind::Server => verb != Verb::Create || !failure.is_in_doubt,
         _ => false,
     };
-    failure.error.retry_after().filter(|pause| may_resend && *pause <= LONGEST_PAUSE)
+    failure.error.retry_after().filter(|pause| may_resend && *pause <= MAX_RETRY_AFTER)
 }
 
-fn refusal<B>(response: &Response<B>, body: &[u8]) -> Error {
+fn status_error<B>(response: &Response<B>, body: &[u8]) -> Error {
     let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
     let retry_after = header.and_then(|text| text.trim().parse().ok()).map(Duration::from_secs);
-    Error::refused(response.status().as_u16(), body, retry_after)
+    Error::from_response(response.status().as_u16(), body, retry_after)
 }
 
 /// The error for a transport's failure, which `stop` may have caused.

@@ -130,7 +130,7 @@ impl Error {
     }
 
     /// From an answer that is not a success. A proxy's body may be anything.
-    pub(crate) fn refused(code: u16, body: &[u8], retry_after: Option<Duration>) -> Self {
+    pub(crate) fn from_response(code: u16, body: &[u8], retry_after: Option<Duration>) -> Self {
         let parsed = serde_json::from_slice::<Status>(body).ok();
         let status = parsed.filter(|status| !status.message.is_empty()).unwrap_or_else(|| {
             let excerpt = String::from_utf8_lossy(&body[..body.len().min(200)]);

@@ -12,8 +12,8 @@ use steadyloop::Context;
 use crate::transport::{Lines, Transport};
 
 /// Some warnings name an object, so there is no end to them. Further ones count as repeats.
-const MOST_REMEMBERED: usize = 256;
-const LONGEST_TEXT: usize = 512;
+const MAX_REMEMBERED: usize = 256;
+const MAX_TEXT_LENGTH: usize = 512;
 
 /// A transport that logs each warning at `warn` once, and its repeats at `debug`.
 pub(crate) struct LogWarnings<T> {
@@ -31,23 +31,24 @@ impl<T> LogWarnings<T> {
 
     fn log<B>(&self, response: &Response<B>) {
         for text in response.headers().get_all(WARNING).iter().filter_map(text_of) {
-            let level: Level = if self.logged.is_news(&text) { Level::Warn } else { Level::Debug };
+            let level: Level =
+                if self.logged.is_first_time(&text) { Level::Warn } else { Level::Debug };
             log::log!(level, "the server warns: {text}");
         }
     }
 }
 
 impl Logged {
-    fn is_news(&self, text: &str) -> bool {
+    fn is_first_time(&self, text: &str) -> bool {
         let mut logged = self.0.lock();
-        logged.len() < MOST_REMEMBERED && logged.insert(text.to_owned())
+        logged.len() < MAX_REMEMBERED && logged.insert(text.to_owned())
     }
 }
 
 /// The text of `299 - "text"`, on one line.
 fn text_of(header: &HeaderValue) -> Option<String> {
     let text: String = serde_json::from_slice(header.as_bytes().strip_prefix(b"299 - ")?).ok()?;
-    Some(text[..text.floor_char_boundary(LONGEST_TEXT)].replace(char::is_control, " "))
+    Some(text[..text.floor_char_boundary(MAX_TEXT_LENGTH)].replace(char::is_control, " "))
 }
 
 impl<T: Transport> Transport for LogWarnings<T> {
@@ -76,9 +77,11 @@ mod tests {
     }
 
     #[test]
-    fn a_warning_is_news_once_and_only_so_many_are() {
+    fn a_warning_counts_as_new_once_and_only_so_many_do() {
         let logged = Logged::default();
-        let news = (0..1000).flat_map(|it| [it, it]).filter(|it| logged.is_news(&it.to_string()));
-        assert!(news.eq(0..MOST_REMEMBERED));
+        let news = (0..1000)
+            .flat_map(|number| [number, number])
+            .filter(|number| logged.is_first_time(&number.to_string()));
+        assert!(news.eq(0..MAX_REMEMBERED));
     }
 }

@@ -11,7 +11,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use steadyloop::Stop;
 
 use super::error::{Error, ErrorKind};
-use crate::socket::{Leash, Patience};
+use crate::socket::{IoControl, Timeout};
 
 const BUFFER: usize = 16 * 1024;
 
@@ -21,7 +21,7 @@ const BUFFER: usize = 16 * 1024;
 /// [`Read`] hold an [`Error`], which [`io::Error::downcast`] gives back.
 pub struct Body {
     reader: BufReader<Box<dyn Read + Send + Sync>>,
-    leash: Arc<Leash>,
+    control: Arc<IoControl>,
     stop: Stop,
     origin: String,
 }
@@ -30,40 +30,40 @@ impl Body {
     pub(super) fn decode(
         response: Response<impl Read + Send + Sync + 'static>,
         is_empty: bool,
-        leash: Arc<Leash>,
+        control: Arc<IoControl>,
         stop: Stop,
         origin: String,
     ) -> Response<Self> {
-        let (mut head, framed) = response.into_parts();
+        let (mut head, raw) = response.into_parts();
         let is_gzip = head
             .headers
             .get(CONTENT_ENCODING)
-            .is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"gzip"));
+            .is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"gzip"));
         let reader: Box<dyn Read + Send + Sync> = if is_gzip && !is_empty {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);
-            Box::new(MultiGzDecoder::new(framed))
+            Box::new(MultiGzDecoder::new(raw))
         } else {
-            Box::new(framed)
+            Box::new(raw)
         };
         let reader = BufReader::with_capacity(BUFFER, reader);
-        Response::from_parts(head, Self { reader, leash, stop, origin })
+        Response::from_parts(head, Self { reader, control, stop, origin })
     }
 
     /// Lifts the request's time-out, for a stream with no set end. From here on, only a silence
     /// of `timeout` fails it. `Duration::MAX` allows any silence.
     pub fn set_idle_timeout(&mut self, timeout: Duration) {
-        self.leash.set(Patience::Idle(timeout));
+        self.control.set_timeout(Timeout::Idle(timeout));
     }
 
     /// The rest of the body, if that is at most `limit` bytes.
     pub fn bytes(mut self, limit: usize) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
-        let most = (limit as u64).saturating_add(1);
+        let max_read = (limit as u64).saturating_add(1);
         (&mut self.reader)
-            .take(most)
+            .take(max_read)
             .read_to_end(&mut bytes)
-            .map_err(|e| failure(&self.origin, e))?;
+            .map_err(|error| failure(&self.origin, error))?;
         if bytes.len() > limit { Err(self.too_large("the body", limit)) } else { Ok(bytes) }
     }
 
@@ -72,8 +72,8 @@ impl Body {
     pub fn next_line(&mut self, line: &mut Vec<u8>, limit: usize) -> Result<bool, Error> {
         line.clear();
         self.stop.check().map_err(|stopped| failure(&self.origin, stopped.into()))?;
-        let most = (limit as u64).saturating_add(1);
-        let read = (&mut self.reader).take(most).read_until(b'\n', line);
+        let max_read = (limit as u64).saturating_add(1);
+        let read = (&mut self.reader).take(max_read).read_until(b'\n', line);
         let read = read.map_err(|error| failure(&self.origin, error))?;
         line.pop_if(|last| *last == b'\n');
         if line.len() > limit { Err(self.too_large("a line", limit)) } else { Ok(read > 0) }

@@ -13,7 +13,7 @@ use steadyloop::{Stop, Stopped};
 
 use super::origin::Origin;
 use super::proxy::Proxy;
-use crate::socket::{Leash, Patience, Socket, Wire, now};
+use crate::socket::{IoControl, ReadWrite, Socket, Timeout, now};
 
 #[derive(Clone)]
 pub(super) struct Dialer {
@@ -30,35 +30,36 @@ impl Dialer {
     pub(super) fn dial(
         &self,
         origin: &Origin,
-        leash: &Arc<Leash>,
+        control: &Arc<IoControl>,
         stop: &Stop,
-    ) -> io::Result<(Socket, Box<dyn Wire>)> {
-        let request = leash.patience();
-        let deadlines = [request.deadline(), Patience::within(self.timeout).deadline()];
-        leash.set(deadlines.into_iter().flatten().min().map_or(request, Patience::Until));
+    ) -> io::Result<(Socket, Box<dyn ReadWrite>)> {
+        let request_timeout = control.timeout();
+        let deadlines = [request_timeout.deadline(), Timeout::after(self.timeout).deadline()];
+        let earliest = deadlines.into_iter().flatten().min();
+        control.set_timeout(earliest.map_or(request_timeout, Timeout::Deadline));
 
-        let tunnel = self.proxy.tunnel_to(origin).map_err(io::Error::other)?;
-        let socket = match tunnel {
-            None => connect(origin, leash, stop)?,
-            Some(tunnel) => connect(&tunnel.proxy, leash, stop).map_err(|error| {
+        let proxy = self.proxy.server_for(origin).map_err(io::Error::other)?;
+        let socket = match proxy {
+            None => connect(origin, control, stop)?,
+            Some(proxy) => connect(&proxy.address, control, stop).map_err(|error| {
                 let why = format!("cannot be reached: {error}");
-                if stop.is_stopped() { error } else { tunnel.failure(&why) }
+                if stop.is_stopped() { error } else { proxy.failure(&why) }
             })?,
         };
-        let mut wire: Box<dyn Wire> = Box::new(socket.clone());
-        if let Some(tunnel) = tunnel {
-            if tunnel.proxy.tls {
-                wire = handshake(wire, &self.proxy_tls, name_of(&tunnel.proxy)?)?;
+        let mut wire: Box<dyn ReadWrite> = Box::new(socket.clone());
+        if let Some(proxy) = proxy {
+            if proxy.address.tls {
+                wire = handshake(wire, &self.proxy_tls, name_of(&proxy.address)?)?;
             }
-            if !tunnel.forwards_to(origin) {
-                tunnel.open(&mut *wire, origin)?;
+            if !proxy.forwards_to(origin) {
+                proxy.open_tunnel(&mut *wire, origin)?;
             }
         }
         if origin.tls {
             let name = self.server_name.clone().map_or_else(|| name_of(origin), Ok)?;
             wire = handshake(wire, &self.tls, name)?;
         }
-        leash.set(request);
+        control.set_timeout(request_timeout);
         Ok((socket, wire))
     }
 }
@@ -68,10 +69,10 @@ fn name_of(origin: &Origin) -> io::Result<ServerName<'static>> {
 }
 
 fn handshake(
-    mut wire: Box<dyn Wire>,
+    mut wire: Box<dyn ReadWrite>,
     config: &Arc<ClientConfig>,
     name: ServerName<'static>,
-) -> io::Result<Box<dyn Wire>> {
+) -> io::Result<Box<dyn ReadWrite>> {
     let mut session = ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?;
     while session.is_handshaking() {
         session.complete_io(&mut wire)?;
@@ -79,15 +80,16 @@ fn handshake(
     Ok(Box::new(StreamOwned::new(session, wire)))
 }
 
-fn connect(origin: &Origin, leash: &Arc<Leash>, stop: &Stop) -> io::Result<Socket> {
-    let deadline = leash.patience().deadline();
+fn connect(origin: &Origin, control: &Arc<IoControl>, stop: &Stop) -> io::Result<Socket> {
+    let deadline = control.timeout().deadline();
     let addresses = resolve(origin, deadline, stop)?;
     let mut first_error = None;
     for (tried, address) in addresses.iter().enumerate() {
         // An address that swallows packets must leave time for the others.
         let shares = (addresses.len() - tried).min(4) as u32;
-        let turn = deadline.map(|end| now() + end.saturating_duration_since(now()) / shares);
-        match Socket::connect(*address, turn, leash) {
+        let attempt_deadline =
+            deadline.map(|end| now() + end.saturating_duration_since(now()) / shares);
+        match Socket::connect(*address, attempt_deadline, control) {
             Ok(socket) => return Ok(socket),
             Err(error) => first_error = first_error.or(Some(error)),
         }

@@ -11,8 +11,8 @@ use http::{Method, Request, Response, StatusCode};
 use httparse::Status;
 use percent_encoding::percent_decode_str;
 
-use super::tunnel::Tunnel;
-use crate::message::{self, Framing, MAX_HEADERS, not_http, values};
+use super::proxy_server::ProxyServer;
+use crate::message::{self, Framing, MAX_HEADERS, protocol_error, values};
 
 pub(super) const MAX_HEAD: usize = 64 * 1024;
 pub(super) const MAX_INTERIM_RESPONSES: usize = 16;
@@ -21,7 +21,7 @@ pub(super) const MAX_INTERIM_RESPONSES: usize = 16;
 pub(super) fn write_request(
     wire: &mut dyn Write,
     request: &Request<&[u8]>,
-    forwarding_proxy: Option<&Tunnel>,
+    forwarding_proxy: Option<&ProxyServer>,
 ) -> io::Result<()> {
     let mut head: Vec<u8> = Vec::with_capacity(512);
     let (uri, body) = (request.uri(), request.body());
@@ -31,7 +31,7 @@ pub(super) fn write_request(
     let origin = forwarding_proxy.map(|_| format!("http://{host}")).unwrap_or_default();
     write!(head, "{} {origin}{}{query} HTTP/1.1\r\n", request.method(), uri.path())?;
 
-    let proxy_login = forwarding_proxy.and_then(Tunnel::authorization);
+    let proxy_login = forwarding_proxy.and_then(ProxyServer::authorization);
     let basic = (!login.is_empty()).then(|| basic_authorization(login));
     let defaults = [
         (HOST, Some(host)),
@@ -65,24 +65,26 @@ fn basic_authorization(login: &str) -> String {
 pub(super) fn read_response(wire: &mut impl BufRead) -> io::Result<Response<()>> {
     for _ in 0..=MAX_INTERIM_RESPONSES {
         let head = message::read_head(wire, MAX_HEAD, parse_head)?;
-        let head = head.ok_or_else(|| not_http(format!("its head is over {MAX_HEAD} bytes")))?;
+        let head =
+            head.ok_or_else(|| protocol_error(format!("its head is over {MAX_HEAD} bytes")))?;
         if !head.status().is_informational() || head.status() == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(head);
         }
     }
-    Err(not_http("it never gets past 1xx"))
+    Err(protocol_error("it never gets past 1xx"))
 }
 
 fn parse_head(bytes: &[u8]) -> io::Result<Option<(usize, Response<()>)>> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut headers);
-    let Status::Complete(length) = parsed.parse(bytes).map_err(not_http)? else {
+    let Status::Complete(length) = parsed.parse(bytes).map_err(protocol_error)? else {
         return Ok(None);
     };
     let version = message::version(parsed.version);
     let head = Response::builder().status(parsed.code.unwrap_or_default()).version(version);
-    let head = parsed.headers.iter().fold(head, |head, it| head.header(it.name, it.value));
-    Ok(Some((length, head.body(()).map_err(not_http)?)))
+    let head =
+        parsed.headers.iter().fold(head, |head, header| head.header(header.name, header.value));
+    Ok(Some((length, head.body(()).map_err(protocol_error)?)))
 }
 
 /// How the body after `head` ends, in answer to `method`.
@@ -101,5 +103,5 @@ pub(super) fn framing(method: &Method, head: &Response<()>) -> io::Result<Framin
             ([coding], _) if coding.eq_ignore_ascii_case(b"chunked") => Some(Framing::ChunkSize),
             _ => None,
         };
-    framing.ok_or_else(|| not_http("its headers leave the length of its body in doubt"))
+    framing.ok_or_else(|| protocol_error("its headers leave the length of its body in doubt"))
 }

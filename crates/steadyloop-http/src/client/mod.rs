@@ -11,16 +11,16 @@ mod body;
 mod decoder;
 mod dial;
 mod error;
-mod framed;
 mod head;
-mod lane;
 mod origin;
 mod pool;
+mod pooled;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod properties;
 mod proxy;
-mod trust;
-mod tunnel;
+mod proxy_server;
+mod raw_body;
+mod verifier;
 
 use std::fmt;
 use std::io::{self, BufRead};
@@ -32,17 +32,17 @@ use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use steadyloop::Stop;
 
-use crate::socket::Patience;
+use crate::socket::Timeout;
 use crate::tls::{ConfigError, Identity};
 pub use body::Body;
 use dial::Dialer;
 pub use error::{Error, ErrorKind};
-use framed::Framed;
-use lane::Connection;
 use origin::Origin;
-use pool::{Loan, Pool};
+use pool::{Checkout, Pool};
+use pooled::Connection;
 pub use proxy::Proxy;
-use trust::Trust;
+use raw_body::RawBody;
+use verifier::ServerVerifier;
 
 /// A blocking HTTP/1.1 client. Its clones share their connections.
 ///
@@ -64,7 +64,7 @@ pub struct Client {
 }
 
 struct TlsSettings {
-    trust: Arc<Trust>,
+    verifier: Arc<ServerVerifier>,
     identity: Option<Identity>,
 }
 
@@ -97,7 +97,7 @@ impl Client {
         stop: &Stop,
     ) -> Result<Response<Body>, Error> {
         let (head, body) = request.into_parts();
-        self.send_bytes(Request::from_parts(head, body.as_ref()), Patience::within(timeout), stop)
+        self.send_bytes(Request::from_parts(head, body.as_ref()), Timeout::after(timeout), stop)
     }
 
     /// Changes the client certificate. If it differs, later requests use new connections.
@@ -105,24 +105,24 @@ impl Client {
         let mut tls = self.tls.lock();
         if tls.identity != identity {
             tls.identity = identity;
-            self.pool.replace_tls(&tls.trust, tls.identity.as_ref());
+            self.pool.replace_tls(&tls.verifier, tls.identity.as_ref());
         }
     }
 
     /// Trusts only the authorities in this PEM text from here on, so later requests use new
     /// connections. After an error, nothing has changed.
     pub fn set_roots(&self, pem: &[u8]) -> Result<(), ConfigError> {
-        let trust = Trust::roots(pem)?;
+        let verifier = ServerVerifier::roots(pem)?;
         let mut tls = self.tls.lock();
-        tls.trust = trust;
-        self.pool.replace_tls(&tls.trust, tls.identity.as_ref());
+        tls.verifier = verifier;
+        self.pool.replace_tls(&tls.verifier, tls.identity.as_ref());
         Ok(())
     }
 
     fn send_bytes(
         &self,
         request: Request<&[u8]>,
-        patience: Patience,
+        timeout: Timeout,
         stop: &Stop,
     ) -> Result<Response<Body>, Error> {
         let origin = Origin::of(request.uri()).ok_or_else(|| {
@@ -130,23 +130,26 @@ impl Client {
             let host = request.uri().host().unwrap_or("an unnamed server");
             Error::new(ErrorKind::Invalid, false, host, Some(cause.into()))
         })?;
-        let (name, mut sent, mut may_repeat) = (origin.to_string(), false, is_read(&request));
+        let name = origin.to_string();
+        let mut sent = false;
+        let mut may_repeat = is_read(&request);
         loop {
-            let mut loan = (self.pool.lend(&origin, patience, stop))
+            let mut checkout = (self.pool.check_out(&origin, timeout, stop))
                 .map_err(|error| Error::from_io(error, sent, &name))?;
-            let (leash, mut progress) = (Arc::clone(&loan.lane().leash), Progress::default());
-            let failure = match exchange(loan, &request, stop, &mut progress) {
+            let control = Arc::clone(&checkout.pooled().control);
+            let mut progress = Progress::default();
+            let failure = match exchange(checkout, &request, stop, &mut progress) {
                 Ok(response) => {
                     let is_empty = response.body().has_ended();
-                    return Ok(Body::decode(response, is_empty, leash, stop.clone(), name));
+                    return Ok(Body::decode(response, is_empty, control, stop.clone(), name));
                 }
                 Err(failure) => failure,
             };
             sent |= progress.sent;
             let error = Error::from_io(failure, sent, &name);
-            self.pool.forget(&origin);
-            let went_stale = progress.reused && !progress.answered;
-            if !(may_repeat && went_stale && error.kind() == ErrorKind::Broken) {
+            self.pool.close_idle(&origin);
+            let was_stale = progress.reused && !progress.answered;
+            if !(may_repeat && was_stale && error.kind() == ErrorKind::Broken) {
                 return Err(error);
             }
             may_repeat = false;
@@ -167,37 +170,37 @@ fn is_read<B>(request: &Request<B>) -> bool {
 }
 
 fn exchange(
-    mut loan: Loan,
+    mut checkout: Checkout,
     request: &Request<&[u8]>,
     stop: &Stop,
     progress: &mut Progress,
-) -> io::Result<Response<Framed>> {
-    let reused = loan.lane().reuse();
+) -> io::Result<Response<RawBody>> {
+    let reused = checkout.pooled().reuse();
     progress.reused = reused.is_some();
-    let mut connection = reused.map_or_else(|| loan.lane().dial(stop), Ok)?;
+    let mut connection = reused.map_or_else(|| checkout.pooled().dial(stop), Ok)?;
     progress.sent = true;
-    let proxy = loan.lane().forwarding_proxy();
+    let proxy = checkout.pooled().forwarding_proxy();
     if let Err(error) = head::write_request(connection.wire.get_mut(), request, proxy) {
-        return early_refusal(error, connection, loan, request);
+        return early_response(error, connection, checkout, request);
     }
     progress.answered = !connection.wire.fill_buf()?.is_empty();
     let head = head::read_response(&mut connection.wire)?;
-    let body = Framed::new(request, &head, connection, loan)?;
+    let body = RawBody::new(request, &head, connection, checkout)?;
     Ok(head.map(|()| body))
 }
 
 /// A server that refuses a large body may say why, and hang up, before it has been sent.
-fn early_refusal(
+fn early_response(
     error: io::Error,
     mut connection: Connection,
-    loan: Loan,
+    checkout: Checkout,
     request: &Request<&[u8]>,
-) -> io::Result<Response<Framed>> {
+) -> io::Result<Response<RawBody>> {
     let hung_up =
         matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset);
     match hung_up.then(|| head::read_response(&mut connection.wire)) {
         Some(Ok(head)) if head.status().is_client_error() => {
-            let body = Framed::new(request, &head, connection, loan)?;
+            let body = RawBody::new(request, &head, connection, checkout)?;
             Ok(head.map(|()| body))
         }
         _ => Err(error),
@@ -237,10 +240,10 @@ impl ClientBuilder {
 
     /// Checks the settings. It opens no connection and starts no thread.
     pub fn build(self) -> Result<Client, ConfigError> {
-        let trust = match &self.roots {
-            _ if self.insecure => Trust::anyone(),
-            Some(pem) => Trust::roots(pem)?,
-            None => Trust::system(),
+        let verifier = match &self.roots {
+            _ if self.insecure => ServerVerifier::insecure(),
+            Some(pem) => ServerVerifier::roots(pem)?,
+            None => ServerVerifier::system(),
         };
         let server_name = self.server_name.map(|name| {
             ServerName::try_from(name.clone()).map_err(|_| {
@@ -248,15 +251,15 @@ impl ClientBuilder {
             })
         });
         let pool = Pool::new(Dialer {
-            tls: trust.config(self.identity.as_ref()),
-            proxy_tls: trust.config(None),
+            tls: verifier.config(self.identity.as_ref()),
+            proxy_tls: verifier.config(None),
             server_name: server_name.transpose()?,
             proxy: self.proxy.unwrap_or_else(Proxy::from_env),
             timeout: self.connect_timeout.unwrap_or(Duration::from_secs(30)),
         });
         Ok(Client {
             pool,
-            tls: Arc::new(Mutex::new(TlsSettings { trust, identity: self.identity })),
+            tls: Arc::new(Mutex::new(TlsSettings { verifier, identity: self.identity })),
         })
     }
 }

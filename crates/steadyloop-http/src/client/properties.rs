@@ -11,7 +11,7 @@ use super::head::{self, MAX_HEAD, MAX_INTERIM_RESPONSES};
 use super::{Body, ErrorKind};
 use crate::fuzzing::{Input, Message, Transcript, position};
 use crate::message::Framing;
-use crate::socket::{Interrupt, Leash};
+use crate::socket::{Interrupt, IoControl};
 
 /// A response's body, on a connection that is only bytes in memory.
 struct InMemory {
@@ -66,10 +66,10 @@ pub(crate) fn read_lines(mut input: Input, limit: usize) -> Vec<Result<Vec<u8>, 
     // How much of a damaged gzip stream comes before its error is the decompressor's choice.
     head.headers_mut().remove(CONTENT_ENCODING);
     let response = head.map(|()| InMemory { input, decoder: Decoder::new(framing) });
-    let leash = Leash::new(Interrupt::new().expect("a free descriptor"));
+    let control = IoControl::new(Interrupt::new().expect("a free descriptor"));
     let is_empty = framing == Framing::End;
     let mut body =
-        Body::decode(response, is_empty, leash, Stop::never(), String::new()).into_body();
+        Body::decode(response, is_empty, control, Stop::never(), String::new()).into_body();
     let mut lines = Vec::new();
     loop {
         let mut line = Vec::new();

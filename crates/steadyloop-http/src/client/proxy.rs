@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::origin::Origin;
-use super::tunnel::Tunnel;
+use super::proxy_server::ProxyServer;
 use crate::tls::ConfigError;
 
 /// The proxies of a [`Client`](crate::Client). The default is none.
@@ -12,13 +12,13 @@ use crate::tls::ConfigError;
 /// for an `http://` address. Every other request is tunnelled.
 #[derive(Clone, Debug, Default)]
 pub struct Proxy {
-    http: Option<Result<Tunnel, ConfigError>>,
-    https: Option<Result<Tunnel, ConfigError>>,
-    exceptions: Vec<Exception>,
+    http: Option<Result<ProxyServer, ConfigError>>,
+    https: Option<Result<ProxyServer, ConfigError>>,
+    no_proxy: Vec<NoProxyRule>,
 }
 
 #[derive(Clone, Debug)]
-enum Exception {
+enum NoProxyRule {
     Everything,
     Loopback,
     Network { base: IpAddr, bits: u32 },
@@ -35,8 +35,8 @@ impl Proxy {
     /// This proxy for every request. As with a kubeconfig's `proxy-url`, that includes loopback,
     /// which then means the proxy's own host.
     pub fn url(url: &str) -> Result<Self, ConfigError> {
-        let tunnel = Some(Ok(Tunnel::parse(url)?));
-        Ok(Self { http: tunnel.clone(), https: tunnel, exceptions: Vec::new() })
+        let proxy = Some(Ok(ProxyServer::parse(url)?));
+        Ok(Self { http: proxy.clone(), https: proxy, no_proxy: Vec::new() })
     }
 
     /// `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`, or their lower-case twins, as Go reads them.
@@ -51,30 +51,30 @@ impl Proxy {
             let set = |name: &str| variable(name).filter(|value| !value.trim().is_empty());
             set(name).or_else(|| set(&name.to_ascii_lowercase()))
         };
-        let tunnel = |name: &str| {
-            let parsed = Tunnel::parse(read(name)?.trim());
+        let proxy = |name: &str| {
+            let parsed = ProxyServer::parse(read(name)?.trim());
             Some(parsed.map_err(|error| ConfigError(format!("{name}: {error}"))))
         };
         let listed = read("NO_PROXY").unwrap_or_default().to_ascii_lowercase();
-        let listed = listed.split(',').filter_map(|entry| Exception::parse(entry.trim()));
+        let listed = listed.split(',').filter_map(|entry| NoProxyRule::parse(entry.trim()));
         Self {
-            http: tunnel("HTTP_PROXY"),
-            https: tunnel("HTTPS_PROXY"),
-            exceptions: listed.chain([Exception::Loopback]).collect(),
+            http: proxy("HTTP_PROXY"),
+            https: proxy("HTTPS_PROXY"),
+            no_proxy: listed.chain([NoProxyRule::Loopback]).collect(),
         }
     }
 
-    pub(super) fn tunnel_to(&self, origin: &Origin) -> Result<Option<&Tunnel>, ConfigError> {
+    pub(super) fn server_for(&self, origin: &Origin) -> Result<Option<&ProxyServer>, ConfigError> {
         match if origin.tls { &self.https } else { &self.http } {
-            Some(tunnel) if !self.exceptions.iter().any(|exception| exception.covers(origin)) => {
-                tunnel.as_ref().map(Some).map_err(Clone::clone)
+            Some(proxy) if !self.no_proxy.iter().any(|rule| rule.covers(origin)) => {
+                proxy.as_ref().map(Some).map_err(Clone::clone)
             }
             _ => Ok(None),
         }
     }
 }
 
-impl Exception {
+impl NoProxyRule {
     fn parse(entry: &str) -> Option<Self> {
         if entry == "*" {
             return Some(Self::Everything);
@@ -134,7 +134,7 @@ mod tests {
         let proxy = Proxy::from_variables(|name| {
             variables.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).to_owned())
         });
-        Ok(proxy.tunnel_to(&Origin::of(&url.parse().unwrap()).unwrap())?.is_some())
+        Ok(proxy.server_for(&Origin::of(&url.parse().unwrap()).unwrap())?.is_some())
     }
 
     #[test]

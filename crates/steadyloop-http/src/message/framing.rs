@@ -4,7 +4,7 @@ use std::io::{self, BufRead, ErrorKind, Read};
 
 use httparse::Status;
 
-use super::{MAX_HEADERS, not_http};
+use super::{MAX_HEADERS, protocol_error};
 
 const MAX_LINE: usize = 4096;
 
@@ -62,10 +62,10 @@ impl Framing {
                 size => Self::ChunkBytes(size),
             },
             Self::ChunkEnd if line(wire)? == b"\r\n" => Self::ChunkSize,
-            Self::ChunkEnd => return Err(not_http("a chunk is longer than its size")),
+            Self::ChunkEnd => return Err(protocol_error("a chunk is longer than its size")),
             Self::Trailer(_) if line(wire)? == b"\r\n" => Self::End,
             Self::Trailer(MAX_HEADERS) => {
-                return Err(not_http(format!("it has over {MAX_HEADERS} trailers")));
+                return Err(protocol_error(format!("it has over {MAX_HEADERS} trailers")));
             }
             Self::Trailer(count) => Self::Trailer(count + 1),
             Self::End => Self::End,
@@ -77,7 +77,7 @@ impl Framing {
 fn chunk_size(line: &[u8]) -> io::Result<u64> {
     match httparse::parse_chunk_size(line) {
         Ok(Status::Complete((_, size))) if line[0].is_ascii_hexdigit() => Ok(size),
-        _ => Err(not_http("a chunk's size is not a hexadecimal number")),
+        _ => Err(protocol_error("a chunk's size is not a hexadecimal number")),
     }
 }
 
@@ -86,9 +86,9 @@ fn line(wire: &mut impl BufRead) -> io::Result<Vec<u8>> {
     wire.take(MAX_LINE as u64).read_until(b'\n', &mut line)?;
     match &line[..] {
         [.., b'\r', b'\n'] => Ok(line),
-        [.., b'\n'] => Err(not_http("a line between its chunks does not end with CRLF")),
+        [.., b'\n'] => Err(protocol_error("a line between its chunks does not end with CRLF")),
         _ if line.len() == MAX_LINE => {
-            Err(not_http(format!("a line between its chunks is over {MAX_LINE} bytes")))
+            Err(protocol_error(format!("a line between its chunks is over {MAX_LINE} bytes")))
         }
         _ => Err(ErrorKind::UnexpectedEof.into()),
     }

@@ -19,16 +19,16 @@ const SMALL_BODY: usize = 16 * 1024;
 /// The peer's bytes break the protocol. It travels inside an [`io::Error`].
 #[derive(Debug, thiserror::Error)]
 #[error("not valid HTTP/1.1: {0}")]
-pub(crate) struct NotHttp(String);
+pub(crate) struct ProtocolError(String);
 
-impl NotHttp {
+impl ProtocolError {
     pub(crate) fn is_in(error: &io::Error) -> bool {
         error.get_ref().is_some_and(|inner| inner.is::<Self>())
     }
 }
 
-pub(crate) fn not_http(why: impl ToString) -> io::Error {
-    io::Error::new(ErrorKind::InvalidData, NotHttp(why.to_string()))
+pub(crate) fn protocol_error(why: impl ToString) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, ProtocolError(why.to_string()))
 }
 
 /// Reads until `parse` finds a head and gives its length. It is `None` after `limit` bytes.
@@ -39,7 +39,8 @@ pub(crate) fn read_head<T, E: From<io::Error>>(
 ) -> Result<Option<T>, E> {
     let mut bytes: Vec<u8> = Vec::new();
     while bytes.len() < limit {
-        let (earlier, fresh) = (bytes.len(), wire.fill_buf()?);
+        let earlier = bytes.len();
+        let fresh = wire.fill_buf()?;
         if fresh.is_empty() {
             // Here and at the limit, a fault in the unfinished line is reported first, as it would
             // be if the bytes had come at once.

@@ -12,16 +12,16 @@ use steadyloop::crossbeam_channel::bounded;
 use steadyloop::{Context, Panic};
 
 use super::reply::{Content, Producer, Reply, StreamWriter, encode_head};
-use super::request::{self, Unread};
+use super::request::{self, RequestError};
 use super::{Handler, Settings};
 use crate::message::{self, Framing, asks_to_close};
-use crate::socket::{Patience, Socket, Wire};
+use crate::socket::{ReadWrite, Socket, Timeout};
 
 /// How long a client gets to read its last response and hang up. Closing with its bytes unread
 /// would reset the connection, and could take that response with it.
 const LINGER: Duration = Duration::from_secs(1);
 /// A streaming client has nothing more to say. One that sends this much is treated as gone.
-const MAX_CHATTER: u64 = 64 * 1024;
+const MAX_DISCARDED: u64 = 64 * 1024;
 
 pub(super) struct Connection<'a> {
     pub(super) socket: Socket,
@@ -33,34 +33,34 @@ pub(super) struct Connection<'a> {
 
 /// What a request decides about the form of its response.
 #[derive(Clone, Copy)]
-struct Manner {
+struct ResponseMode {
     head_only: bool,
     chunked: bool,
     close: bool,
 }
 
 #[derive(PartialEq, Eq)]
-enum Then {
+enum Persistence {
     KeepAlive,
     Close,
 }
 
-impl Manner {
+impl ResponseMode {
     const LAST: Self = Self { head_only: false, chunked: false, close: true };
 
     fn of(request: &Request<Vec<u8>>) -> Self {
-        let modern = request.version() == Version::HTTP_11;
+        let is_http_11 = request.version() == Version::HTTP_11;
         Self {
             head_only: request.method() == Method::HEAD,
-            chunked: modern,
-            close: !modern || asks_to_close(request.headers()),
+            chunked: is_http_11,
+            close: !is_http_11 || asks_to_close(request.headers()),
         }
     }
 }
 
 impl Connection<'_> {
     pub(super) fn run(self) {
-        self.socket.set_patience(Patience::within(self.settings.read_timeout));
+        self.socket.set_timeout(Timeout::after(self.settings.read_timeout));
         let served = match &self.settings.tls {
             Some(config) => self.serve_tls(config),
             None => self.serve(&mut self.socket.clone()),
@@ -81,36 +81,36 @@ impl Connection<'_> {
 
     fn linger(&self) {
         self.socket.shut(Shutdown::Write);
-        self.socket.set_patience(Patience::within(LINGER));
+        self.socket.set_timeout(Timeout::after(LINGER));
         let _ = io::copy(&mut self.socket.clone(), &mut io::sink());
     }
 
-    fn serve(&self, wire: &mut dyn Wire) -> io::Result<()> {
+    fn serve(&self, wire: &mut dyn ReadWrite) -> io::Result<()> {
         let mut input = BufReader::new(wire);
         let mut waiting = input.fill_buf()?.len();
         while waiting > 0 {
-            let then = match self.read_request(&mut input) {
+            let persistence = match self.read_request(&mut input) {
                 Ok(request) => self.answer(request, input.get_mut())?,
-                Err(Unread::Refused(status, reason)) => {
+                Err(RequestError::Rejected(status, reason)) => {
                     let page = (self.settings.error_page)(status, &reason);
-                    self.respond(page, Manner::LAST, input.get_mut())?
+                    self.respond(page, ResponseMode::LAST, input.get_mut())?
                 }
-                Err(Unread::Gone(error)) => return Err(error),
+                Err(RequestError::Disconnected(error)) => return Err(error),
             };
-            if then == Then::Close {
+            if persistence == Persistence::Close {
                 break;
             }
-            self.socket.set_patience(Patience::within(self.settings.idle_timeout));
+            self.socket.set_timeout(Timeout::after(self.settings.idle_timeout));
             waiting = input.fill_buf()?.len();
-            self.socket.set_patience(Patience::within(self.settings.read_timeout));
+            self.socket.set_timeout(Timeout::after(self.settings.read_timeout));
         }
         Ok(())
     }
 
     fn read_request(
         &self,
-        input: &mut BufReader<&mut dyn Wire>,
-    ) -> Result<Request<Vec<u8>>, Unread> {
+        input: &mut BufReader<&mut dyn ReadWrite>,
+    ) -> Result<Request<Vec<u8>>, RequestError> {
         let mut head = request::read_head(input, self.settings.max_head)?;
         let framing = request::framing(&head, self.settings.max_body)?;
         if request::expects_continue(&head)? && framing != Framing::End {
@@ -124,8 +124,8 @@ impl Connection<'_> {
 
     /// The handler has a thread of its own, so that this one can answer for it when it is stuck.
     /// A stuck handler keeps its connection's place, which bounds how many there can be.
-    fn answer(&self, request: Request<Vec<u8>>, wire: &mut dyn Write) -> io::Result<Then> {
-        let manner = Manner::of(&request);
+    fn answer(&self, request: Request<Vec<u8>>, wire: &mut dyn Write) -> io::Result<Persistence> {
+        let mode = ResponseMode::of(&request);
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let (give_up, cx) = self.cx.child();
         let (sender, outcome) = bounded(1);
@@ -134,40 +134,40 @@ impl Connection<'_> {
             let thread = thread::Builder::new().name("http-handler".into());
             let thread = thread.spawn_scoped(scope, handle)?;
             let error_page = self.settings.error_page;
-            let (response, manner) = match outcome.recv_timeout(self.settings.handler_timeout) {
-                Ok(Ok(response)) => (response, manner),
+            let (response, mode) = match outcome.recv_timeout(self.settings.handler_timeout) {
+                Ok(Ok(response)) => (response, mode),
                 Ok(Err(panic)) => {
                     log::error!("the handler of {method} {:?} {panic}", uri.path());
-                    (error_page(StatusCode::INTERNAL_SERVER_ERROR, "the handler panicked"), manner)
+                    (error_page(StatusCode::INTERNAL_SERVER_ERROR, "the handler panicked"), mode)
                 }
                 Err(_) => {
                     log::warn!("the handler of {method} {:?} timed out", uri.path());
                     give_up.stop();
                     let page = error_page(StatusCode::GATEWAY_TIMEOUT, "the handler timed out");
-                    (page, Manner { close: true, ..manner })
+                    (page, ResponseMode { close: true, ..mode })
                 }
             };
-            let then = self.respond(response, manner, wire);
+            let persistence = self.respond(response, mode, wire);
             let _ = thread.join();
-            then
+            persistence
         })
     }
 
     fn respond(
         &self,
         response: Response<Reply>,
-        manner: Manner,
+        mode: ResponseMode,
         wire: &mut dyn Write,
-    ) -> io::Result<Then> {
-        self.socket.set_patience(Patience::Idle(self.settings.write_timeout));
+    ) -> io::Result<Persistence> {
+        self.socket.set_timeout(Timeout::Idle(self.settings.write_timeout));
         let (head, Reply(content)) = response.into_parts();
         let bodiless = matches!(head.status.as_u16(), 100..200 | 204 | 304);
         let is_stream = matches!(content, Content::Stream(_));
-        let close = manner.close || is_stream || asks_to_close(&head.headers);
+        let close = mode.close || is_stream || asks_to_close(&head.headers);
         let mut framing = match &content {
             _ if bodiless => String::new(),
             Content::Whole(body) => format!("content-length: {}\r\n", body.len()),
-            Content::Stream(_) if manner.chunked => "transfer-encoding: chunked\r\n".to_owned(),
+            Content::Stream(_) if mode.chunked => "transfer-encoding: chunked\r\n".to_owned(),
             Content::Stream(_) => String::new(),
         };
         if close {
@@ -175,23 +175,23 @@ impl Connection<'_> {
         }
         let head = encode_head(head, &framing);
         match content {
-            _ if bodiless || manner.head_only => message::write(wire, head, &[])?,
+            _ if bodiless || mode.head_only => message::write(wire, head, &[])?,
             Content::Whole(body) => message::write(wire, head, &body)?,
             Content::Stream(produce) => {
                 message::write(wire, head, &[])?;
-                self.stream(produce, StreamWriter { wire, chunked: manner.chunked })?;
+                self.stream(produce, StreamWriter { wire, chunked: mode.chunked })?;
             }
         }
-        Ok(if close { Then::Close } else { Then::KeepAlive })
+        Ok(if close { Persistence::Close } else { Persistence::KeepAlive })
     }
 
     /// A second thread reads the socket to its end, which is the only portable way to see a client
     /// leave while nothing is being written. That is why a stream is a connection's last response.
     fn stream(&self, produce: Producer, mut writer: StreamWriter<'_>) -> io::Result<()> {
         let (client_left, cx) = self.cx.child();
-        let mut chatter = self.socket.with_own_leash().take(MAX_CHATTER);
+        let mut incoming = self.socket.with_own_timeout().take(MAX_DISCARDED);
         let watcher = thread::Builder::new().name("http-hang-up".into()).spawn(move || {
-            let _ = io::copy(&mut chatter, &mut io::sink());
+            let _ = io::copy(&mut incoming, &mut io::sink());
             client_left.stop();
         })?;
         let produced = Panic::catch(|| produce(&mut writer, &cx)).unwrap_or_else(|panic| {

@@ -23,7 +23,7 @@ use rustls::ServerConfig;
 use socket2::SockRef;
 use steadyloop::{Context, Stop};
 
-use crate::socket::{Interrupt, Leash, Socket};
+use crate::socket::{Interrupt, IoControl, Socket};
 use crate::tls::{self, Identity};
 use connection::Connection;
 pub use reply::Reply;
@@ -167,18 +167,18 @@ impl Server {
     fn serve_dyn(&self, stop: &Stop, handler: &Handler<'_>) -> io::Result<()> {
         let cx = &Context::new(stop);
         let interrupt = Interrupt::new()?;
-        let _hook = interrupt.follow(stop);
+        let _hook = interrupt.raise_on(stop);
         let settings = &self.settings;
         thread::scope(|scope| {
             let mut threads: Vec<ScopedJoinHandle<'_, ()>> = Vec::new();
             while let Some((stream, peer)) = self.accept(&interrupt, cx) {
                 threads.extract_if(.., |thread| thread.is_finished()).for_each(join);
                 if threads.len() >= settings.max_connections {
-                    self.turn_away(stream, peer);
+                    self.reject(stream, peer);
                     continue;
                 }
-                let leash = Leash::new(Arc::clone(&interrupt));
-                let started = Socket::new(stream, leash).and_then(|socket| {
+                let control = IoControl::new(Arc::clone(&interrupt));
+                let started = Socket::new(stream, control).and_then(|socket| {
                     let connection = Connection { socket, peer, settings, handler, cx };
                     let thread = thread::Builder::new().name("http-connection".into());
                     thread.spawn_scoped(scope, move || connection.run())
@@ -213,7 +213,7 @@ impl Server {
     }
 
     /// Never waits, so the answer is only an attempt.
-    fn turn_away(&self, mut stream: TcpStream, peer: SocketAddr) {
+    fn reject(&self, mut stream: TcpStream, peer: SocketAddr) {
         log::debug!("turned {peer} away from {}: too many connections", self.address);
         if self.settings.tls.is_none() && stream.set_nonblocking(true).is_ok() {
             let _ = stream.write(

@@ -5,7 +5,7 @@ use std::io::Write;
 use http::Response;
 
 use super::reply::{StreamWriter, encode_head};
-use super::request::{self, BODY_STEP, Unread};
+use super::request::{self, BODY_STEP, RequestError};
 use crate::fuzzing::{Input, Message, Transcript, position};
 use crate::message;
 
@@ -15,14 +15,14 @@ pub(crate) fn read_requests(mut input: Input, limit: usize) -> Transcript {
     let ending = loop {
         match read_request(&mut input, limit) {
             Ok(message) => messages.push(message),
-            Err(Unread::Refused(status, reason)) => break format!("{status}: {reason}"),
-            Err(Unread::Gone(error)) => break error.to_string(),
+            Err(RequestError::Rejected(status, reason)) => break format!("{status}: {reason}"),
+            Err(RequestError::Disconnected(error)) => break error.to_string(),
         }
     };
     Transcript { messages, ending }
 }
 
-fn read_request(input: &mut Input, limit: usize) -> Result<Message, Unread> {
+fn read_request(input: &mut Input, limit: usize) -> Result<Message, RequestError> {
     let start = position(input);
     let head = request::read_head(input, limit);
     assert!(position(input) - start <= limit, "a head was read past its limit");

@@ -77,7 +77,7 @@ pub(super) struct StreamWriter<'a> {
 }
 
 impl StreamWriter<'_> {
-    const LARGEST_CHUNK: usize = 64 * 1024;
+    const MAX_CHUNK: usize = 64 * 1024;
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         if self.chunked {
@@ -96,7 +96,7 @@ impl StreamWriter<'_> {
 
 impl Write for StreamWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let chunk = &bytes[..bytes.len().min(Self::LARGEST_CHUNK)];
+        let chunk = &bytes[..bytes.len().min(Self::MAX_CHUNK)];
         // An empty chunk would end the body.
         if !chunk.is_empty() {
             self.send(chunk)?;

@@ -6,46 +6,52 @@ use http::header::{CONTENT_LENGTH, EXPECT, HOST, TRANSFER_ENCODING};
 use http::{Request, StatusCode, Version};
 use httparse::Status;
 
-use crate::message::{self, Framing, MAX_HEADERS, NotHttp, not_http, values};
+use crate::message::{self, Framing, MAX_HEADERS, ProtocolError, protocol_error, values};
 
 pub(super) const BODY_STEP: usize = 16 * 1024;
 
 /// Why no request came of what the client sent.
 #[derive(Debug)]
-pub(super) enum Unread {
+pub(super) enum RequestError {
     /// The client is told, and then the connection is closed.
-    Refused(StatusCode, String),
+    Rejected(StatusCode, String),
     /// There is nobody to tell.
-    Gone(io::Error),
+    Disconnected(io::Error),
 }
 
-impl From<io::Error> for Unread {
+impl From<io::Error> for RequestError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             ErrorKind::TimedOut => {
-                Self::Refused(StatusCode::REQUEST_TIMEOUT, "the request came too slowly".into())
+                Self::Rejected(StatusCode::REQUEST_TIMEOUT, "the request came too slowly".into())
             }
-            _ if NotHttp::is_in(&error) => bad(format!("the request is {error}")),
-            _ => Self::Gone(error),
+            _ if ProtocolError::is_in(&error) => bad_request(format!("the request is {error}")),
+            _ => Self::Disconnected(error),
         }
     }
 }
 
-fn bad(reason: impl ToString) -> Unread {
-    Unread::Refused(StatusCode::BAD_REQUEST, reason.to_string())
+fn bad_request(reason: impl ToString) -> RequestError {
+    RequestError::Rejected(StatusCode::BAD_REQUEST, reason.to_string())
 }
 
-fn over(status: StatusCode, what: &str, limit: usize) -> Unread {
-    Unread::Refused(status, format!("the request's {what} is over the limit of {limit} bytes"))
+fn too_large(status: StatusCode, what: &str, limit: usize) -> RequestError {
+    RequestError::Rejected(
+        status,
+        format!("the request's {what} is over the limit of {limit} bytes"),
+    )
 }
 
 /// Takes the head and nothing after it.
-pub(super) fn read_head(input: &mut impl BufRead, limit: usize) -> Result<Request<()>, Unread> {
+pub(super) fn read_head(
+    input: &mut impl BufRead,
+    limit: usize,
+) -> Result<Request<()>, RequestError> {
     let head = message::read_head(input, limit, parse_head)?;
-    head.ok_or_else(|| over(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head", limit))
+    head.ok_or_else(|| too_large(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head", limit))
 }
 
-fn parse_head(bytes: &[u8]) -> Result<Option<(usize, Request<()>)>, Unread> {
+fn parse_head(bytes: &[u8]) -> Result<Option<(usize, Request<()>)>, RequestError> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut parsed = httparse::Request::new(&mut headers);
     let length = match parsed.parse(bytes) {
@@ -53,9 +59,12 @@ fn parse_head(bytes: &[u8]) -> Result<Option<(usize, Request<()>)>, Unread> {
         Ok(Status::Partial) => return Ok(None),
         Err(httparse::Error::TooManyHeaders) => {
             let reason = format!("the request has over {MAX_HEADERS} headers");
-            return Err(Unread::Refused(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, reason));
+            return Err(RequestError::Rejected(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                reason,
+            ));
         }
-        Err(error) => return Err(not_http(error).into()),
+        Err(error) => return Err(protocol_error(error).into()),
     };
     let mut head = Request::builder()
         .method(parsed.method.unwrap_or_default())
@@ -64,34 +73,34 @@ fn parse_head(bytes: &[u8]) -> Result<Option<(usize, Request<()>)>, Unread> {
     for header in parsed.headers {
         head = head.header(header.name, header.value);
     }
-    let head = head.body(()).map_err(bad)?;
+    let head = head.body(()).map_err(bad_request)?;
     match (values(head.headers(), HOST).len(), head.version()) {
         (1, _) | (0, Version::HTTP_10) => Ok(Some((length, head))),
-        _ => Err(bad("the request needs exactly one Host header")),
+        _ => Err(bad_request("the request needs exactly one Host header")),
     }
 }
 
-pub(super) fn framing(head: &Request<()>, limit: usize) -> Result<Framing, Unread> {
+pub(super) fn framing(head: &Request<()>, limit: usize) -> Result<Framing, RequestError> {
     let headers = head.headers();
     match (&values(headers, TRANSFER_ENCODING)[..], &values(headers, CONTENT_LENGTH)[..]) {
         ([], []) => Ok(Framing::End),
         ([], [digits]) => match message::length(digits) {
             Some(length) if length <= limit as u64 => Ok(Framing::of_length(length)),
-            Some(_) => Err(over(StatusCode::PAYLOAD_TOO_LARGE, "body", limit)),
-            None => Err(bad("Content-Length is not a number")),
+            Some(_) => Err(too_large(StatusCode::PAYLOAD_TOO_LARGE, "body", limit)),
+            None => Err(bad_request("Content-Length is not a number")),
         },
         ([coding], []) if head.version() == Version::HTTP_11 => {
             if coding.eq_ignore_ascii_case(b"chunked") {
                 return Ok(Framing::ChunkSize);
             }
             let reason = "the only Transfer-Encoding is chunked";
-            Err(Unread::Refused(StatusCode::NOT_IMPLEMENTED, reason.into()))
+            Err(RequestError::Rejected(StatusCode::NOT_IMPLEMENTED, reason.into()))
         }
-        _ => Err(bad("the headers leave the length of the body in doubt")),
+        _ => Err(bad_request("the headers leave the length of the body in doubt")),
     }
 }
 
-pub(super) fn expects_continue(head: &Request<()>) -> Result<bool, Unread> {
+pub(super) fn expects_continue(head: &Request<()>) -> Result<bool, RequestError> {
     match &values(head.headers(), EXPECT)[..] {
         [] => Ok(false),
         [value] if value.eq_ignore_ascii_case(b"100-continue") => {
@@ -99,7 +108,7 @@ pub(super) fn expects_continue(head: &Request<()>) -> Result<bool, Unread> {
         }
         _ => {
             let reason = "the only expectation is 100-continue";
-            Err(Unread::Refused(StatusCode::EXPECTATION_FAILED, reason.into()))
+            Err(RequestError::Rejected(StatusCode::EXPECTATION_FAILED, reason.into()))
         }
     }
 }
@@ -109,12 +118,12 @@ pub(super) fn read_body(
     input: &mut impl BufRead,
     mut next: Framing,
     limit: usize,
-) -> Result<Vec<u8>, Unread> {
+) -> Result<Vec<u8>, RequestError> {
     let mut body: Vec<u8> = Vec::new();
     while next != Framing::End {
         let filled: usize = body.len();
         if next.announced() > (limit - filled) as u64 {
-            return Err(over(StatusCode::PAYLOAD_TOO_LARGE, "body", limit));
+            return Err(too_large(StatusCode::PAYLOAD_TOO_LARGE, "body", limit));
         }
         body.resize(filled + BODY_STEP.min(next.announced() as usize), 0);
         let amount: usize = next.step(input, &mut body[filled..])?;

@@ -17,7 +17,7 @@ use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::wire;
 
-const LONGEST_WAIT_FOR_CRD: Duration = Duration::from_secs(60);
+const CRD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The kinds of one group version, each with its verbs.
 type Served = Vec<(Kind, Vec<String>)>;
@@ -37,7 +37,8 @@ impl Discovery {
 
     /// The kinds that support all of `verbs`, such as `list`, `watch` and `delete`.
     pub fn supporting(&self, verbs: &[&str]) -> impl Iterator<Item = &Kind> {
-        let has_all = |has: &[String]| verbs.iter().all(|verb| has.iter().any(|it| it == verb));
+        let has_all =
+            |has: &[String]| verbs.iter().all(|verb| has.iter().any(|served| served == verb));
         self.served.iter().filter(move |(_, has)| has_all(has)).map(|(kind, _)| kind)
     }
 
@@ -111,7 +112,7 @@ impl Client {
         let definitions = Collection::new(self.clone(), kind, false);
         let key = ObjectKey::cluster(name);
         let mut stored = definitions.patch(cx, &key, "", Patch::Apply(definition))?;
-        let deadline = cx.clock().deadline(LONGEST_WAIT_FOR_CRD);
+        let deadline = cx.clock().deadline(CRD_TIMEOUT);
         let backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
         let mut polls = 0;
         while let Err(reason) = established(&serde_json::from_slice(&stored)?) {
@@ -142,10 +143,13 @@ impl Client {
 /// `Err` says what stands in the way.
 fn established(definition: &Value) -> Result<(), String> {
     let conditions = definition["status"]["conditions"].as_array().map_or(&[][..], Vec::as_slice);
-    if conditions.iter().any(|it| it["type"] == "Established" && it["status"] == "True") {
+    if conditions
+        .iter()
+        .any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    {
         return Ok(());
     }
-    let failing = conditions.iter().find(|it| it["status"] == "False");
-    let reason = failing.and_then(|it| it["message"].as_str());
+    let failing = conditions.iter().find(|condition| condition["status"] == "False");
+    let reason = failing.and_then(|condition| condition["message"].as_str());
     Err(reason.unwrap_or("the server has not established it").to_owned())
 }

@@ -5,7 +5,7 @@ use std::{iter, mem};
 use serde_json::Value;
 
 /// More than a group, a version and a kind can have together.
-const LONGEST_TYPE: usize = 400;
+const MAX_TYPE_LENGTH: usize = 400;
 
 /// The objects in a document, each with its place in the lists around it, such as ` items[2]`.
 pub fn objects(document: Value) -> impl Iterator<Item = (String, Value)> {
@@ -40,7 +40,7 @@ fn inherit_type(item: &mut Value, list: &Value) {
     let api_version: &str = list["apiVersion"].as_str().unwrap_or_default();
     if let Some(item) = item.as_object_mut()
         && !kind.is_empty()
-        && kind.len() + api_version.len() <= LONGEST_TYPE
+        && kind.len() + api_version.len() <= MAX_TYPE_LENGTH
     {
         item.entry("kind").or_insert_with(|| kind.into());
         item.entry("apiVersion").or_insert_with(|| api_version.into());

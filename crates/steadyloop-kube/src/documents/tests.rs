@@ -4,7 +4,7 @@ use steadyloop::Random;
 use super::*;
 
 fn lines_and_values(bytes: &[u8]) -> Vec<(usize, Value)> {
-    parse(bytes).unwrap().into_iter().map(|it| (it.line, it.value)).collect()
+    parse(bytes).unwrap().into_iter().map(|document| (document.line, document.value)).collect()
 }
 
 fn only(text: &str) -> Document {
@@ -13,7 +13,7 @@ fn only(text: &str) -> Document {
 }
 
 #[track_caller]
-fn refused(text: impl AsRef<[u8]>, words: &str) {
+fn from_response(text: impl AsRef<[u8]>, words: &str) {
     let error = parse(text.as_ref()).map(drop).unwrap_err().to_string();
     assert!(error.contains(words) && !error.contains("secret"), "{error}");
 }
@@ -82,23 +82,26 @@ fn merge_keys_fill_in_and_the_first_source_wins() {
 
 #[test]
 fn an_error_gives_the_line_and_the_cause_and_no_value() {
-    refused("a: 1\ntoken: secret: b\n", "line 2: ");
-    refused("{\"a\":\n\"secret\" 1}", "line 2: expected `,` or `}`");
-    refused("{a: 1}\n---\na: [secret", "line 3: ");
-    refused(b"a: 1\nb: \xe9", "line 2: not UTF-8");
-    refused("a: 1\n\0b: 2", "line 2: not UTF-8");
-    refused("a: !!int secret", "does not fit its tag");
-    refused("a: &a [*a]", "inside its own anchor");
-    refused("a: {<<: 1}", "<< needs a mapping");
-    refused("a: [-f, -]", "needs quotes");
-    refused("a:\n\tb: 1", "line 2: tabs");
-    refused("```yaml\na: 1\n```", "line 1 is a Markdown fence");
-    refused("a:\u{a0}1\nb: 2", "line 1 has a no-break space");
-    refused("a:\n\u{a0}\u{a0}b: 2", "line 2 has a no-break space");
-    refused("a: {{ .Values.secret }}", "line 1 looks like a template");
-    refused("{\n// secret\n\"a\": 1}", "line 2 is a comment");
-    refused("// secret\n{\n\"a\": 1}", "line 1 is a comment");
-    refused("kind: A\nmetadata: {}\nkind: B\nmetadata: {}\n", "put a line of --- between them");
+    from_response("a: 1\ntoken: secret: b\n", "line 2: ");
+    from_response("{\"a\":\n\"secret\" 1}", "line 2: expected `,` or `}`");
+    from_response("{a: 1}\n---\na: [secret", "line 3: ");
+    from_response(b"a: 1\nb: \xe9", "line 2: not UTF-8");
+    from_response("a: 1\n\0b: 2", "line 2: not UTF-8");
+    from_response("a: !!int secret", "does not fit its tag");
+    from_response("a: &a [*a]", "inside its own anchor");
+    from_response("a: {<<: 1}", "<< needs a mapping");
+    from_response("a: [-f, -]", "needs quotes");
+    from_response("a:\n\tb: 1", "line 2: tabs");
+    from_response("```yaml\na: 1\n```", "line 1 is a Markdown fence");
+    from_response("a:\u{a0}1\nb: 2", "line 1 has a no-break space");
+    from_response("a:\n\u{a0}\u{a0}b: 2", "line 2 has a no-break space");
+    from_response("a: {{ .Values.secret }}", "line 1 looks like a template");
+    from_response("{\n// secret\n\"a\": 1}", "line 2 is a comment");
+    from_response("// secret\n{\n\"a\": 1}", "line 1 is a comment");
+    from_response(
+        "kind: A\nmetadata: {}\nkind: B\nmetadata: {}\n",
+        "put a line of --- between them",
+    );
 }
 
 #[test]
@@ -114,7 +117,7 @@ fn nesting_is_limited_in_every_notation() {
         "<<: {".repeat(200) + &"}".repeat(200),
         format!("a: &a {}\nb: {}", list(70, ""), list(70, "*a")),
     ] {
-        refused(text, "more than 120 levels");
+        from_response(text, "more than 120 levels");
     }
 }
 
@@ -124,11 +127,17 @@ fn what_a_file_expands_to_is_limited() {
     for level in 1..20 {
         laughs += &format!("a{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9));
     }
-    refused(laughs, "more than 500000 values in anchors and aliases");
+    from_response(laughs, "more than 500000 values in anchors and aliases");
     let (long, aliases) = ("x".repeat(100_000), "*a,".repeat(1000));
-    refused(format!("a: &a {long}\nb: [{aliases}]"), "bytes in anchors and aliases");
-    refused(format!("a: &a {{? {long} : 1}}\nb: [{aliases}]"), "bytes in anchors and aliases");
-    refused(format!("{{\"a\": [{}0]}}", "{},".repeat(1_000_000)), "more than 1000000 mappings");
+    from_response(format!("a: &a {long}\nb: [{aliases}]"), "bytes in anchors and aliases");
+    from_response(
+        format!("a: &a {{? {long} : 1}}\nb: [{aliases}]"),
+        "bytes in anchors and aliases",
+    );
+    from_response(
+        format!("{{\"a\": [{}0]}}", "{},".repeat(1_000_000)),
+        "more than 1000000 mappings",
+    );
 }
 
 fn any_value(random: &Random, depth: usize) -> Value {

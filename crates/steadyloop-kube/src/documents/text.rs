@@ -5,14 +5,14 @@ use std::io::{self, ErrorKind, Read};
 
 use super::Malformed;
 
-const LARGEST_FILE: usize = 64 << 20;
+const MAX_FILE_SIZE: usize = 64 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// Reads `input` to its end, unless that is too far.
 pub fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes: Vec<u8> = Vec::new();
-    let mut input = input.take(LARGEST_FILE as u64);
+    let mut input = input.take(MAX_FILE_SIZE as u64);
     input.read_to_end(&mut bytes)?;
     // Asked apart, or one byte too many would double the buffer.
     if input.limit() == 0 && input.into_inner().read(&mut [0])? > 0 {
@@ -22,11 +22,11 @@ pub fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
 }
 
 fn too_large() -> String {
-    format!("larger than {} MiB", LARGEST_FILE >> 20)
+    format!("larger than {} MiB", MAX_FILE_SIZE >> 20)
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Malformed> {
-    if bytes.len() > LARGEST_FILE {
+    if bytes.len() > MAX_FILE_SIZE {
         return Err(Malformed { line: None, message: too_large() });
     }
     let not_text = |before: &[u8]| {
@@ -34,7 +34,9 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Malformed> {
     };
     let text: Cow<'_, str> = match from_utf16(bytes) {
         Some(text) => text.into(),
-        None => str::from_utf8(bytes).map_err(|it| not_text(&bytes[..it.valid_up_to()]))?.into(),
+        None => {
+            str::from_utf8(bytes).map_err(|error| not_text(&bytes[..error.valid_up_to()]))?.into()
+        }
     };
     if let Some(position) = text.find('\0') {
         return Err(not_text(&text.as_bytes()[..position]));

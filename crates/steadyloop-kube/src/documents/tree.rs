@@ -8,13 +8,13 @@ use serde_json::{Map, Value};
 use super::Document;
 
 /// Room for the deepest object that the embedded store takes, with its `managedFields`, in a list.
-const DEEPEST_NESTING: usize = 120;
-const MOST_VALUES: usize = 4_000_000;
+const MAX_NESTING: usize = 120;
+const MAX_VALUES: usize = 4_000_000;
 /// Counted apart, because the smallest mapping takes the memory of twenty values.
-const MOST_MAPPINGS: usize = 1_000_000;
-const MOST_COPIED_VALUES: usize = 500_000;
-const MOST_COPIED_BYTES: usize = 16 << 20;
-const MOST_WARNINGS: usize = 100;
+const MAX_MAPPINGS: usize = 1_000_000;
+const MAX_COPIED_VALUES: usize = 500_000;
+const MAX_COPIED_BYTES: usize = 16 << 20;
+const MAX_WARNINGS: usize = 100;
 
 /// One file's totals, and the reader's place in the present document.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Tree {
     /// Counts one more value.
     pub(super) fn value(&mut self) -> Result<(), String> {
         self.values += 1;
-        at_most(self.values, MOST_VALUES, "values in one file")
+        at_most(self.values, MAX_VALUES, "values in one file")
     }
 
     /// Counts one more value that is a list.
@@ -51,7 +51,7 @@ impl Tree {
     /// Counts one more value that is a mapping.
     pub(super) fn mapping(&mut self) -> Result<(), String> {
         self.mappings += 1;
-        at_most(self.mappings, MOST_MAPPINGS, "mappings in one file")?;
+        at_most(self.mappings, MAX_MAPPINGS, "mappings in one file")?;
         self.list()
     }
 
@@ -76,8 +76,8 @@ impl Tree {
             }
             _ => {}
         }
-        at_most(self.copied_values, MOST_COPIED_VALUES, "values in anchors and aliases")?;
-        at_most(self.copied_bytes, MOST_COPIED_BYTES, "bytes in anchors and aliases")
+        at_most(self.copied_values, MAX_COPIED_VALUES, "values in anchors and aliases")?;
+        at_most(self.copied_bytes, MAX_COPIED_BYTES, "bytes in anchors and aliases")
     }
 
     /// Moves into a list's item, until [`leave`](Self::leave).
@@ -110,7 +110,7 @@ impl Tree {
 
     /// Warns about the present field.
     pub(super) fn warn(&mut self, about: impl Display) {
-        if self.warnings_given == MOST_WARNINGS {
+        if self.warnings_given == MAX_WARNINGS {
             return;
         }
         self.warnings_given += 1;
@@ -142,9 +142,9 @@ fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
 
 /// Whether a list or a mapping may stand inside `level` others.
 fn has_room_at(level: usize) -> Result<(), String> {
-    if level < DEEPEST_NESTING { Ok(()) } else { Err(too_deep()) }
+    if level < MAX_NESTING { Ok(()) } else { Err(too_deep()) }
 }
 
 pub(super) fn too_deep() -> String {
-    format!("more than {DEEPEST_NESTING} levels of nesting")
+    format!("more than {MAX_NESTING} levels of nesting")
 }

@@ -8,9 +8,9 @@ use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use steadyloop_http::Proxy;
 
-use super::credentials::{Credentials, Material, Proofs};
+use super::credentials::{AuthConfig, Authenticator, DataOrFile};
 use super::roots::RootsFile;
-use super::{Https, Kubeconfig, misconfigured};
+use super::{HttpsTransport, Kubeconfig, misconfigured};
 use crate::error::Result;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -21,11 +21,11 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub struct ClientConfig {
     pub(super) server: String,
     pub(super) namespace: String,
-    pub(super) roots: Option<Material>,
+    pub(super) roots: Option<DataOrFile>,
     pub(super) is_insecure: bool,
     pub(super) tls_server_name: Option<String>,
     pub(super) proxy_url: Option<String>,
-    pub(super) proofs: Proofs,
+    pub(super) auth: AuthConfig,
     pub(super) impersonation: Vec<(String, String)>,
     user_agent: Option<String>,
     timeout: Duration,
@@ -43,7 +43,7 @@ impl ClientConfig {
             is_insecure: false,
             tls_server_name: None,
             proxy_url: None,
-            proofs: Proofs::default(),
+            auth: AuthConfig::default(),
             impersonation: Vec::new(),
             user_agent: None,
             timeout: Duration::from_secs(60),
@@ -85,8 +85,8 @@ impl ClientConfig {
     fn of_service_account(host: &str, port: &str, folder: &Path) -> Self {
         let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
         let mut config = Self::new(&format!("https://{host}:{port}"));
-        config.roots = Some(Material::File(folder.join("ca.crt")));
-        if let Ok(namespace) = Material::File(folder.join("namespace")).text() {
+        config.roots = Some(DataOrFile::File(folder.join("ca.crt")));
+        if let Ok(namespace) = DataOrFile::File(folder.join("namespace")).text() {
             config.namespace = namespace;
         }
         config.token_file(folder.join("token"))
@@ -94,24 +94,24 @@ impl ClientConfig {
 
     /// Trusts only the authorities in this PEM text.
     pub fn roots(self, pem: impl Into<Vec<u8>>) -> Self {
-        Self { roots: Some(Material::Inline(pem.into())), is_insecure: false, ..self }
+        Self { roots: Some(DataOrFile::Data(pem.into())), is_insecure: false, ..self }
     }
 
     /// Sends this bearer token.
     pub fn token(mut self, token: &str) -> Self {
-        self.proofs.token = Some(Material::Inline(token.into()));
+        self.auth.token = Some(DataOrFile::Data(token.into()));
         self
     }
 
     /// Sends the bearer token in this file, which is read again every minute and after a 401.
     pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.proofs.token = Some(Material::File(path.into()));
+        self.auth.token = Some(DataOrFile::File(path.into()));
         self
     }
 
     /// Presents this client certificate and its key, both as PEM text.
     pub fn certificate(mut self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        self.proofs.certificate = Some([chain.into(), key.into()].map(Material::Inline));
+        self.auth.certificate = Some([chain.into(), key.into()].map(DataOrFile::Data));
         self
     }
 
@@ -137,7 +137,7 @@ impl ClientConfig {
         &self.server
     }
 
-    pub(super) fn into_transport(self) -> Result<Https> {
+    pub(super) fn into_transport(self) -> Result<HttpsTransport> {
         let server = self.checked_server()?;
         let headers = self.headers()?;
         let mut builder = self.http_builder()?;
@@ -147,21 +147,21 @@ impl ClientConfig {
         }
         let http = builder.build().map_err(misconfigured)?;
         let roots_file = match self.roots {
-            Some(Material::File(path)) => {
+            Some(DataOrFile::File(path)) => {
                 Some(RootsFile::new(path, [http.clone(), anonymous_http.clone()]))
             }
             _ => None,
         };
         // As with kubectl, credentials never travel in the clear.
-        let proofs = if server.starts_with("https:") { self.proofs } else { Proofs::default() };
-        let credentials = Credentials::new(proofs, self.timeout)?;
+        let auth = if server.starts_with("https:") { self.auth } else { AuthConfig::default() };
+        let authenticator = Authenticator::new(auth, self.timeout)?;
         let Self { timeout, idle_timeout, .. } = self;
-        Ok(Https {
+        Ok(HttpsTransport {
             http,
             anonymous_http,
             server,
             headers,
-            credentials,
+            authenticator,
             roots_file,
             timeout,
             idle_timeout,
@@ -169,8 +169,7 @@ impl ClientConfig {
     }
 
     fn checked_server(&self) -> Result<String> {
-        let wants_tls =
-            self.roots.is_some() || self.is_insecure || self.proofs.certificate.is_some();
+        let wants_tls = self.roots.is_some() || self.is_insecure || self.auth.certificate.is_some();
         let default_scheme = if wants_tls { "https" } else { "http" };
         let (scheme, rest) =
             self.server.split_once("://").unwrap_or((default_scheme, &self.server));
@@ -235,6 +234,8 @@ mod tests {
         let config = ClientConfig::of_service_account("::1", "443", folder.path());
         assert_eq!(config.checked_server().unwrap(), "https://[::1]:443");
         assert_eq!(config.namespace, "shop");
-        assert!(matches!(config.proofs.token, Some(Material::File(it)) if it.ends_with("token")));
+        assert!(
+            matches!(config.auth.token, Some(DataOrFile::File(path)) if path.ends_with("token"))
+        );
     }
 }

@@ -12,25 +12,25 @@ use parking_lot::Mutex;
 use steadyloop::{Context, Stop};
 use steadyloop_http::Identity;
 
-use super::exec::Plugin;
+use super::exec::ExecPlugin;
 use super::misconfigured;
 use super::plugin_run::PluginRun;
 use crate::documents::{from_utf16, read_bounded};
 use crate::error::Result;
 
-pub(super) const REREAD_FILES: Duration = Duration::from_secs(60);
+pub(super) const RELOAD_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A token, a key or certificates: given directly, or in a file.
 #[derive(Clone)]
-pub(super) enum Material {
-    Inline(Vec<u8>),
+pub(super) enum DataOrFile {
+    Data(Vec<u8>),
     File(PathBuf),
 }
 
-impl Material {
+impl DataOrFile {
     pub(super) fn bytes(&self) -> Result<Vec<u8>> {
         let bytes = match self {
-            Self::Inline(bytes) => bytes.clone(),
+            Self::Data(bytes) => bytes.clone(),
             Self::File(path) => (File::open(path).and_then(read_bounded)).map_err(|error| {
                 misconfigured(format!("cannot read {}: {error}", path.display()))
             })?,
@@ -49,23 +49,23 @@ impl Material {
 
 /// The configured ways to prove an identity.
 #[derive(Clone, Default)]
-pub(super) struct Proofs {
-    pub(super) token: Option<Material>,
+pub(super) struct AuthConfig {
+    pub(super) token: Option<DataOrFile>,
     /// `user:password`.
     pub(super) basic: Option<String>,
     /// The chain and the key.
-    pub(super) certificate: Option<[Material; 2]>,
-    pub(super) plugin: Option<Plugin>,
+    pub(super) certificate: Option<[DataOrFile; 2]>,
+    pub(super) plugin: Option<ExecPlugin>,
 }
 
-impl Proofs {
+impl AuthConfig {
     /// As with kubectl, a plugin is the last resort.
-    fn sole_plugin(&self) -> Option<&Plugin> {
+    fn plugin_in_use(&self) -> Option<&ExecPlugin> {
         let has_other = self.token.is_some() || self.basic.is_some() || self.certificate.is_some();
         self.plugin.as_ref().filter(|_| !has_other)
     }
 
-    pub(super) fn read(&self) -> Result<Grant> {
+    pub(super) fn read(&self) -> Result<Credential> {
         let authorization = match (&self.token, &self.basic) {
             (Some(token), _) => Some(format!("Bearer {}", token.text()?)),
             (None, Some(basic)) => Some(format!("Basic {}", BASE64_STANDARD.encode(basic))),
@@ -73,17 +73,19 @@ impl Proofs {
         };
         let mut authorization = (authorization.map(HeaderValue::try_from).transpose())
             .map_err(|_| misconfigured("the token has a line break or a control character"))?;
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        if let Some(value) = &mut authorization {
+            value.set_sensitive(true);
+        }
         let identity = self.certificate.as_ref().map(|[chain, key]| {
             Identity::from_pem(&chain.bytes()?, &key.bytes()?).map_err(misconfigured)
         });
-        Ok(Grant { authorization, identity: identity.transpose()?, expiry: Expiry::Never })
+        Ok(Credential { authorization, identity: identity.transpose()?, expiry: Expiry::Never })
     }
 }
 
 /// What a request presents.
 #[derive(Clone)]
-pub(super) struct Grant {
+pub(super) struct Credential {
     pub(super) authorization: Option<HeaderValue>,
     pub(super) identity: Option<Identity>,
     pub(super) expiry: Expiry,
@@ -96,8 +98,8 @@ pub(super) enum Expiry {
     At(SystemTime),
 }
 
-impl Grant {
-    pub(super) fn proves_the_same_as(&self, other: &Self) -> bool {
+impl Credential {
+    pub(super) fn has_same_identity(&self, other: &Self) -> bool {
         self.authorization == other.authorization && self.identity == other.identity
     }
 
@@ -110,18 +112,18 @@ impl Grant {
     }
 }
 
-pub(super) struct Credentials {
-    proofs: Proofs,
+pub(super) struct Authenticator {
+    auth: AuthConfig,
     plugin_timeout: Duration,
-    latest: Arc<Mutex<Option<Arc<Grant>>>>,
+    latest: Arc<Mutex<Option<Arc<Credential>>>>,
     last_run: Mutex<Option<Arc<PluginRun>>>,
 }
 
-impl Credentials {
+impl Authenticator {
     /// Reads files once, so that a mistake shows at start-up, but runs no plugin yet.
-    pub(super) fn new(proofs: Proofs, plugin_timeout: Duration) -> Result<Self> {
-        proofs.read()?;
-        Ok(Self { proofs, plugin_timeout, latest: Arc::default(), last_run: Mutex::default() })
+    pub(super) fn new(auth: AuthConfig, plugin_timeout: Duration) -> Result<Self> {
+        auth.read()?;
+        Ok(Self { auth, plugin_timeout, latest: Arc::default(), last_run: Mutex::default() })
     }
 
     /// A grant that has not expired, and is newer than the one that the server `rejected`.
@@ -129,27 +131,29 @@ impl Credentials {
         &self,
         cx: &Context,
         stop: &Stop,
-        rejected: Option<&Arc<Grant>>,
-    ) -> Result<Arc<Grant>> {
+        rejected: Option<&Arc<Credential>>,
+    ) -> Result<Arc<Credential>> {
         let usable = || {
-            let latest = self.latest.lock().clone().filter(|grant| grant.is_fresh(cx));
-            latest.filter(|grant| !rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, grant)))
+            let latest = self.latest.lock().clone().filter(|credential| credential.is_fresh(cx));
+            latest.filter(|credential| {
+                !rejected.is_some_and(|rejected| Arc::ptr_eq(rejected, credential))
+            })
         };
-        if let Some(grant) = usable() {
-            return Ok(grant);
+        if let Some(credential) = usable() {
+            return Ok(credential);
         }
-        let Some(plugin) = self.proofs.sole_plugin() else { return self.reread(cx) };
+        let Some(plugin) = self.auth.plugin_in_use() else { return self.reread(cx) };
         stop.check()?;
         let mut last_run = self.last_run.lock();
         let run = match last_run.clone().filter(|run| !run.has_finished()) {
             Some(run) => run,
             None => {
                 // A run may have finished since the first check.
-                if let Some(grant) = usable() {
-                    return Ok(grant);
+                if let Some(credential) = usable() {
+                    return Ok(credential);
                 }
                 let latest = Arc::clone(&self.latest);
-                let keep = move |grant| *latest.lock() = Some(grant);
+                let keep = move |credential| *latest.lock() = Some(credential);
                 let run = PluginRun::start(plugin.clone(), self.plugin_timeout, keep)?;
                 Arc::clone(last_run.insert(Arc::new(run)))
             }
@@ -158,13 +162,13 @@ impl Credentials {
         run.wait(stop)
     }
 
-    fn reread(&self, cx: &Context) -> Result<Arc<Grant>> {
+    fn reread(&self, cx: &Context) -> Result<Arc<Credential>> {
         // A file can be missing, or a key ahead of its certificate, in the middle of a rotation.
-        let grant = self.proofs.read().or_else(|error| {
+        let credential = self.auth.read().or_else(|error| {
             log::warn!("keeping the last credentials: {error}");
             self.latest.lock().as_deref().cloned().ok_or(error)
         })?;
-        let expiry = Expiry::Reread(cx.clock().deadline(REREAD_FILES));
-        Ok(Arc::clone(self.latest.lock().insert(Arc::new(Grant { expiry, ..grant }))))
+        let expiry = Expiry::Reread(cx.clock().deadline(RELOAD_INTERVAL));
+        Ok(Arc::clone(self.latest.lock().insert(Arc::new(Credential { expiry, ..credential }))))
     }
 }

@@ -11,16 +11,16 @@ use serde_json::{Value, json};
 use steadyloop::crossbeam_channel::{bounded, select};
 use steadyloop::{Context, Stop, Stopped};
 
-use super::credentials::{Expiry, Grant, Material, Proofs};
+use super::credentials::{AuthConfig, Credential, DataOrFile, Expiry};
 use super::misconfigured;
 use crate::error::Result;
 
-const LARGEST_OUTPUT: u64 = 1 << 20;
+const MAX_OUTPUT: u64 = 1 << 20;
 
 /// A kubeconfig's `exec` section. The program gets no standard input, and shares standard error.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Plugin {
+pub(super) struct ExecPlugin {
     pub(super) command: PathBuf,
     pub(super) provide_cluster_info: bool,
     /// What it is told about the cluster, if it asks for that.
@@ -28,33 +28,33 @@ pub(super) struct Plugin {
     pub(super) cluster: Option<Value>,
     api_version: String,
     args: Vec<String>,
-    env: Vec<Variable>,
+    env: Vec<EnvVar>,
     install_hint: String,
     interactive_mode: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Variable {
+struct EnvVar {
     name: String,
     value: String,
 }
 
 #[derive(Deserialize)]
-struct Printed {
-    status: Issued,
+struct ExecCredential {
+    status: ExecCredentialStatus,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Issued {
+struct ExecCredentialStatus {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
     expiration_timestamp: Option<jiff::Timestamp>,
 }
 
-impl Plugin {
+impl ExecPlugin {
     pub(super) fn check(&self) -> Result<(), &'static str> {
         if self.command.as_os_str().is_empty() {
             Err("exec.command is missing")
@@ -67,26 +67,26 @@ impl Plugin {
         }
     }
 
-    pub(super) fn run(&self, stop: &Stop, timeout: Duration) -> Result<Grant> {
+    pub(super) fn run(&self, stop: &Stop, timeout: Duration) -> Result<Credential> {
         let failed = |why: String| {
             misconfigured(format!("the credential plugin {} {why}", self.command.display()))
         };
         let mut child = self.command().spawn().map_err(|error| {
             failed(format!("cannot be run: {error}. {}", self.install_hint).trim_end().to_owned())
         })?;
-        let patience = Context::new(stop).with_timeout(timeout);
-        let output = output_of(&mut child, &patience).map_err(|error| {
+        let limited = Context::new(stop).with_timeout(timeout);
+        let output = output_of(&mut child, &limited).map_err(|error| {
             kill(&mut child);
-            match (stop.is_stopped(), patience.stop().is_stopped()) {
+            match (stop.is_stopped(), limited.stop().is_stopped()) {
                 (true, _) => Stopped.into(),
                 (_, true) => failed(format!("did not finish within {timeout:?}")),
                 _ => failed(format!("failed: {error}")),
             }
         })?;
         // The parser's own message could quote the secret.
-        let printed: Printed = serde_json::from_slice(&output)
+        let printed: ExecCredential = serde_json::from_slice(&output)
             .map_err(|_| failed("did not print an ExecCredential as JSON".to_owned()))?;
-        printed.status.grant().map_err(|error| failed(format!("gave no credential: {error}")))
+        printed.status.credential().map_err(|error| failed(format!("gave no credential: {error}")))
     }
 
     fn command(&self) -> Command {
@@ -99,7 +99,9 @@ impl Plugin {
             request["spec"]["cluster"] = cluster.clone();
         }
         let mut command = Command::new(&self.command);
-        command.args(&self.args).envs(self.env.iter().map(|it| (&it.name, &it.value)));
+        command
+            .args(&self.args)
+            .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)));
         command.env("KUBERNETES_EXEC_INFO", request.to_string());
         command.stdin(Stdio::null()).stdout(Stdio::piped());
         #[cfg(unix)]
@@ -108,19 +110,22 @@ impl Plugin {
     }
 }
 
-impl Issued {
-    fn grant(self) -> Result<Grant> {
-        let material = |text: Option<String>| {
-            text.filter(|text| !text.is_empty()).map(|text| Material::Inline(text.into()))
+impl ExecCredentialStatus {
+    fn credential(self) -> Result<Credential> {
+        let data_or_file = |text: Option<String>| {
+            text.filter(|text| !text.is_empty()).map(|text| DataOrFile::Data(text.into()))
         };
         let certificate =
-            material(self.client_certificate_data).zip(material(self.client_key_data));
-        let (token, certificate) = (material(self.token), certificate.map(Into::into));
+            data_or_file(self.client_certificate_data).zip(data_or_file(self.client_key_data));
+        let (token, certificate) = (data_or_file(self.token), certificate.map(Into::into));
         if token.is_none() && certificate.is_none() {
             return Err(misconfigured("it needs a token, or a certificate with its key"));
         }
         let expiry = self.expiration_timestamp.map_or(Expiry::Never, |end| Expiry::At(end.into()));
-        Ok(Grant { expiry, ..Proofs { token, certificate, ..Proofs::default() }.read()? })
+        Ok(Credential {
+            expiry,
+            ..AuthConfig { token, certificate, ..AuthConfig::default() }.read()?
+        })
     }
 }
 
@@ -131,7 +136,7 @@ fn output_of(child: &mut Child, cx: &Context) -> io::Result<Vec<u8>> {
     // A read from a pipe cannot be stopped. This thread ends when the plugin is killed.
     thread::Builder::new().name("plugin-output".to_owned()).spawn(move || {
         let mut output = Vec::new();
-        let _ = sender.send(stdout.take(LARGEST_OUTPUT).read_to_end(&mut output).map(|_| output));
+        let _ = sender.send(stdout.take(MAX_OUTPUT).read_to_end(&mut output).map(|_| output));
     })?;
     let output = select! {
         recv(receiver) -> output => output.map_err(io::Error::other)??,

@@ -11,8 +11,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::credentials::{Material, Proofs};
-use super::exec::Plugin;
+use super::credentials::{AuthConfig, DataOrFile};
+use super::exec::ExecPlugin;
 use super::{ClientConfig, misconfigured};
 use crate::documents;
 use crate::error::{Error, Result};
@@ -35,7 +35,7 @@ struct Contents {
     current_context: String,
     clusters: Vec<Named<Cluster>>,
     users: Vec<Named<User>>,
-    contexts: Vec<Named<Binding>>,
+    contexts: Vec<Named<KubeContext>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,7 +48,7 @@ struct Named<T: Default> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, expecting = "a context")]
-struct Binding {
+struct KubeContext {
     cluster: String,
     user: String,
     namespace: String,
@@ -78,7 +78,7 @@ struct User {
     client_certificate_data: String,
     client_key: String,
     client_key_data: String,
-    exec: Option<Plugin>,
+    exec: Option<ExecPlugin>,
     auth_provider: Option<Value>,
     r#as: String,
     as_uid: String,
@@ -115,30 +115,34 @@ impl Kubeconfig {
     pub fn current(&self) -> Result<ClientConfig> {
         let mut names = self.files.iter().map(|(_, contents)| &contents.current_context);
         let name = names.find(|name| !name.is_empty());
-        self.context(name.ok_or_else(|| self.fault("no current-context is set"))?)
+        self.context(name.ok_or_else(|| self.config_error("no current-context is set"))?)
     }
 
     /// The settings of the context called `name`.
     pub fn context(&self, name: &str) -> Result<ClientConfig> {
-        let binding = self.entry("context", name, |contents| &contents.contexts)?.value;
-        let cluster = self.entry("cluster", &binding.cluster, |contents| &contents.clusters)?;
+        let context = self.entry("context", name, |contents| &contents.contexts)?.value;
+        let cluster = self.entry("cluster", &context.cluster, |contents| &contents.clusters)?;
         let mut config = cluster.config()?;
-        if let Some(namespace) = unless_empty(&binding.namespace).or(self.pod_namespace.clone()) {
+        if let Some(namespace) = unless_empty(&context.namespace).or(self.pod_namespace.clone()) {
             config.namespace = namespace;
         }
-        if !binding.user.is_empty() {
-            let user = self.entry("user", &binding.user, |contents| &contents.users)?;
-            config.proofs = user.proofs()?;
+        if !context.user.is_empty() {
+            let user = self.entry("user", &context.user, |contents| &contents.users)?;
+            config.auth = user.auth()?;
             config.impersonation = user.value.impersonation();
         }
-        if let Some(plugin) = config.proofs.plugin.as_mut().filter(|it| it.provide_cluster_info) {
+        if let Some(plugin) =
+            config.auth.plugin.as_mut().filter(|plugin| plugin.provide_cluster_info)
+        {
             plugin.cluster = Some(cluster.value.for_plugin(config.roots.as_ref())?);
         }
         Ok(config)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.files.iter().all(|(_, it)| it.clusters.is_empty() && it.current_context.is_empty())
+        self.files
+            .iter()
+            .all(|(_, file)| file.clusters.is_empty() && file.current_context.is_empty())
     }
 
     fn entry<T: Default>(
@@ -154,32 +158,33 @@ impl Kubeconfig {
             let entry = Entry { file, label, value };
             return named
                 .next()
-                .map_or(Ok(()), |_| Err(entry.fault("defined twice")))
+                .map_or(Ok(()), |_| Err(entry.config_error("defined twice")))
                 .and(Ok(entry));
         }
-        Err(self.fault(&format!("there is no {label}")))
+        Err(self.config_error(&format!("there is no {label}")))
     }
 
-    fn fault(&self, message: &str) -> Error {
+    fn config_error(&self, message: &str) -> Error {
         let files: Vec<_> = self.files.iter().map(|(path, _)| path.to_string_lossy()).collect();
         misconfigured(format!("kubeconfig {}: {message}", files.join(", ")))
     }
 }
 
 fn read_file(path: &Path) -> Result<(PathBuf, Contents)> {
-    let fault =
+    let config_error =
         |cause: &dyn fmt::Display| misconfigured(format!("kubeconfig {}: {cause}", path.display()));
-    let bytes = File::open(path).and_then(documents::read_bounded).map_err(|it| fault(&it))?;
-    let mut documents = documents::parse(&bytes).map_err(|it| fault(&it))?.into_iter();
+    let bytes =
+        File::open(path).and_then(documents::read_bounded).map_err(|error| config_error(&error))?;
+    let mut documents = documents::parse(&bytes).map_err(|error| config_error(&error))?.into_iter();
     let (mut value, warnings) =
         documents.next().map_or((json!({}), Vec::new()), |first| (first.value, first.warnings));
-    warnings.iter().for_each(|warning| log::warn!("{}", fault(warning)));
+    warnings.iter().for_each(|warning| log::warn!("{}", config_error(warning)));
     if let Some(second) = documents.next() {
         let advice = "a second document; list several files in $KUBECONFIG instead";
-        return Err(fault(&format_args!("line {}: {advice}", second.line)));
+        return Err(config_error(&format_args!("line {}: {advice}", second.line)));
     }
     if !value.is_object() {
-        return Err(fault(&"expected a mapping with clusters, users and contexts"));
+        return Err(config_error(&"expected a mapping with clusters, users and contexts"));
     }
     drop_nulls(&mut value);
     let contents: Contents = serde_path_to_error::deserialize(value).map_err(|error| {
@@ -187,13 +192,13 @@ fn read_file(path: &Path) -> Result<(PathBuf, Contents)> {
         let message = error.inner().to_string();
         let cause = message.rfind("expected ").map_or(&*message, |start| &message[start..]);
         let advice = if cause == "expected a string" { "; put it in quotes" } else { "" };
-        fault(&format_args!("{}: {cause}{advice}", error.path()))
+        config_error(&format_args!("{}: {cause}{advice}", error.path()))
     })?;
     if !matches!(&*contents.kind, "" | "Config") {
-        return Err(fault(&format_args!("its kind is {:?}, not \"Config\"", contents.kind)));
+        return Err(config_error(&format_args!("its kind is {:?}, not \"Config\"", contents.kind)));
     }
     // Files that it names are read again later, perhaps from another working directory.
-    Ok((path::absolute(path).map_err(|it| fault(&it))?, contents))
+    Ok((path::absolute(path).map_err(|error| config_error(&error))?, contents))
 }
 
 /// kubectl writes `null` for an empty list, and passes over an item that is only a dash.
@@ -216,7 +221,7 @@ fn unless_empty(text: &str) -> Option<String> {
 }
 
 impl<T> Entry<'_, T> {
-    fn fault(&self, message: &str) -> Error {
+    fn config_error(&self, message: &str) -> Error {
         misconfigured(format!("kubeconfig {}: {}: {message}", self.file.display(), self.label))
     }
 
@@ -225,13 +230,14 @@ impl<T> Entry<'_, T> {
     }
 
     /// From the pair of fields `FIELD`, a path, and `FIELD-data`, which wins.
-    fn material(&self, field: &str, path: &str, data: &str) -> Result<Option<Material>> {
+    fn data_or_file(&self, field: &str, path: &str, data: &str) -> Result<Option<DataOrFile>> {
         if data.is_empty() {
-            return Ok(unless_empty(path).map(|path| Material::File(self.resolve(path))));
+            return Ok(unless_empty(path).map(|path| DataOrFile::File(self.resolve(path))));
         }
         let decoded = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
-        let bytes = decoded.map_err(|_| self.fault(&format!("{field}-data is not base64")))?;
-        Ok(Some(Material::Inline(bytes)))
+        let bytes =
+            decoded.map_err(|_| self.config_error(&format!("{field}-data is not base64")))?;
+        Ok(Some(DataOrFile::Data(bytes)))
     }
 }
 
@@ -239,56 +245,58 @@ impl Entry<'_, Cluster> {
     fn config(&self) -> Result<ClientConfig> {
         let cluster = self.value;
         if cluster.server.is_empty() {
-            return Err(self.fault("server is missing"));
+            return Err(self.config_error("server is missing"));
         }
         let mut config = ClientConfig::new(cluster.server.trim());
         let (path, data) = (&cluster.certificate_authority, &cluster.certificate_authority_data);
-        config.roots = self.material("certificate-authority", path, data)?;
+        config.roots = self.data_or_file("certificate-authority", path, data)?;
         config.is_insecure = cluster.insecure_skip_tls_verify;
         config.tls_server_name = unless_empty(&cluster.tls_server_name);
         config.proxy_url = unless_empty(&cluster.proxy_url);
         if config.is_insecure && config.roots.is_some() {
-            return Err(self.fault("insecure-skip-tls-verify contradicts certificate-authority"));
+            return Err(
+                self.config_error("insecure-skip-tls-verify contradicts certificate-authority")
+            );
         }
-        config.clone().into_transport().map_err(|error| self.fault(error.message()))?;
+        config.clone().into_transport().map_err(|error| self.config_error(error.message()))?;
         Ok(config)
     }
 }
 
 impl Entry<'_, User> {
-    fn proofs(&self) -> Result<Proofs> {
+    fn auth(&self) -> Result<AuthConfig> {
         let user = self.value;
         if user.auth_provider.is_some() {
-            return Err(self.fault("auth-provider is not supported; use an exec plugin"));
+            return Err(self.config_error("auth-provider is not supported; use an exec plugin"));
         }
-        let token_file = unless_empty(&user.token_file).map(|it| self.resolve(it));
+        let token_file = unless_empty(&user.token_file).map(|path| self.resolve(path));
         // As with kubectl, the token stands in for a file that is not there.
-        let token_file = token_file.filter(|it| user.token.is_empty() || it.exists());
-        let token = unless_empty(&user.token).map(|token| Material::Inline(token.into()));
-        let proofs = Proofs {
-            token: token_file.map(Material::File).or(token),
+        let token_file = token_file.filter(|path| user.token.is_empty() || path.exists());
+        let token = unless_empty(&user.token).map(|token| DataOrFile::Data(token.into()));
+        let auth = AuthConfig {
+            token: token_file.map(DataOrFile::File).or(token),
             basic: unless_empty(&user.username).map(|name| format!("{name}:{}", user.password)),
             certificate: self.certificate()?,
-            plugin: user.exec.clone().map(|plugin| self.located(plugin)).transpose()?,
+            plugin: user.exec.clone().map(|plugin| self.resolve_plugin(plugin)).transpose()?,
         };
-        proofs.read().map_err(|error| self.fault(error.message()))?;
-        Ok(proofs)
+        auth.read().map_err(|error| self.config_error(error.message()))?;
+        Ok(auth)
     }
 
-    fn certificate(&self) -> Result<Option<[Material; 2]>> {
+    fn certificate(&self) -> Result<Option<[DataOrFile; 2]>> {
         let User { client_certificate: path, client_certificate_data: data, .. } = self.value;
-        let chain = self.material("client-certificate", path, data)?;
+        let chain = self.data_or_file("client-certificate", path, data)?;
         let key =
-            self.material("client-key", &self.value.client_key, &self.value.client_key_data)?;
+            self.data_or_file("client-key", &self.value.client_key, &self.value.client_key_data)?;
         match (chain, key) {
-            (Some(_), None) => Err(self.fault("client-certificate needs a client-key")),
+            (Some(_), None) => Err(self.config_error("client-certificate needs a client-key")),
             (chain, key) => Ok(chain.zip(key).map(Into::into)),
         }
     }
 
     /// A bare command is looked for on `$PATH`.
-    fn located(&self, mut plugin: Plugin) -> Result<Plugin> {
-        plugin.check().map_err(|message| self.fault(message))?;
+    fn resolve_plugin(&self, mut plugin: ExecPlugin) -> Result<ExecPlugin> {
+        plugin.check().map_err(|message| self.config_error(message))?;
         if plugin.command.components().count() > 1 {
             plugin.command = self.resolve(&plugin.command);
         }
@@ -297,16 +305,17 @@ impl Entry<'_, User> {
 }
 
 impl Cluster {
-    fn for_plugin(&self, roots: Option<&Material>) -> Result<Value> {
-        let roots = roots.map(Material::bytes).transpose()?;
-        let is_for_plugin = |it: &&Named<Value>| it.name == "client.authentication.k8s.io/exec";
+    fn for_plugin(&self, roots: Option<&DataOrFile>) -> Result<Value> {
+        let roots = roots.map(DataOrFile::bytes).transpose()?;
+        let is_for_plugin =
+            |extension: &&Named<Value>| extension.name == "client.authentication.k8s.io/exec";
         let mut cluster = json!({
             "server": self.server,
             "certificate-authority-data": roots.map(|pem| BASE64_STANDARD.encode(pem)),
             "insecure-skip-tls-verify": self.insecure_skip_tls_verify,
             "tls-server-name": unless_empty(&self.tls_server_name),
             "proxy-url": unless_empty(&self.proxy_url),
-            "config": self.extensions.iter().find(is_for_plugin).map(|it| &it.value),
+            "config": self.extensions.iter().find(is_for_plugin).map(|extension| &extension.value),
         });
         drop_nulls(&mut cluster);
         Ok(cluster)

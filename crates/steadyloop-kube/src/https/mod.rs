@@ -21,16 +21,16 @@ pub use config::ClientConfig;
 pub use kubeconfig::Kubeconfig;
 
 use crate::client::Client;
-use crate::connection::{LARGEST_REFUSAL, MOST_RESENDS};
+use crate::connection::{MAX_ERROR_BODY, MAX_RETRIES};
 use crate::error::{Error, ErrorKind, Result};
 use crate::transport::{Lines, Transport};
-use credentials::{Credentials, Grant};
+use credentials::{Authenticator, Credential};
 use roots::RootsFile;
 
 /// A page of 500 objects of the largest size that etcd stores.
-const LARGEST_BODY: usize = 1 << 30;
-const LONGEST_LINE: usize = 64 << 20;
-const MOST_REDIRECTS: u32 = 10;
+const MAX_BODY: usize = 1 << 30;
+const MAX_LINE: usize = 64 << 20;
+const MAX_REDIRECTS: u32 = 10;
 const PAUSE_AFTER_RESET: Duration = Duration::from_secs(1);
 
 impl Client {
@@ -54,20 +54,20 @@ impl Client {
     }
 }
 
-struct Https {
+struct HttpsTransport {
     http: steadyloop_http::Client,
     /// For the other hosts that redirects lead to. It has no client certificate or TLS server name.
     anonymous_http: steadyloop_http::Client,
     /// With any path prefix, and no slash at the end.
     server: String,
     headers: HeaderMap,
-    credentials: Credentials,
+    authenticator: Authenticator,
     roots_file: Option<RootsFile>,
     timeout: Duration,
     idle_timeout: Duration,
 }
 
-impl Https {
+impl HttpsTransport {
     /// Sends a read again after a reset, which is how a server or a load balancer restarts.
     fn exchange(
         &self,
@@ -75,12 +75,12 @@ impl Https {
         stop: &Stop,
         request: &Request<Vec<u8>>,
     ) -> io::Result<Response<Body>> {
-        let mut resends_left = if request.method() == Method::GET { MOST_RESENDS } else { 0 };
+        let mut retries_left = if request.method() == Method::GET { MAX_RETRIES } else { 0 };
         loop {
             match self.send_following_redirects(cx, stop, request) {
-                Err(error) if resends_left > 0 && is_reset(&error) => {
+                Err(error) if retries_left > 0 && is_reset(&error) => {
                     cx.sleep(PAUSE_AFTER_RESET).map_err(|_| error)?;
-                    resends_left -= 1;
+                    retries_left -= 1;
                 }
                 outcome => return outcome,
             }
@@ -104,7 +104,7 @@ impl Https {
         let mut response = self.send_with_credentials(cx, stop, &outgoing)?;
         // Once set, it stays set: another host may not choose what is asked with our credentials.
         let mut has_left_server = false;
-        for _ in 0..MOST_REDIRECTS {
+        for _ in 0..MAX_REDIRECTS {
             let Some(target) = redirect::target(&outgoing, &response) else { break };
             drop(response);
             has_left_server |= !redirect::is_same_origin(outgoing.uri(), &target);
@@ -126,20 +126,21 @@ impl Https {
         stop: &Stop,
         request: &Request<&[u8]>,
     ) -> io::Result<Response<Body>> {
-        let send = |grant: &Grant| {
+        let send = |credential: &Credential| {
             let mut request = request.clone();
-            let authorization = grant.authorization.clone().map(|value| (AUTHORIZATION, value));
+            let authorization =
+                credential.authorization.clone().map(|value| (AUTHORIZATION, value));
             request.headers_mut().extend(authorization);
-            self.http.set_identity(grant.identity.clone());
+            self.http.set_identity(credential.identity.clone());
             self.send_on(&self.http, cx, stop, request)
         };
-        let grant = self.credentials.current(cx, stop, None).map_err(unsent)?;
-        let response = send(&grant)?;
+        let credential = self.authenticator.current(cx, stop, None).map_err(unsent)?;
+        let response = send(&credential)?;
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
-        let renewed = self.credentials.current(cx, stop, Some(&grant)).map_err(unsent)?;
-        if renewed.proves_the_same_as(&grant) {
+        let renewed = self.authenticator.current(cx, stop, Some(&credential)).map_err(unsent)?;
+        if renewed.has_same_identity(&credential) {
             return Ok(response);
         }
         drop(response);
@@ -184,15 +185,15 @@ fn is_reset(error: &io::Error) -> bool {
     cause.is_some_and(|cause| matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof))
 }
 
-impl Transport for Https {
+impl Transport for HttpsTransport {
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
         let (head, body) = self.exchange(cx, cx.cutoff(), &request)?.into_parts();
         if head.status.is_success() {
-            return Ok(Response::from_parts(head, body.bytes(LARGEST_BODY)?));
+            return Ok(Response::from_parts(head, body.bytes(MAX_BODY)?));
         }
         // However long a proxy's error page is, its status is the answer.
         let mut start: Vec<u8> = Vec::new();
-        body.take(LARGEST_REFUSAL as u64).read_to_end(&mut start)?;
+        body.take(MAX_ERROR_BODY as u64).read_to_end(&mut start)?;
         Ok(Response::from_parts(head, start))
     }
 
@@ -221,7 +222,7 @@ struct BodyLines {
 impl Lines for BodyLines {
     fn next(&mut self, cx: &Context) -> io::Result<Option<&[u8]>> {
         cx.stop().check()?;
-        match self.body.next_line(&mut self.line, LONGEST_LINE) {
+        match self.body.next_line(&mut self.line, MAX_LINE) {
             Ok(more) => Ok(more.then_some(&self.line)),
             // A quiet watch cannot be told from a dead one. Either way, it is opened again.
             Err(error) if error.kind() == steadyloop_http::ErrorKind::TimedOut => Ok(None),

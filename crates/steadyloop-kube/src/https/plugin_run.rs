@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use steadyloop::{Stop, Trigger};
 
-use super::credentials::Grant;
-use super::exec::Plugin;
+use super::credentials::Credential;
+use super::exec::ExecPlugin;
 use super::misconfigured;
 use crate::error::{ErrorKind, Result};
 
 /// A plugin on a thread of its own. It outlives the requests that give up on it, or one that is
 /// slower than a Lease's renewal could never finish. Dropping this kills it.
 pub(super) struct PluginRun {
-    outcome: Arc<OnceLock<Result<Arc<Grant>>>>,
+    outcome: Arc<OnceLock<Result<Arc<Credential>>>>,
     finished: Stop,
     cancel: Trigger,
     thread: Option<JoinHandle<()>>,
@@ -23,9 +23,9 @@ pub(super) struct PluginRun {
 impl PluginRun {
     /// Calls `keep` with the plugin's answer before the run counts as finished.
     pub(super) fn start(
-        plugin: Plugin,
+        plugin: ExecPlugin,
         timeout: Duration,
-        keep: impl FnOnce(Arc<Grant>) + Send + 'static,
+        keep: impl FnOnce(Arc<Credential>) + Send + 'static,
     ) -> Result<Self> {
         let (cancel, cancelled) = Stop::new();
         let (finish, finished) = Stop::new();
@@ -33,7 +33,7 @@ impl PluginRun {
         let published = Arc::clone(&outcome);
         let run = move || {
             match published.get_or_init(|| plugin.run(&cancelled, timeout).map(Arc::new)) {
-                Ok(grant) => keep(Arc::clone(grant)),
+                Ok(credential) => keep(Arc::clone(credential)),
                 Err(error) if error.kind() == ErrorKind::Stopped => {}
                 // No request may be left to report it.
                 Err(error) => log::warn!("{error}"),
@@ -51,11 +51,11 @@ impl PluginRun {
         self.finished.is_stopped()
     }
 
-    pub(super) fn wait(&self, stop: &Stop) -> Result<Arc<Grant>> {
+    pub(super) fn wait(&self, stop: &Stop) -> Result<Arc<Credential>> {
         self.finished.or(stop).wait();
         stop.check()?;
         match self.outcome.get() {
-            Some(Ok(grant)) => Ok(Arc::clone(grant)),
+            Some(Ok(credential)) => Ok(Arc::clone(credential)),
             Some(Err(error)) => Err(misconfigured(error.message())),
             None => Err(misconfigured("the credential plugin's thread panicked")),
         }

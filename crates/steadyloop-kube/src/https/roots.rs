@@ -6,7 +6,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use steadyloop::Context;
 
-use super::credentials::{Material, REREAD_FILES};
+use super::credentials::{DataOrFile, RELOAD_INTERVAL};
 use super::misconfigured;
 use crate::error::Result;
 
@@ -37,7 +37,7 @@ impl RootsFile {
         if loaded.next_reload.is_some_and(|due| cx.now() < due) {
             return loaded.generation;
         }
-        loaded.next_reload = Some(cx.clock().deadline(REREAD_FILES));
+        loaded.next_reload = Some(cx.clock().deadline(RELOAD_INTERVAL));
         drop(loaded);
         if let Err(error) = self.try_reload() {
             log::warn!("keeping the last certificate authority: {error}");
@@ -53,7 +53,7 @@ impl RootsFile {
     }
 
     fn try_reload(&self) -> Result<()> {
-        let pem = Material::File(self.path.clone()).bytes()?;
+        let pem = DataOrFile::File(self.path.clone()).bytes()?;
         let mut loaded = self.loaded.lock();
         if loaded.pem != pem {
             for client in &self.clients {

@@ -16,10 +16,10 @@ use steadyloop_kube::{Client, Error, ObjectKey, Result};
 type Answer = io::Result<Response<Vec<u8>>>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Script(Arc<Mutex<State>>);
+pub(crate) struct Script(Arc<Mutex<ScriptState>>);
 
 #[derive(Default)]
-struct State {
+struct ScriptState {
     answers: VecDeque<Answer>,
     stream_answers: VecDeque<Response<Vec<u8>>>,
     /// By the path of the watch that is to show them.

@@ -15,8 +15,8 @@ fn read_all(bytes: &[u8], step: usize) -> (Vec<Vec<u8>>, Option<u16>) {
             .and_then(|head| read_body(&mut input, framing(&head, LIMIT)?, LIMIT));
         match body {
             Ok(body) => bodies.push(body),
-            Err(Unread::Refused(status, _)) => return (bodies, Some(status.as_u16())),
-            Err(Unread::Gone(_)) => return (bodies, None),
+            Err(RequestError::Rejected(status, _)) => return (bodies, Some(status.as_u16())),
+            Err(RequestError::Disconnected(_)) => return (bodies, None),
         }
     }
 }

@@ -7,25 +7,25 @@ use http::{Request, Response, Version};
 
 use super::decoder::Decoder;
 use super::head;
-use super::lane::Connection;
-use super::pool::Loan;
+use super::pool::Checkout;
+use super::pooled::Connection;
 use crate::message::{Framing, asks_to_close};
 
 /// The bytes of one body, without its chunks' frames.
-pub(super) struct Framed {
+pub(super) struct RawBody {
     /// `None` after the end.
     connection: Option<Connection>,
     decoder: Decoder,
     is_reusable: bool,
-    loan: Loan,
+    checkout: Checkout,
 }
 
-impl Framed {
+impl RawBody {
     pub(super) fn new(
         request: &Request<&[u8]>,
         head: &Response<()>,
         connection: Connection,
-        loan: Loan,
+        checkout: Checkout,
     ) -> io::Result<Self> {
         let next: Framing = head::framing(request.method(), head)?;
         let has = |name| head.headers().contains_key(name);
@@ -37,9 +37,9 @@ impl Framed {
             && !asks_to_close(request.headers())
             && !asks_to_close(head.headers());
         let connection = Some(connection);
-        let mut framed = Self { connection, decoder: Decoder::new(next), is_reusable, loan };
-        framed.release_if_ended();
-        Ok(framed)
+        let mut raw = Self { connection, decoder: Decoder::new(next), is_reusable, checkout };
+        raw.release_if_ended();
+        Ok(raw)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -48,16 +48,16 @@ impl Framed {
 
     fn release_if_ended(&mut self) {
         if self.has_ended() {
-            self.loan.lane().resting = self.connection.take().filter(|_| self.is_reusable);
+            self.checkout.pooled().reusable = self.connection.take().filter(|_| self.is_reusable);
         }
     }
 }
 
-impl Read for Framed {
+impl Read for RawBody {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Some(connection) = &mut self.connection else { return Ok(0) };
         let read = self.decoder.read(&mut connection.wire, buffer);
         self.release_if_ended();
-        read.inspect_err(|_| self.loan.report_failed_body())
+        read.inspect_err(|_| self.checkout.report_failed_body())
     }
 }

@@ -10,13 +10,13 @@ use percent_encoding::percent_decode_str;
 
 use super::head::read_response;
 use super::origin::Origin;
-use crate::message::NotHttp;
-use crate::socket::Wire;
+use crate::message::ProtocolError;
+use crate::socket::ReadWrite;
 use crate::tls::ConfigError;
 
 #[derive(Clone)]
-pub(super) struct Tunnel {
-    pub(super) proxy: Origin,
+pub(super) struct ProxyServer {
+    pub(super) address: Origin,
     socks: bool,
     login: Option<Login>,
 }
@@ -27,7 +27,7 @@ struct Login {
     password: Vec<u8>,
 }
 
-impl Tunnel {
+impl ProxyServer {
     pub(super) fn parse(url: &str) -> Result<Self, ConfigError> {
         Self::try_parse(url).ok_or_else(|| {
             ConfigError("the proxy is not an http://, https:// or socks5:// address".into())
@@ -47,7 +47,7 @@ impl Tunnel {
             let [user, password] = [user, password].map(|text| percent_decode_str(text).collect());
             Login { user, password }
         });
-        Some(Self { proxy: Origin::with_defaults(&uri, tls, port)?, socks, login })
+        Some(Self { address: Origin::with_defaults(&uri, tls, port)?, socks, login })
     }
 
     /// Whether requests for `target` go to the proxy itself, and not through a tunnel. Many proxies
@@ -63,7 +63,7 @@ impl Tunnel {
     }
 
     /// Turns a connection to the proxy into one to `target`.
-    pub(super) fn open(&self, wire: &mut dyn Wire, target: &Origin) -> io::Result<()> {
+    pub(super) fn open_tunnel(&self, wire: &mut dyn ReadWrite, target: &Origin) -> io::Result<()> {
         if self.socks {
             self.greet_socks(wire)?;
             self.open_socks(wire, target)
@@ -72,7 +72,7 @@ impl Tunnel {
         }
     }
 
-    fn open_http(&self, wire: &mut dyn Wire, target: &Origin) -> io::Result<()> {
+    fn open_http(&self, wire: &mut dyn ReadWrite, target: &Origin) -> io::Result<()> {
         let target = target.authority();
         let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n");
         if let Some(authorization) = self.authorization() {
@@ -83,22 +83,25 @@ impl Tunnel {
         match read_response(&mut BufReader::with_capacity(1, wire)) {
             Ok(head) if head.status().is_success() => Ok(()),
             Ok(head) => Err(self.failure(&format!("answered {}", head.status().as_u16()))),
-            Err(error) if NotHttp::is_in(&error) => Err(self.failure("does not speak HTTP")),
+            Err(error) if ProtocolError::is_in(&error) => Err(self.failure("does not speak HTTP")),
             Err(error) => Err(error),
         }
     }
 
     /// RFC 1928, section 3, and RFC 1929.
-    fn greet_socks(&self, wire: &mut dyn Wire) -> io::Result<()> {
+    fn greet_socks(&self, wire: &mut dyn ReadWrite) -> io::Result<()> {
         const ANONYMOUS: u8 = 0;
         const PASSWORD: u8 = 2;
         let methods: &[u8] =
             if self.login.is_some() { &[ANONYMOUS, PASSWORD] } else { &[ANONYMOUS] };
-        send(wire, &[&[5], &counted(methods)?])?;
+        send(wire, &[&[5], &length_prefixed(methods)?])?;
         match (receive(wire)?, &self.login) {
             ([5, ANONYMOUS], _) => Ok(()),
             ([5, PASSWORD], Some(login)) => {
-                send(wire, &[&[1], &counted(&login.user)?, &counted(&login.password)?])?;
+                send(
+                    wire,
+                    &[&[1], &length_prefixed(&login.user)?, &length_prefixed(&login.password)?],
+                )?;
                 let [_, status] = receive(wire)?;
                 if status == 0 { Ok(()) } else { Err(self.failure("refused the password")) }
             }
@@ -107,14 +110,14 @@ impl Tunnel {
     }
 
     /// RFC 1928, sections 4 to 6. The proxy looks names up.
-    fn open_socks(&self, wire: &mut dyn Wire, target: &Origin) -> io::Result<()> {
+    fn open_socks(&self, wire: &mut dyn ReadWrite, target: &Origin) -> io::Result<()> {
         const IPV4: u8 = 1;
         const NAME: u8 = 3;
         const IPV6: u8 = 4;
         let (kind, address) = match target.ip() {
             Some(IpAddr::V4(ip)) => (IPV4, ip.octets().to_vec()),
             Some(IpAddr::V6(ip)) => (IPV6, ip.octets().to_vec()),
-            None => (NAME, counted(target.host.as_bytes())?),
+            None => (NAME, length_prefixed(target.host.as_bytes())?),
         };
         send(wire, &[&[5, 1, 0, kind], &address, &target.port.to_be_bytes()])?;
         let bound_address = match receive(wire)? {
@@ -127,29 +130,29 @@ impl Tunnel {
     }
 
     pub(super) fn failure(&self, what: &str) -> io::Error {
-        io::Error::other(format!("the proxy {} {what}", self.proxy.authority()))
+        io::Error::other(format!("the proxy {} {what}", self.address.authority()))
     }
 }
 
-fn send(wire: &mut dyn Wire, parts: &[&[u8]]) -> io::Result<()> {
+fn send(wire: &mut dyn ReadWrite, parts: &[&[u8]]) -> io::Result<()> {
     wire.write_all(&parts.concat())?;
     wire.flush()
 }
 
-fn receive<const N: usize>(wire: &mut dyn Wire) -> io::Result<[u8; N]> {
+fn receive<const N: usize>(wire: &mut dyn ReadWrite) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     wire.read_exact(&mut bytes)?;
     Ok(bytes)
 }
 
-fn counted(bytes: &[u8]) -> io::Result<Vec<u8>> {
+fn length_prefixed(bytes: &[u8]) -> io::Result<Vec<u8>> {
     let length = u8::try_from(bytes.len())
         .map_err(|_| io::Error::other("a SOCKS name or password is over 255 bytes"))?;
     Ok([&[length], bytes].concat())
 }
 
-impl fmt::Debug for Tunnel {
+impl fmt::Debug for ProxyServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tunnel").field("proxy", &self.proxy).finish_non_exhaustive()
+        f.debug_struct("Tunnel").field("proxy", &self.address).finish_non_exhaustive()
     }
 }

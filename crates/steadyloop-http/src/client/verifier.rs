@@ -18,27 +18,27 @@ enum Roots {
     /// Read at the first handshake, so that a client of plain HTTP never pays for them.
     System(OnceLock<Option<Arc<WebPkiServerVerifier>>>),
     Given(Vec<CertificateDer<'static>>, Arc<WebPkiServerVerifier>),
-    Anyone,
+    Insecure,
 }
 
 #[derive(Debug)]
-pub(super) struct Trust {
+pub(super) struct ServerVerifier {
     roots: Roots,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl Trust {
+impl ServerVerifier {
     pub(super) fn system() -> Arc<Self> {
         Self::new(Roots::System(OnceLock::new()))
     }
 
-    pub(super) fn anyone() -> Arc<Self> {
-        Self::new(Roots::Anyone)
+    pub(super) fn insecure() -> Arc<Self> {
+        Self::new(Roots::Insecure)
     }
 
     pub(super) fn roots(pem: &[u8]) -> Result<Arc<Self>, ConfigError> {
         let roots = tls::certificates(pem, "the certificate authority")?;
-        let verifier = verifier(roots.clone()).ok_or_else(|| {
+        let verifier = webpki_verifier(roots.clone()).ok_or_else(|| {
             ConfigError("the certificate authority holds no valid certificate".into())
         })?;
         Ok(Self::new(Roots::Given(roots, verifier)))
@@ -60,7 +60,7 @@ impl Trust {
     }
 }
 
-fn verifier(roots: Vec<CertificateDer<'static>>) -> Option<Arc<WebPkiServerVerifier>> {
+fn webpki_verifier(roots: Vec<CertificateDer<'static>>) -> Option<Arc<WebPkiServerVerifier>> {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots);
     WebPkiServerVerifier::builder_with_provider(Arc::new(store), tls::provider()).build().ok()
@@ -80,7 +80,7 @@ fn objects_only_to_issuer(error: &Error) -> bool {
     }
 }
 
-impl ServerCertVerifier for Trust {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -90,9 +90,9 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         match &self.roots {
-            Roots::Anyone => Ok(ServerCertVerified::assertion()),
+            Roots::Insecure => Ok(ServerCertVerified::assertion()),
             Roots::System(loaded) => loaded
-                .get_or_init(|| verifier(rustls_native_certs::load_native_certs().certs))
+                .get_or_init(|| webpki_verifier(rustls_native_certs::load_native_certs().certs))
                 .as_ref()
                 .ok_or_else(|| Error::General("this system has no root certificates".into()))?
                 .verify_server_cert(leaf, chain, name, ocsp, now),
