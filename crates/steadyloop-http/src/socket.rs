@@ -22,7 +22,7 @@ pub(crate) fn now() -> Instant {
     Instant::now()
 }
 
-/// Bytes in both directions: a [`Socket`], or TLS over one.
+/// A byte stream: a [`Socket`], or TLS over one.
 pub(crate) trait ReadWrite: Read + Write + Send + Sync {}
 
 impl<T: Read + Write + Send + Sync> ReadWrite for T {}
@@ -104,7 +104,8 @@ impl Timeout {
     }
 }
 
-/// What ends a socket's waits. It is shared, so that it can be changed under layers of TLS.
+/// A socket's time-out and interrupt. It is shared, so that the time-out can be changed once the
+/// socket is wrapped in TLS.
 pub(crate) struct IoControl {
     pub(crate) interrupt: Arc<Interrupt>,
     timeout: Mutex<Timeout>,
@@ -123,7 +124,7 @@ impl IoControl {
         *self.timeout.lock() = timeout;
     }
 
-    /// Also asked when nothing has to wait, or a peer that never pauses could not be left.
+    /// Called before every read and write, so that a peer that never blocks us can be cut off too.
     fn check(&self) -> io::Result<()> {
         self.interrupt.check()?;
         match self.timeout() {
@@ -171,7 +172,7 @@ impl Socket {
         self.stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 
-    /// The same connection, with waits of its own that only the interrupt ends.
+    /// A handle on the same connection with no time-out. It shares the interrupt.
     pub(crate) fn with_own_timeout(&self) -> Self {
         let control = IoControl::new(Arc::clone(&self.control.interrupt));
         Self { stream: Arc::clone(&self.stream), control }

@@ -16,6 +16,7 @@ pub struct ConfigError(pub(crate) String);
 
 /// A certificate chain with its private key, by which a client or a server proves who it is.
 #[derive(Clone)]
+#[doc(alias = "Certificate")]
 pub struct Identity(Arc<CertifiedKey>);
 
 impl Identity {
@@ -33,7 +34,7 @@ impl Identity {
             Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
                 Err(ConfigError("the private key does not belong to the certificate".into()))
             }
-            // The peer judges the rest: rustls cannot parse X.509 version 1, which Go accepts.
+            // Other errors are left to the peer: Go accepts X.509 version 1, and rustls does not.
             _ => Ok(Self(Arc::new(certified))),
         }
     }
@@ -55,7 +56,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-/// Named everywhere, so that nothing depends on the process's default provider.
+/// Passed to rustls explicitly, so that nothing depends on the process's default provider.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }

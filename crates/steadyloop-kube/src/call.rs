@@ -43,7 +43,7 @@ impl Verb {
     }
 }
 
-/// What a call is about. Parts that do not apply are empty.
+/// The resource or path that a call addresses. Parts that do not apply are empty.
 #[derive(Clone, Copy)]
 pub(crate) enum Target<'a> {
     Objects { kind: &'a Kind, namespace: &'a str, name: &'a str, subresource: &'a str },
@@ -93,7 +93,7 @@ impl<'a> Call<'a> {
         Self { accept, ..self }
     }
 
-    /// The key of the object that it is about.
+    /// The key of the target object.
     pub(crate) fn key(&self) -> ObjectKey {
         match self.target {
             Target::Objects { namespace, name, .. } => ObjectKey::new(namespace, name),
@@ -101,7 +101,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// A read of the whole object that it is about.
+    /// A GET of the target object, without any subresource.
     pub(crate) fn read_back(&self) -> Self {
         let mut target = self.target;
         if let Target::Objects { subresource, .. } = &mut target {

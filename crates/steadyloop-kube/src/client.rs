@@ -54,6 +54,7 @@ impl Client {
 
     /// This client with a rate limit of its own. Watches and leases are never held back by one.
     #[must_use]
+    #[doc(alias = "QPS")]
     pub fn with_rate(&self, rate: Rate) -> Self {
         let mut client = self.clone();
         client.connection.limiter = (rate != Rate::UNLIMITED).then(|| Limiter::new(rate));

@@ -47,6 +47,7 @@ pub fn condition(
 /// assert!(set_condition(&mut conditions, ready()));
 /// assert!(!set_condition(&mut conditions, ready()));
 /// ```
+#[doc(alias = "SetStatusCondition")]
 pub fn set_condition(conditions: &mut Vec<Condition>, mut condition: Condition) -> bool {
     let Some(old) = conditions.iter_mut().find(|old| old.type_ == condition.type_) else {
         conditions.push(condition);

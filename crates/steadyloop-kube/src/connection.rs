@@ -16,7 +16,7 @@ use crate::transport::{Lines, Transport};
 pub(crate) const MAX_RETRIES: u32 = 10;
 /// A longer `Retry-After` is returned to the caller, who should not hold a worker through it.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
-/// How much of a refusal's body is read.
+/// How much of an error response's body is read.
 pub(crate) const MAX_ERROR_BODY: usize = 1 << 20;
 
 /// How the messages of admission's 5xx answers start. No code or reason sets them apart from the
@@ -57,7 +57,7 @@ impl Connection {
             if let Some(limiter) = &self.limiter {
                 limiter.acquire(cx)?;
             }
-            // After the wait for a turn, in which the term may have run out.
+            // Checked after the rate limiter, because leadership can end during its wait.
             if call.verb.writes() && cx.is_deposed() {
                 return Err(Error::new(ErrorKind::Deposed, "leadership was lost").into());
             }
@@ -74,7 +74,7 @@ impl Connection {
         })
     }
 
-    /// Streams are few and long, so they take no turn from the rate limit.
+    /// Streams are few and long, so they are not rate limited.
     pub(crate) fn stream(&self, cx: &Context, call: &Call<'_>) -> Result<Box<dyn Lines>> {
         let opened = with_retry_after(cx, call, || {
             cx.stop().check()?;
@@ -102,7 +102,7 @@ fn with_retry_after<T>(
     mut attempt: impl FnMut() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let mut retries = 0;
-    // A later attempt's refusal says nothing of an earlier one, and may even be its effect.
+    // A later attempt's error says nothing of an earlier one, which may even have caused it.
     let mut is_in_doubt = false;
     loop {
         let failure = match attempt() {

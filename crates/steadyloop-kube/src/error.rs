@@ -12,6 +12,7 @@ use steadyloop_types::SyntaxError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What failed, on which object, and why. Match on its [`kind`](Self::kind).
+#[doc(alias = "StatusError")]
 pub struct Error(Box<Details>);
 
 struct Details {
@@ -41,6 +42,7 @@ pub enum ErrorKind {
     /// The object or the request is malformed.
     Invalid,
     /// The server no longer has, or does not yet have, the version asked for.
+    #[doc(alias = "Gone")]
     Expired,
     /// The server asked for fewer requests, or a disruption budget refused an eviction.
     TooManyRequests,
@@ -68,7 +70,7 @@ impl Error {
         Self::caused_by(ErrorKind::Other, error)
     }
 
-    /// Its sort.
+    /// Which sort of error it is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -88,7 +90,7 @@ impl Error {
         self.kind() == ErrorKind::Conflict
     }
 
-    /// The cause alone, without the verb and the object: for a refusal, the server's own words.
+    /// The cause alone, without the verb and the object: for a `Status`, the server's own words.
     pub fn message(&self) -> &str {
         &self.0.message
     }
@@ -98,7 +100,7 @@ impl Error {
         self.0.status.as_ref()
     }
 
-    /// How long the server asked to be left alone.
+    /// How long the server asked the client to wait, by `Retry-After`.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
     }

@@ -11,6 +11,7 @@ const SEPARATOR: char = '\0';
 /// An object's namespace and name. Cheap to clone, ordered by namespace and then by name, and
 /// printed as `namespace/name`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[doc(alias = "NamespacedName")]
 pub struct ObjectKey(Arc<str>);
 
 impl ObjectKey {

@@ -13,6 +13,7 @@ use crate::object::Typed;
 ///
 /// It prints as kubectl names it: `pods`, `deployments.apps`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[doc(alias("GroupVersionKind", "GroupVersionResource", "ApiResource"))]
 pub struct Kind(Arc<Names>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

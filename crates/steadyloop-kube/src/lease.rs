@@ -17,7 +17,7 @@ use crate::key::ObjectKey;
 
 impl Client {
     /// An election on the Lease called `name` in this client's [namespace](Self::namespace), for
-    /// `Manager::election`. Go programs can stand in the same one.
+    /// `Manager::election`. Go programs can take part in the same one.
     pub fn election(&self, name: &str) -> Election {
         Election::new(LeaseLock::new(self), name)
     }
@@ -51,7 +51,7 @@ impl LeaseLock {
         record
     }
 
-    /// The Lease at `revision`, unless it has moved on.
+    /// The Lease at `revision`, or `None` if it has changed since.
     fn at_revision(&self, name: &str, revision: &str, cx: &Context) -> Result<Option<Lease>> {
         let is_at = |lease: &Lease| lease.metadata.resource_version.as_deref() == Some(revision);
         let seen = self.seen.lock().get(name).cloned().filter(is_at);

@@ -12,12 +12,13 @@ use steadyloop::Context;
 /// Every answer of the server is `Ok`, whatever its status. An `Err` means that the request may or
 /// may not have been carried out, except for [`io::ErrorKind::ConnectionRefused`], which promises
 /// that it was never sent.
+#[doc(alias = "RoundTripper")]
 pub trait Transport: Send + Sync {
     /// Sends a request and reads the whole answer, giving up on `cx.cutoff()`.
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>>;
 
     /// Sends a request whose answer comes line by line, such as a watch, giving up on `cx.stop()`.
-    /// The body of a refusal comes as lines too.
+    /// The body of an error response comes as lines too.
     fn stream(
         &self,
         cx: &Context,
@@ -52,7 +53,7 @@ impl<T: Transport + ?Sized> Transport for Arc<T> {
     }
 }
 
-/// A body that is already whole, such as a refusal, as a stream of its lines.
+/// A body that is already whole, such as an error's, as a stream of its lines.
 pub fn lines_of(body: Vec<u8>) -> Box<dyn Lines> {
     Box::new(WholeBody { body, read: 0 })
 }

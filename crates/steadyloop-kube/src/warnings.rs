@@ -11,7 +11,7 @@ use steadyloop::Context;
 
 use crate::transport::{Lines, Transport};
 
-/// Some warnings name an object, so there is no end to them. Further ones count as repeats.
+/// Some warnings name an object, so their number has no bound. Further ones are logged as repeats.
 const MAX_REMEMBERED: usize = 256;
 const MAX_TEXT_LENGTH: usize = 512;
 

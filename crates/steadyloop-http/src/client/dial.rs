@@ -1,4 +1,4 @@
-//! Making a connection: the name, TCP, a proxy's tunnel, then TLS.
+//! Making a connection: DNS, TCP, a proxy's tunnel, then TLS.
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -85,7 +85,7 @@ fn connect(origin: &Origin, control: &Arc<IoControl>, stop: &Stop) -> io::Result
     let addresses = resolve(origin, deadline, stop)?;
     let mut first_error = None;
     for (tried, address) in addresses.iter().enumerate() {
-        // An address that swallows packets must leave time for the others.
+        // Each address gets a share of the time, so that a silent one leaves some for the rest.
         let shares = (addresses.len() - tried).min(4) as u32;
         let attempt_deadline =
             deadline.map(|end| now() + end.saturating_duration_since(now()) / shares);
@@ -110,7 +110,7 @@ fn resolve(origin: &Origin, deadline: Option<Instant>, stop: &Stop) -> io::Resul
     look_up(move || Ok(name.to_socket_addrs()?.collect()), deadline, stop)
 }
 
-/// The system's resolver cannot be interrupted, so it gets a thread that can be left to end alone.
+/// The system's resolver cannot be interrupted, so it runs on a thread that can be abandoned.
 fn look_up(
     resolver: impl FnOnce() -> io::Result<Vec<SocketAddr>> + Send + 'static,
     deadline: Option<Instant>,

@@ -61,7 +61,7 @@ fn basic_authorization(login: &str) -> String {
     format!("Basic {}", BASE64_STANDARD.encode(login))
 }
 
-/// Takes the final head, past any `1xx`, and nothing after it.
+/// Reads the final head, skipping any `1xx`. It consumes nothing of the body.
 pub(super) fn read_response(wire: &mut impl BufRead) -> io::Result<Response<()>> {
     for _ in 0..=MAX_INTERIM_RESPONSES {
         let head = message::read_head(wire, MAX_HEAD, parse_head)?;

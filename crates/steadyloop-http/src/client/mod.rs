@@ -157,7 +157,7 @@ impl Client {
     }
 }
 
-/// How far a request has got.
+/// How far one attempt got, which decides whether it is safe to repeat.
 #[derive(Default)]
 struct Progress {
     reused: bool,
@@ -189,7 +189,8 @@ fn exchange(
     Ok(head.map(|()| body))
 }
 
-/// A server that refuses a large body may say why, and hang up, before it has been sent.
+/// After a failed write, reads the 4xx that a server may have sent before it closed the connection,
+/// as it does for a body that is too large.
 fn early_response(
     error: io::Error,
     mut connection: Connection,

@@ -1,4 +1,4 @@
-//! The lanes that no request is using.
+//! The pool of idle keep-alive connections.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,18 +15,19 @@ use super::verifier::ServerVerifier;
 use crate::socket::{Timeout, now};
 use crate::tls::Identity;
 
-/// There is no limit on lanes in use: each has a thread, and threads are the caller's to bound.
+/// Connections in use have no limit: each blocks a thread, and the caller bounds its threads.
 const MAX_IDLE_CONNECTIONS: usize = 128;
 
 pub(super) struct Pool(Mutex<PoolState>);
 
 struct PoolState {
     dialer: Arc<Dialer>,
-    /// Oldest first. The newest is reused, so that those which a burst left behind expire.
+    /// Oldest first. The newest is reused, so that the extra connections of a burst expire.
     idle: VecDeque<(Instant, PooledConnection)>,
 }
 
-/// A lane that follows one request's stop signal, and returns to its pool when dropped.
+/// A connection in use by one request, whose stop signal interrupts it. When this is dropped, the
+/// connection returns to the pool if it can be reused.
 pub(super) struct Checkout {
     pool: Arc<Pool>,
     stop: Stop,
@@ -38,7 +39,7 @@ impl Pool {
         Arc::new(Self(Mutex::new(PoolState { dialer: Arc::new(dialer), idle: VecDeque::new() })))
     }
 
-    /// No later request uses a connection that was made before this.
+    /// Closes the idle connections. Those in use are closed when they come back.
     pub(super) fn replace_tls(&self, verifier: &Arc<ServerVerifier>, identity: Option<&Identity>) {
         let tls = verifier.config(identity);
         let proxy_tls = verifier.config(None);
@@ -93,7 +94,8 @@ impl Checkout {
         &mut self.held.as_mut().expect("a checkout holds its connection until it is dropped").0
     }
 
-    /// Streams are exempt: a stop or a silence is how a healthy one ends.
+    /// Closes the origin's idle connections, unless the body is a stream: a healthy stream also
+    /// ends by a stop or an idle time-out.
     pub(super) fn report_failed_body(&mut self) {
         let pool = Arc::clone(&self.pool);
         let pooled = self.pooled();
@@ -106,7 +108,8 @@ impl Checkout {
 impl Drop for Checkout {
     fn drop(&mut self) {
         let Some((pooled, hook)) = self.held.take() else { return };
-        // In this order: if the signal has not stopped once the hook is gone, the hook never runs.
+        // An interrupt cannot be reset, so a raised one must not enter the pool. Removing the hook
+        // first ensures that a stop after the check below cannot raise it.
         drop(hook);
         if !self.stop.is_stopped() && pooled.reusable.is_some() {
             self.pool.put(pooled);

@@ -19,7 +19,7 @@ pub(super) struct PooledConnection {
     pub(super) origin: Origin,
     pub(super) dialer: Arc<Dialer>,
     pub(super) control: Arc<IoControl>,
-    /// Present only between requests, so that one which fails half-way leaves nothing to reuse.
+    /// `None` during a request. It is put back only after a whole response has been read.
     pub(super) reusable: Option<Connection>,
 }
 
@@ -33,7 +33,7 @@ impl PooledConnection {
         Ok(Self { origin, dialer, control: IoControl::new(Interrupt::new()?), reusable: None })
     }
 
-    /// The last request's connection, unless the server has since hung up or spoken out of turn.
+    /// The last request's connection, unless the server has since closed it or sent more.
     pub(super) fn reuse(&mut self) -> Option<Connection> {
         self.reusable
             .take()

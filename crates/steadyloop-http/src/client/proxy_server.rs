@@ -1,4 +1,4 @@
-//! Asking a proxy for a connection, by HTTP `CONNECT` or SOCKS 5.
+//! One proxy's address and login, and tunnels through it by HTTP `CONNECT` or SOCKS 5.
 
 use std::fmt;
 use std::io::{self, BufReader};

@@ -1,4 +1,4 @@
-//! A response's body as it comes off a connection, which can be used again after it.
+//! A response's body before gzip is undone. Reading it to its end makes its connection reusable.
 
 use std::io::{self, Read};
 
@@ -11,7 +11,7 @@ use super::pool::Checkout;
 use super::pooled::Connection;
 use crate::message::{Framing, asks_to_close};
 
-/// The bytes of one body, without its chunks' frames.
+/// The bytes of one body, with chunked encoding removed.
 pub(super) struct RawBody {
     /// `None` after the end.
     connection: Option<Connection>,
@@ -29,7 +29,7 @@ impl RawBody {
     ) -> io::Result<Self> {
         let next: Framing = head::framing(request.method(), head)?;
         let has = |name| head.headers().contains_key(name);
-        // With both, something on the way may have seen the body end elsewhere.
+        // With both headers, a proxy may disagree with us on where the next response starts.
         let is_end_certain = !(has(TRANSFER_ENCODING) && has(CONTENT_LENGTH));
         let is_reusable = head.version() == Version::HTTP_11
             && next != Framing::BytesUntilClose

@@ -1,4 +1,4 @@
-//! Which servers a client believes.
+//! Verifying a server's certificate.
 
 use std::sync::{Arc, OnceLock};
 
@@ -48,7 +48,7 @@ impl ServerVerifier {
         Arc::new(Self { roots, algorithms: tls::provider().signature_verification_algorithms })
     }
 
-    /// A new configuration has no sessions to resume, so an earlier identity cannot live on in it.
+    /// Each has an empty session cache, so no session of an earlier identity is resumed.
     pub(super) fn config(self: &Arc<Self>, identity: Option<&Identity>) -> Arc<ClientConfig> {
         let builder = tls::with_versions(ClientConfig::builder_with_provider(tls::provider()))
             .dangerous()

@@ -8,16 +8,16 @@ use super::{MAX_HEADERS, protocol_error};
 
 const MAX_LINE: usize = 4096;
 
-/// What comes next of a body.
+/// The state of a body's decoder: what it expects next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Framing {
-    /// So many bytes, and never 0.
+    /// The bytes left of a `Content-Length`. Never 0.
     Bytes(u64),
     BytesUntilClose,
     ChunkSize,
     ChunkBytes(u64),
     ChunkEnd,
-    /// A trailer or the last line, after so many trailers.
+    /// A trailer or the final empty line. Holds the number of trailers read.
     Trailer(usize),
     End,
 }
@@ -27,12 +27,12 @@ impl Framing {
         if length == 0 { Self::End } else { Self::Bytes(length) }
     }
 
-    /// How many more bytes the peer has promised.
+    /// The bytes left of the announced length, or of the present chunk.
     pub(crate) fn announced(self) -> u64 {
         if let Self::Bytes(left) | Self::ChunkBytes(left) = self { left } else { 0 }
     }
 
-    /// Whether a step needs no more than what is `buffered`.
+    /// Whether [`step`](Self::step) can work from `buffered` alone, without blocking.
     pub(crate) fn can_step(self, buffered: &[u8]) -> bool {
         match self {
             Self::ChunkSize | Self::ChunkEnd | Self::Trailer(_) => buffered.contains(&b'\n'),
@@ -40,7 +40,7 @@ impl Framing {
         }
     }
 
-    /// Reads one line of framing, or some of the body into `buffer`, which must have room for that.
+    /// Reads one line of framing, or some of the body into `buffer`, which must not be empty then.
     pub(crate) fn step(&mut self, wire: &mut impl BufRead, buffer: &mut [u8]) -> io::Result<usize> {
         let mut amount: usize = 0;
         *self = match *self {

@@ -48,7 +48,8 @@ pub(crate) fn read_head<T, E: From<io::Error>>(
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
         }
         bytes.extend_from_slice(&fresh[..fresh.len().min(limit - earlier)]);
-        // The first bytes show up another protocol. After them, only a line's end can end a head.
+        // The first bytes are parsed at once, to reject another protocol such as TLS. After that,
+        // a head can only become complete at a line's end.
         let worth_parsing = earlier == 0 || bytes[earlier..].contains(&b'\n');
         if worth_parsing && let Some((length, head)) = parse(&bytes)? {
             wire.consume(length - earlier);
@@ -81,7 +82,7 @@ pub(crate) fn asks_to_close(headers: &HeaderMap) -> bool {
         .any(|option| option.trim_ascii().eq_ignore_ascii_case(b"close"))
 }
 
-/// Adds a line for each header, except those on the body's length: only the body itself says that.
+/// Adds a line for each header, except the framing headers, which the caller derives from the body.
 pub(crate) fn encode_headers(headers: &HeaderMap, head: &mut Vec<u8>) {
     for (name, value) in headers {
         if name != CONTENT_LENGTH && name != TRANSFER_ENCODING {

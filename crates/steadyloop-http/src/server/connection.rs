@@ -20,7 +20,7 @@ use crate::socket::{ReadWrite, Socket, Timeout};
 /// How long a client gets to read its last response and hang up. Closing with its bytes unread
 /// would reset the connection, and could take that response with it.
 const LINGER: Duration = Duration::from_secs(1);
-/// A streaming client has nothing more to say. One that sends this much is treated as gone.
+/// What a client sends during a streamed response is discarded. After this much, the stream ends.
 const MAX_DISCARDED: u64 = 64 * 1024;
 
 pub(super) struct Connection<'a> {
@@ -123,7 +123,7 @@ impl Connection<'_> {
     }
 
     /// The handler has a thread of its own, so that this one can answer for it when it is stuck.
-    /// A stuck handler keeps its connection's place, which bounds how many there can be.
+    /// A stuck handler still counts against `max_connections`, which bounds how many there can be.
     fn answer(&self, request: Request<Vec<u8>>, wire: &mut dyn Write) -> io::Result<Persistence> {
         let mode = ResponseMode::of(&request);
         let (method, uri) = (request.method().clone(), request.uri().clone());

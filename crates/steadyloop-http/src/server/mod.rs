@@ -212,7 +212,7 @@ impl Server {
         }
     }
 
-    /// Never waits, so the answer is only an attempt.
+    /// The 503 is best effort, because the accepting thread must not block.
     fn reject(&self, mut stream: TcpStream, peer: SocketAddr) {
         log::debug!("turned {peer} away from {}: too many connections", self.address);
         if self.settings.tls.is_none() && stream.set_nonblocking(true).is_ok() {

@@ -12,6 +12,7 @@ use crate::message;
 pub(super) type Producer = Box<dyn FnOnce(&mut dyn Write, &Context) -> io::Result<()> + Send>;
 
 /// The body of a server's response: bytes, or a stream that is written as it is made.
+#[doc(alias = "ResponseBody")]
 pub struct Reply(pub(super) Content);
 
 pub(super) enum Content {
@@ -70,7 +71,7 @@ pub(super) fn encode_head(mut head: Parts, framing: &str) -> Vec<u8> {
     bytes
 }
 
-/// Sends each write at once, as a chunk unless the client is too old for chunks.
+/// Sends each write at once, as a chunk unless the client speaks HTTP/1.0.
 pub(super) struct StreamWriter<'a> {
     pub(super) wire: &'a mut dyn Write,
     pub(super) chunked: bool,

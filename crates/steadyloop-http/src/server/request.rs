@@ -10,12 +10,12 @@ use crate::message::{self, Framing, MAX_HEADERS, ProtocolError, protocol_error, 
 
 pub(super) const BODY_STEP: usize = 16 * 1024;
 
-/// Why no request came of what the client sent.
+/// Why a request could not be read.
 #[derive(Debug)]
 pub(super) enum RequestError {
-    /// The client is told, and then the connection is closed.
+    /// The client gets this status and reason, and then the connection is closed.
     Rejected(StatusCode, String),
-    /// There is nobody to tell.
+    /// The connection is gone, so no response can be sent.
     Disconnected(io::Error),
 }
 
@@ -42,7 +42,7 @@ fn too_large(status: StatusCode, what: &str, limit: usize) -> RequestError {
     )
 }
 
-/// Takes the head and nothing after it.
+/// Consumes nothing of the body.
 pub(super) fn read_head(
     input: &mut impl BufRead,
     limit: usize,

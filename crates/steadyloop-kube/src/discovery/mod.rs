@@ -1,4 +1,4 @@
-//! Asking a server which kinds it serves, and teaching it new ones.
+//! Asking a server which kinds it serves, and installing CustomResourceDefinitions.
 
 mod aggregated;
 
@@ -67,6 +67,7 @@ impl Discovery {
 impl Client {
     /// Asks which kinds are served. Nothing is cached. It takes two requests, and one more for each
     /// group version if the server lacks aggregated discovery.
+    #[doc(alias = "ServerPreferredResources")]
     pub fn discover(&self, cx: &Context) -> Result<Discovery> {
         let call = Call::new(Verb::Get, Target::Path("/apis")).accept(aggregated::ACCEPT);
         let body = self.connection.read(cx, &call)?;
@@ -93,6 +94,7 @@ impl Client {
 
     /// Asks for the kind that a manifest or an owner reference names, such as `apps/v1` and
     /// `Deployment`. One that is not served is [`ErrorKind::NotFound`].
+    #[doc(alias = "RESTMapping")]
     pub fn discover_kind(&self, cx: &Context, api_version: &str, kind: &str) -> Result<Kind> {
         let served = self.served_in(cx, api_version)?.into_iter().map(|(served, _)| served);
         let missing = || format!("the server has no kind {kind} in {api_version}");
@@ -140,7 +142,7 @@ impl Client {
     }
 }
 
-/// `Err` says what stands in the way.
+/// `Err` holds the reason that the definition is not `Established` yet.
 fn established(definition: &Value) -> Result<(), String> {
     let conditions = definition["status"]["conditions"].as_array().map_or(&[][..], Vec::as_slice);
     if conditions

@@ -39,7 +39,7 @@ fn located(first_line: usize, error: &serde_json::Error) -> Malformed {
     Malformed::at(first_line + error.line().saturating_sub(1), cause)
 }
 
-/// Builds what `Value` would build of itself, but in a [`Tree`].
+/// Deserializes a `Value`, counting it against the limits of a [`Tree`].
 struct Builder<'a>(&'a mut Tree);
 
 impl Builder<'_> {

@@ -9,12 +9,12 @@ const MAX_FILE_SIZE: usize = 64 << 20;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
 
-/// Reads `input` to its end, unless that is too far.
+/// Reads `input` to its end, or fails past the size limit.
 pub fn read_bounded(input: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes: Vec<u8> = Vec::new();
     let mut input = input.take(MAX_FILE_SIZE as u64);
     input.read_to_end(&mut bytes)?;
-    // Asked apart, or one byte too many would double the buffer.
+    // The extra byte is read separately, because appending it would double the buffer.
     if input.limit() == 0 && input.into_inner().read(&mut [0])? > 0 {
         return Err(io::Error::new(ErrorKind::FileTooLarge, too_large()));
     }

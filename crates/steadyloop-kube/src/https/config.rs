@@ -1,4 +1,4 @@
-//! Where a server is, and how to be trusted by it.
+//! A server's address, TLS settings and credentials.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,6 +18,7 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// How to reach one API server, for [`Client::from_config`](crate::Client::from_config).
 #[derive(Clone)]
 #[must_use]
+#[doc(alias = "RestConfig")]
 pub struct ClientConfig {
     pub(super) server: String,
     pub(super) namespace: String,
@@ -93,6 +94,7 @@ impl ClientConfig {
     }
 
     /// Trusts only the authorities in this PEM text.
+    #[doc(alias("CAData", "certificate_authority"))]
     pub fn roots(self, pem: impl Into<Vec<u8>>) -> Self {
         Self { roots: Some(DataOrFile::Data(pem.into())), is_insecure: false, ..self }
     }
@@ -206,7 +208,7 @@ impl ClientConfig {
     }
 }
 
-/// A server names the manager of a write after the part before the slash.
+/// The default `User-Agent`. A server takes the part before the slash as the field manager.
 fn program() -> String {
     let path = env::args_os().next().map(PathBuf::from).unwrap_or_default();
     let mut name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();

@@ -1,4 +1,4 @@
-//! Proving who the client is, with credentials that change while it runs.
+//! Authentication, with credentials that can rotate while the client runs.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -47,7 +47,7 @@ impl DataOrFile {
     }
 }
 
-/// The configured ways to prove an identity.
+/// The ways to authenticate that a kubeconfig's user has.
 #[derive(Clone, Default)]
 pub(super) struct AuthConfig {
     pub(super) token: Option<DataOrFile>,
@@ -59,7 +59,7 @@ pub(super) struct AuthConfig {
 }
 
 impl AuthConfig {
-    /// As with kubectl, a plugin is the last resort.
+    /// As with kubectl, a plugin is used only if there is no other credential.
     fn plugin_in_use(&self) -> Option<&ExecPlugin> {
         let has_other = self.token.is_some() || self.basic.is_some() || self.certificate.is_some();
         self.plugin.as_ref().filter(|_| !has_other)
@@ -83,7 +83,7 @@ impl AuthConfig {
     }
 }
 
-/// What a request presents.
+/// The `Authorization` header and the client certificate that a request is sent with.
 #[derive(Clone)]
 pub(super) struct Credential {
     pub(super) authorization: Option<HeaderValue>,
@@ -126,7 +126,7 @@ impl Authenticator {
         Ok(Self { auth, plugin_timeout, latest: Arc::default(), last_run: Mutex::default() })
     }
 
-    /// A grant that has not expired, and is newer than the one that the server `rejected`.
+    /// A credential that has not expired, and is newer than the one that the server `rejected`.
     pub(super) fn current(
         &self,
         cx: &Context,

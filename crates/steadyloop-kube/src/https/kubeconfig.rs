@@ -270,7 +270,7 @@ impl Entry<'_, User> {
             return Err(self.config_error("auth-provider is not supported; use an exec plugin"));
         }
         let token_file = unless_empty(&user.token_file).map(|path| self.resolve(path));
-        // As with kubectl, the token stands in for a file that is not there.
+        // As with kubectl, `token` is used if `tokenFile` does not exist.
         let token_file = token_file.filter(|path| user.token.is_empty() || path.exists());
         let token = unless_empty(&user.token).map(|token| DataOrFile::Data(token.into()));
         let auth = AuthConfig {

@@ -191,7 +191,7 @@ impl Transport for HttpsTransport {
         if head.status.is_success() {
             return Ok(Response::from_parts(head, body.bytes(MAX_BODY)?));
         }
-        // However long a proxy's error page is, its status is the answer.
+        // A long error page is truncated and not refused, so that its status is still returned.
         let mut start: Vec<u8> = Vec::new();
         body.take(MAX_ERROR_BODY as u64).read_to_end(&mut start)?;
         Ok(Response::from_parts(head, start))
@@ -235,7 +235,7 @@ impl Lines for BodyLines {
     }
 }
 
-/// How a [`Transport`] promises that a request never left.
+/// Wraps `error` as `ConnectionRefused`, by which a [`Transport`] says that nothing was sent.
 fn unsent(error: impl Into<steadyloop::BoxError>) -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionRefused, error)
 }
