@@ -34,6 +34,9 @@ pub struct LeaseLock {
     terms: String,
 }
 
+/// A lock's name and record, unless it is damaged.
+type Decoded = Result<(String, Record), BoxError>;
+
 /// The value of `term/NAME`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -85,7 +88,7 @@ impl LeaseLock {
     }
 
     /// Reads the terms and the holders that `ranges` select, at one revision.
-    fn records(&self, ranges: [Value; 2], cx: &Context) -> Result<Vec<(String, Record)>, BoxError> {
+    fn records(&self, ranges: [Value; 2], cx: &Context) -> Result<Vec<Decoded>, BoxError> {
         let request = json!({ "success": ranges.map(|range| json!({ "request_range": range })) });
         let done: Transaction = self.gateway.call("kv/txn", &request, Repeat::Freely, cx)?;
         let mut ranges = done.responses.into_iter().filter_map(|it| it.response_range);
@@ -100,7 +103,7 @@ impl LeaseLock {
             let record = decode(term, holders.get(&name).copied())?;
             Ok((name, record))
         };
-        terms.kvs.iter().map(named_record).collect()
+        Ok(terms.kvs.iter().map(named_record).collect())
     }
 
     /// A lease that lasts for `duration` from now, which is `current` if that will do.
@@ -165,7 +168,7 @@ fn decode(term: &KeyValue, holder: Option<&KeyValue>) -> Result<Record, BoxError
 impl Lock for LeaseLock {
     fn read(&self, name: &str, cx: &Context) -> Result<Option<Record>, BoxError> {
         let ranges = self.keys(name).map(|key| json!({ "key": encode(key) }));
-        Ok(self.records(ranges, cx)?.pop().map(|(_, record)| record))
+        Ok(self.records(ranges, cx)?.pop().transpose()?.map(|(_, record)| record))
     }
 
     fn write(&self, name: &str, record: &Record, cx: &Context) -> Result<Option<Record>, BoxError> {
@@ -195,7 +198,8 @@ impl Lock for LeaseLock {
     }
 
     fn list(&self, prefix: &str, cx: &Context) -> Result<Vec<(String, Record)>, BoxError> {
-        self.records(self.keys(prefix).map(|start| wire::span(&start, start.as_bytes())), cx)
+        let ranges = self.keys(prefix).map(|start| wire::span(&start, start.as_bytes()));
+        Ok(self.records(ranges, cx)?.into_iter().flatten().collect())
     }
 
     fn remove(&self, name: &str, revision: &str, cx: &Context) -> Result<(), BoxError> {

@@ -111,6 +111,7 @@ fn a_lock_in_another_format_is_an_error_that_names_its_key() {
     let lock = LeaseLock::new(&client(&[&member]).build().unwrap(), "/locks/");
     let error = lock.read("a", &Context::background()).unwrap_err().to_string();
     assert!(error.contains("\"/locks/term/a\" is not a lock"), "{error}");
+    assert_eq!(lock.list("", &Context::background()).unwrap(), []);
 }
 
 #[test]

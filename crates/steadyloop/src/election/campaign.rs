@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::Election;
 use super::held_leases::HeldLeases;
+use super::layout_lock::shard_count;
 use super::lease_holder::{LeaseHolder, LeaseSlot, OnLoss};
-use super::sharing::Membership;
+use super::roster::Roster;
+use super::sharing::{Membership, for_each_lease};
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report};
 
@@ -18,6 +20,8 @@ pub(crate) struct Campaign {
     seats: Vec<LeaseHolder>,
     published: Arc<HeldLeases>,
     membership: Option<Membership>,
+    /// Without shards: the sharded replicas that have been seen under the same name.
+    sharded_rivals: Roster,
     failed_rounds: u32,
     is_standing: bool,
 }
@@ -33,9 +37,10 @@ impl Campaign {
         };
         Self {
             seats: (0..count).map(lease).collect(),
-            membership: election.shards.map(|_| Membership::new(&election)),
+            membership: election.shards.map(|count| Membership::new(&election, count)),
             published,
             election,
+            sharded_rivals: Roster::default(),
             failed_rounds: 0,
             is_standing: true,
         }
@@ -61,7 +66,7 @@ impl Campaign {
             && self.failed_rounds.is_power_of_two()
             && !cx.stop().is_stopped()
         {
-            log::warn!(lock = &*self.election.name; "cannot reach the lock: {problem}");
+            log::warn!(lock = &*self.election.name; "cannot acquire or renew the lock: {problem}");
         }
         self.published.update_status(|status| {
             status.seats = self.seats.iter().map(|lease| lease.status(cx)).collect();
@@ -77,8 +82,8 @@ impl Campaign {
         let cx = cx.detached().with_timeout(RELEASE_DEADLINE);
         let Self { election, seats, membership, .. } = self;
         let released = Panic::catch(|| {
-            let each = seats.iter_mut().map(|lease| lease.release(election, &cx));
-            let released: Result<(), BoxError> = each.reduce(Result::and).unwrap_or(Ok(()));
+            let leases = seats.iter_mut().collect();
+            let released = for_each_lease(leases, &cx, |lease| lease.release(election, &cx));
             released.and(membership.as_mut().map_or(Ok(()), |it| it.leave(election, &cx)))
         });
         if let Err(error) = released.unwrap_or_else(|panic| Err(panic.into())) {
@@ -90,12 +95,12 @@ impl Campaign {
     fn try_acquire_or_renew(&mut self, cx: &Context) -> Result<(), BoxError> {
         let election = &self.election;
         if let Some(membership) = &mut self.membership {
-            membership.keep(&mut self.seats, election, cx)?;
-            return if self.is_standing {
-                membership.share(&mut self.seats, election, cx)
-            } else {
-                Ok(())
-            };
+            return membership.try_acquire_or_renew(
+                &mut self.seats,
+                self.is_standing,
+                election,
+                cx,
+            );
         }
         let lease = &mut self.seats[0];
         let has_led = lease.term().is_some();
@@ -104,7 +109,23 @@ impl Campaign {
             return lease.renew(election, cx);
         }
         lease.read(election, cx)?;
-        let claimed = lease.try_claim(election, cx);
+        let shards_in_use = lease.elector.holder(cx.now()).and_then(shard_count);
+        if shards_in_use.is_none() && !lease.can_claim(election, cx.now()) {
+            return Ok(());
+        }
+        // Only a list shows sharded replicas of the first release. An election without shards need
+        // not be able to list, so a failure is no obstacle.
+        let rivals = &mut self.sharded_rivals;
+        let optional = || cx.with_timeout(election.renew_deadline / 4);
+        let is_listed = matches!(Panic::catch(|| rivals.refresh(election, &optional())), Ok(Ok(_)));
+        let obstacle = shards_in_use.map(|count| format!("other replicas use {count} shards"));
+        if let Some(obstacle) = obstacle.or_else(|| rivals.obstacle(election, cx.now())) {
+            return Err(election.layout_conflict(&obstacle));
+        }
+        if is_listed {
+            let _ = rivals.remove_expired(election, &optional());
+        }
+        let claimed = lease.try_claim(rivals.highest_term().saturating_add(1), election, cx);
         self.is_standing = election.stands_again || lease.term().is_none();
         claimed
     }

@@ -9,10 +9,21 @@ use crate::failure::{BoxError, report};
 const DURATION: Duration = Duration::from_secs(120);
 const RACERS: usize = 4;
 const RACES: usize = 5;
+/// Cuts off a check whose store does not answer.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(120);
+/// When the cutoff fires, and how long after that a call may end. A call that has begun gets longer,
+/// since it may be in a system call such as `fsync`.
+const CUTOFFS: [(Duration, Duration); 2] = [
+    (Duration::ZERO, Duration::from_millis(50)),
+    (Duration::from_millis(10), Duration::from_millis(250)),
+];
+/// A call must be late this often in a row, so that a busy machine fails no lock.
+const CUTOFF_TRIES: usize = 3;
 
 type Check = fn(&Suite<'_>, &str) -> Result<(), BoxError>;
 
 const FOR_ELECTIONS: &[(&str, Check)] = &[
+    ("a call ends when its cutoff fires", reads_and_writes_are_cut_off),
     ("others read what was written", others_read_it),
     ("a stale revision is refused", stale_writes_fail),
     ("a renewal changes the revision and keeps the term", renewals_show),
@@ -22,10 +33,12 @@ const FOR_ELECTIONS: &[(&str, Check)] = &[
 const FOR_SHARDS: &[(&str, Check)] = &[
     ("a list gives the records under a prefix", lists_by_prefix),
     ("a stale removal removes nothing", stale_removals_fail),
+    ("another replica can renew a record and raise its term", holders_can_be_shared),
+    ("a list or a removal ends when its cutoff fires", lists_and_removals_are_cut_off),
 ];
 
 struct Suite<'a> {
-    replicas: Vec<Box<dyn Lock + 'a>>,
+    replicas: &'a [Box<dyn Lock + 'a>],
     cx: &'a Context,
 }
 
@@ -33,6 +46,13 @@ struct Suite<'a> {
 ///
 /// `connect` is called once for each simulated replica, and must reach the same store each time.
 /// The checks leave records whose names start with `check-`. Later releases may check more.
+///
+/// # Cutoffs
+///
+/// A call that is cut off may succeed or fail, but must end: within 50 ms if the cutoff had fired
+/// before it began, and otherwise within 250 ms. A store that answers faster than that passes
+/// whatever the lock does, so also run the check with a delay of a second between lock and store.
+/// A call that never returns cannot be abandoned, since the lock may borrow from the caller.
 ///
 /// ```
 /// use steadyloop::Context;
@@ -59,10 +79,10 @@ fn run<L: Lock>(
     mut connect: impl FnMut() -> L,
     checks: &[(&str, Check)],
 ) -> Result<(), BoxError> {
-    let replicas = (0..RACERS).map(|_| Box::new(connect()) as Box<dyn Lock>).collect();
-    let suite = Suite { replicas, cx };
+    let replicas: Vec<_> = (0..RACERS).map(|_| Box::new(connect()) as Box<dyn Lock>).collect();
     let run = cx.random().next_u64() as u32;
     for (number, (promise, check)) in checks.iter().enumerate() {
+        let suite = Suite { replicas: &replicas, cx: &cx.with_timeout(CHECK_TIMEOUT) };
         check(&suite, &format!("check-{run:08x}-{number}"))
             .map_err(|error| format!("the lock breaks \"{promise}\": {}", report(&*error)))?;
     }
@@ -79,6 +99,31 @@ impl Suite<'_> {
         let holder = Some(format!("replica_{replica}"));
         let claim = Record { holder, duration: DURATION, term: over.term + 1, ..over.clone() };
         self.replicas[replica].write(name, &claim, self.cx)
+    }
+
+    /// Fails if `call`, given a record's name, outlasts its cutoff on every try.
+    fn expect_cut_off(
+        &self,
+        what: &str,
+        name: &str,
+        call: impl Fn(&dyn Lock, &str, &Context),
+    ) -> Result<(), BoxError> {
+        for (timeout, grace) in CUTOFFS {
+            let is_late = |attempt: usize| {
+                let name = format!("{name}-{}-{attempt}", timeout.as_millis());
+                let (trigger, cx) = self.cx.with_timeout(timeout).child();
+                if timeout.is_zero() {
+                    trigger.stop();
+                }
+                let started = cx.now();
+                call(&*self.replicas[0], &name, &cx);
+                cx.now() - started > timeout + grace
+            };
+            if (0..CUTOFF_TRIES).all(is_late) {
+                return Err(format!("{what} went on for over {grace:?} after it").into());
+            }
+        }
+        Ok(())
     }
 
     fn first_claim(&self, name: &str) -> Result<Record, BoxError> {
@@ -100,6 +145,27 @@ fn stored(written: Option<Record>) -> Result<Record, BoxError> {
 
 fn expect<T: PartialEq + std::fmt::Debug>(what: &str, got: T, wanted: T) -> Result<(), BoxError> {
     if got == wanted { Ok(()) } else { Err(format!("{what}: got {got:?}, not {wanted:?}").into()) }
+}
+
+fn reads_and_writes_are_cut_off(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let holder = Some("replica_0".to_owned());
+    let claim = Record { holder, duration: DURATION, term: 1, ..Record::default() };
+    suite.expect_cut_off("a read", name, |lock, name, cx| drop(lock.read(name, cx)))?;
+    suite.expect_cut_off("a write", name, |lock, name, cx| drop(lock.write(name, &claim, cx)))
+}
+
+fn lists_and_removals_are_cut_off(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let revision = suite.first_claim(name)?.revision;
+    suite.expect_cut_off("a list", name, |lock, name, cx| drop(lock.list(name, cx)))?;
+    suite.expect_cut_off("a removal", name, |lock, _, cx| drop(lock.remove(name, &revision, cx)))
+}
+
+fn holders_can_be_shared(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
+    let first = suite.first_claim(name)?;
+    let term = first.term + 10;
+    suite.rewrite(1, name, &Record { term, ..first.clone() })?;
+    let read = suite.read_elsewhere(name)?;
+    expect("the holder and the term", (read.holder, read.term), (first.holder, term))
 }
 
 fn others_read_it(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {

@@ -38,9 +38,9 @@ impl Elector {
         self.seen.holder.as_deref().filter(|_| !has_expired)
     }
 
-    /// What to write to begin a new term.
-    pub(super) fn claim(&self, identity: &str, duration: Duration) -> Record {
-        let term = self.seen.term.saturating_add(1);
+    /// What to write to begin a new term, of at least `min_term`.
+    pub(super) fn claim(&self, identity: &str, duration: Duration, min_term: u64) -> Record {
+        let term = self.seen.term.saturating_add(1).max(min_term);
         Record { holder: Some(identity.to_owned()), duration, term, ..self.seen.clone() }
     }
 

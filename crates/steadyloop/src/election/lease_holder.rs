@@ -1,6 +1,7 @@
 //! Makes the calls that take, keep and give up one lock.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Election;
 use super::elector::Elector;
@@ -31,6 +32,10 @@ pub(super) struct LeaseHolder {
     held: Option<(Term, Alarm)>,
     /// The last term that was claimed here, whose record is ours to replace without waiting.
     last_claim: Option<u64>,
+    /// For a shard, the latest that the layout lock lets its term run to.
+    pub(super) not_after: Option<Instant>,
+    /// How many writes in a row have ended in an error.
+    pub(super) failed_writes: u32,
 }
 
 impl LeaseSlot {
@@ -44,7 +49,15 @@ impl LeaseSlot {
 
 impl LeaseHolder {
     pub(super) fn new(name: &str, slot: LeaseSlot) -> Self {
-        Self { name: name.into(), elector: Elector::default(), slot, held: None, last_claim: None }
+        Self {
+            name: name.into(),
+            elector: Elector::default(),
+            slot,
+            held: None,
+            last_claim: None,
+            not_after: None,
+            failed_writes: 0,
+        }
     }
 
     pub(super) fn term(&self) -> Option<&Term> {
@@ -57,7 +70,7 @@ impl LeaseHolder {
     }
 
     pub(super) fn read(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
-        let record = election.lock.read(&self.name, &self.limited(election, cx))?;
+        let record = election.lock.read(&self.name, &election.call_context(cx))?;
         self.elector.observe(record, cx.now());
         Ok(())
     }
@@ -72,17 +85,33 @@ impl LeaseHolder {
         }
     }
 
-    /// Takes the lock, if it was free when it was last read.
-    pub(super) fn try_claim(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
+    /// Ends the term at once. The record is left to expire, since work may still be running.
+    pub(super) fn depose(&mut self) {
+        if let Some((term, _)) = self.held.take() {
+            self.slot.depose(&self.name, &term);
+        }
+    }
+
+    /// Whether the lock was free, or left from a term of this replica's, when it was last read.
+    pub(super) fn can_claim(&self, election: &Election, now: Instant) -> bool {
         let is_ours =
             self.last_claim.is_some_and(|term| self.elector.names(&election.identity, term));
-        if self.elector.holder(cx.now()).is_some() && !is_ours {
+        self.held.is_none() && (is_ours || self.elector.holder(now).is_none())
+    }
+
+    /// Takes the lock if it can, with a term of at least `min_term`.
+    pub(super) fn try_claim(
+        &mut self,
+        min_term: u64,
+        election: &Election,
+        cx: &Context,
+    ) -> Result<(), BoxError> {
+        if !self.can_claim(election, cx.now()) {
             return Ok(());
         }
-        let claim = self.elector.claim(&election.identity, election.lease_duration);
+        let claim = self.elector.claim(&election.identity, election.lease_duration, min_term);
         self.last_claim = Some(claim.term);
-        // From before the write, since others may count from any moment after it.
-        let valid_until = after(cx.now(), election.renew_deadline);
+        let valid_until = self.next_deadline(election, cx);
         if self.write(&claim, election, cx)? {
             let term = Term::new(self.elector.record().term, valid_until, &cx.clock);
             self.last_claim = Some(term.token());
@@ -98,6 +127,9 @@ impl LeaseHolder {
             self.slot.seats.fill(self.slot.number, term.clone());
             expiry.fire_by(valid_until);
             self.held = Some((term, expiry));
+        } else if claim.revision.is_empty() {
+            // The record exists. If a list left it out because it is damaged, this says so.
+            self.read(election, cx)?;
         }
         Ok(())
     }
@@ -109,7 +141,7 @@ impl LeaseHolder {
             let Some(term) = self.term().cloned() else {
                 break;
             };
-            let valid_until = after(cx.now(), election.renew_deadline);
+            let valid_until = self.next_deadline(election, cx);
             if self.write(&self.elector.renewal(election.lease_duration), election, cx)? {
                 term.extend(cx.now(), valid_until);
                 break;
@@ -159,7 +191,9 @@ impl LeaseHolder {
         election: &Election,
         cx: &Context,
     ) -> Result<bool, BoxError> {
-        let stored = election.lock.write(&self.name, record, &self.limited(election, cx))?;
+        let stored = election.lock.write(&self.name, record, &election.call_context(cx));
+        self.failed_writes = if stored.is_ok() { 0 } else { self.failed_writes.saturating_add(1) };
+        let stored = stored?;
         let was_stored = stored.is_some();
         if was_stored {
             self.elector.observe(stored, cx.now());
@@ -167,8 +201,10 @@ impl LeaseHolder {
         Ok(was_stored)
     }
 
-    /// Half of the renew deadline, so that one hung connection leaves time for another try.
-    fn limited(&self, election: &Election, cx: &Context) -> Context {
-        cx.with_timeout(election.renew_deadline / 2)
+    /// When the term ends if the next write succeeds. It counts from before the write, since others
+    /// may count from any moment after it.
+    fn next_deadline(&self, election: &Election, cx: &Context) -> Instant {
+        let deadline = after(cx.now(), election.renew_deadline);
+        self.not_after.map_or(deadline, |limit| limit.min(deadline))
     }
 }

@@ -20,10 +20,14 @@ pub trait Lock: Send + Sync {
     /// means that there must be no record yet. Returns `None` if it was not.
     ///
     /// The stored record is returned with a revision that it never had before, even when nothing
-    /// else changed. A back end may raise the `term` of a new holder, but never lowers it.
+    /// else changed. A back end may raise the `term` of a new holder, but never lowers it. With
+    /// shards, several replicas write one record under one holder's name, and raise its term.
     fn write(&self, name: &str, record: &Record, cx: &Context) -> Result<Option<Record>, BoxError>;
 
     /// The records whose names start with `prefix`. Sharding needs it.
+    ///
+    /// A damaged record should be left out, so that it harms no other. Reading or writing it must
+    /// then be an error.
     fn list(&self, prefix: &str, cx: &Context) -> Result<Vec<(String, Record)>, BoxError> {
         let _ = (prefix, cx);
         Err("this lock cannot list its records, so it cannot be used for sharding".into())

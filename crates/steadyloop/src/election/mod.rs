@@ -11,9 +11,11 @@ mod conformance;
 mod elector;
 mod file;
 mod held_leases;
+mod layout_lock;
 mod lease_holder;
 mod lock;
 mod memory;
+mod roster;
 mod sharing;
 
 use std::fmt;
@@ -34,6 +36,7 @@ pub use memory::MemoryLock;
 
 /// Each shard costs a write per retry period.
 const MAX_SHARDS: usize = 1024;
+const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(15);
 
 /// Lets one replica at a time run a manager's controllers, or lets several share the keys.
 ///
@@ -62,7 +65,7 @@ impl Election {
             lock: Arc::new(lock),
             name: name.into(),
             identity: String::new(),
-            lease_duration: Duration::from_secs(15),
+            lease_duration: DEFAULT_LEASE_DURATION,
             renew_deadline: Duration::from_secs(10),
             retry_period: Duration::from_secs(2),
             stands_again: false,
@@ -99,7 +102,7 @@ impl Election {
 
     /// Divides the keys into `count` shards, up to 1,024, which the replicas share evenly.
     ///
-    /// Every replica must use the same count. A key's shard is [`shard_of`] its
+    /// A replica waits while others run with another count, or with no shards. A key's shard is [`shard_of`] its
     /// [`shard_bytes`](crate::Controller::shard_bytes). A replica drops the keys of other replicas'
     /// shards, and queues a newly won shard whole, so each controller needs a source that can list.
     pub fn shards(self, count: usize) -> Self {
@@ -145,9 +148,24 @@ impl Election {
 
     fn lock_name(&self, shard: usize) -> String {
         match self.shards {
-            Some(_) => format!("{}-shard-{shard}", self.name),
+            Some(_) => self.shard_name(shard),
             None => self.name.to_string(),
         }
+    }
+
+    fn shard_name(&self, shard: usize) -> String {
+        format!("{}-shard-{shard}", self.name)
+    }
+
+    /// The context for one call to the lock. It lasts half of the renew deadline, so that one hung
+    /// connection leaves time for another try.
+    fn call_context(&self, cx: &Context) -> Context {
+        cx.with_timeout(self.renew_deadline / 2)
+    }
+
+    fn layout_conflict(&self, obstacle: &str) -> BoxError {
+        let count = self.shards.map_or("no".to_owned(), |count| count.to_string());
+        format!("this replica has {count} shards, and waits because {obstacle}").into()
     }
 
     fn initial_status(&self, seats: usize) -> ElectionStatus {

@@ -1,74 +1,78 @@
 //! How replicas divide the shards: each says that it is there, and takes its fair share.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Election;
-use super::elector::Elector;
 use super::held_leases::HeldLeases;
+use super::layout_lock::LayoutLock;
 use super::lease_holder::{LeaseHolder, LeaseSlot};
-use super::lock::Record;
+use super::roster::{Roster, member_name};
 use crate::context::Context;
 use crate::failure::BoxError;
+use crate::stop::Stopped;
 use crate::term::Term;
+
+const SHARDS_PER_THREAD: usize = 8;
+const MAX_THREADS: usize = 16;
 
 /// A replica's presence is a lock of its own, which only it takes.
 pub(super) struct Membership {
     own: LeaseHolder,
-    others: BTreeMap<String, Elector>,
+    roster: Roster,
+    layout: LayoutLock,
+    /// How long the shards' renewals took in this round.
+    renewal_time: Duration,
 }
 
 impl Membership {
-    pub(super) fn new(election: &Election) -> Self {
-        // An identity may hold any text, and a lock's name may not.
-        let digest = super::stable_hash(election.identity.as_bytes());
-        let name = format!("{}-member-{digest:016x}", election.name);
+    pub(super) fn new(election: &Election, shards: usize) -> Self {
         let seats = HeldLeases::new(election.initial_status(1), false);
         let slot = LeaseSlot { seats, number: 0, on_loss: Arc::new(|_| ()) };
-        Self { own: LeaseHolder::new(&name, slot), others: BTreeMap::new() }
+        Self {
+            own: LeaseHolder::new(&member_name(election), slot),
+            roster: Roster::default(),
+            layout: LayoutLock::new(shards),
+            renewal_time: Duration::ZERO,
+        }
     }
 
-    /// Looks at every lock, and renews those that are held.
-    pub(super) fn keep(
+    /// One round. A failure of one record's write holds up no other record.
+    pub(super) fn try_acquire_or_renew(
         &mut self,
         shards: &mut [LeaseHolder],
+        may_acquire: bool,
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
-        let looked = self.look(shards, election, cx);
-        let mut kept: Result<(), BoxError> = Ok(());
-        for lease in shards.iter_mut().chain([&mut self.own]) {
-            lease.check_term(election, cx);
-            kept = kept.and(if lease.term().is_some_and(Term::has_retired) {
-                lease.release(election, cx)
-            } else {
-                lease.renew(election, cx)
-            });
-        }
-        looked.and(kept)
+        // The layout lock comes first, so that a write to it fails if the list is out of date.
+        let read = self.layout.read(election, cx);
+        let observed = read.and_then(|()| self.look(shards, election, cx));
+        let may_acquire = may_acquire && observed.is_ok();
+        let renewed = self.keep(shards, may_acquire, election, cx);
+        let acquired = if may_acquire && self.layout.valid_until(cx.now()).is_some() {
+            self.share(shards, election, cx)
+        } else {
+            Ok(())
+        };
+        observed.and(renewed).and(acquired)
     }
 
-    /// Gives up or takes shards, to hold a fair share.
-    pub(super) fn share(
-        &mut self,
-        shards: &mut [LeaseHolder],
-        election: &Election,
-        cx: &Context,
-    ) -> Result<(), BoxError> {
-        if self.own.term().is_none() {
-            return self.own.try_claim(election, cx);
-        }
-        self.rebalance(shards, election, cx)?;
-        self.forget_departed(election, cx)
-    }
-
+    /// Removes this replica's record. The last replica to leave frees the layout lock.
     pub(super) fn leave(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
         self.own.release(election, cx)?;
         let record = self.own.elector.record();
-        if record.holder.is_some() || record.revision.is_empty() {
-            return Ok(());
+        if record.holder.is_none() && !record.revision.is_empty() {
+            election.lock.remove(&self.own.name, &record.revision, cx)?;
         }
-        election.lock.remove(&self.own.name, &record.revision, cx)
+        if self.layout.was_held() {
+            self.layout.read(election, cx)?;
+            self.roster.refresh(election, cx)?;
+            if self.roster.live_members(cx.now()).next().is_none() {
+                self.layout.release(self.roster.highest_term(), election, cx)?;
+            }
+        }
+        Ok(())
     }
 
     fn look(
@@ -77,61 +81,158 @@ impl Membership {
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
-        let limited = cx.with_timeout(election.renew_deadline / 2);
-        let listed = election.lock.list(&format!("{}-", election.name), &limited)?;
-        let mut records: BTreeMap<String, Record> = listed.into_iter().collect();
+        let mut records = self.roster.refresh(election, cx)?;
         let now = cx.now();
         for lease in shards.iter_mut().chain([&mut self.own]) {
             lease.elector.observe(records.remove(&*lease.name), now);
         }
-        let prefix = format!("{}-member-", election.name);
-        records.retain(|name, _| name.starts_with(&prefix));
-        self.others.retain(|name, _| records.contains_key(name));
-        for (name, record) in records {
-            self.others.entry(name).or_default().observe(Some(record), now);
-        }
         Ok(())
     }
 
-    fn rebalance(
-        &self,
+    /// Renews the layout lock, or takes it if it may, and then renews what is held under it.
+    fn keep(
+        &mut self,
+        shards: &mut [LeaseHolder],
+        may_acquire: bool,
+        election: &Election,
+        cx: &Context,
+    ) -> Result<(), BoxError> {
+        let has_joined = self.layout.valid_until(cx.now()).is_some();
+        let mut obstacle = self.layout.rival(cx.now());
+        if obstacle.is_none() && !has_joined && may_acquire {
+            obstacle = self.roster.obstacle(election, cx.now());
+        }
+        let layout_renewed = match obstacle {
+            Some(obstacle) => Err(election.layout_conflict(&obstacle)),
+            None if has_joined || may_acquire => {
+                self.layout.renew(self.roster.highest_term(), election, cx)
+            }
+            None => Ok(()),
+        };
+        let Some(layout_valid_until) = self.layout.valid_until(cx.now()) else {
+            shards.iter_mut().for_each(LeaseHolder::depose);
+            // Others leave a share of the shards to every member, so one that waits must not be one.
+            return layout_renewed.and(self.own.release(election, cx));
+        };
+
+        self.own.check_term(election, cx);
+        let own_renewed = self.own.renew(election, cx);
+        let started = cx.now();
+        let held = shards.iter_mut().filter(|lease| lease.term().is_some()).collect();
+        let shards_renewed = for_each_lease(held, cx, |lease| {
+            lease.check_term(election, cx);
+            if lease.term().is_some_and(Term::has_retired) {
+                return lease.release(election, cx);
+            }
+            lease.not_after = Some(layout_valid_until + election.renew_deadline);
+            lease.renew(election, cx)
+        });
+        self.renewal_time = cx.now() - started;
+        layout_renewed.and(own_renewed).and(shards_renewed)
+    }
+
+    /// Gives up or takes shards, to hold a fair share.
+    fn share(
+        &mut self,
         shards: &mut [LeaseHolder],
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
-        let is_present = |(_, elector): &(&String, &Elector)| elector.holder(cx.now()).is_some();
-        let others: Vec<&str> =
-            self.others.iter().filter(is_present).map(|(name, _)| &**name).collect();
+        if self.own.term().is_none() {
+            return self.own.try_claim(0, election, cx);
+        }
+        let rebalanced = self.rebalance(shards, election, cx);
+        rebalanced.and(self.roster.remove_expired(election, cx))?;
+        match self.roster.intruder(shards.len(), cx.now()) {
+            None => Ok(()),
+            Some((shard, holder)) => Err(format!(
+                "{holder} holds shard {shard}, but this replica has {} shards, so keys may run on \
+                 both: stop one of them",
+                shards.len()
+            )
+            .into()),
+        }
+    }
+
+    fn rebalance(
+        &mut self,
+        shards: &mut [LeaseHolder],
+        election: &Election,
+        cx: &Context,
+    ) -> Result<(), BoxError> {
+        let others: Vec<&str> = self.roster.live_members(cx.now()).collect();
         let rank = others.iter().filter(|name| **name < &*self.own.name).count();
         let replicas = others.len() + 1;
         let share = shards.len() / replicas + usize::from(rank < shards.len() % replicas);
 
         let is_kept = |lease: &LeaseHolder| lease.term().is_some_and(|term| !term.is_retiring());
+        let mut retired = Vec::new();
         for surplus in shards.iter_mut().filter(|lease| is_kept(lease)).skip(share) {
             surplus.retire();
             if surplus.term().is_some_and(Term::has_retired) {
-                surplus.release(election, cx)?;
+                retired.push(surplus);
             }
         }
-        let mut missing =
-            share.saturating_sub(shards.iter().filter(|lease| is_kept(lease)).count());
+        let released = for_each_lease(retired, cx, |lease| lease.release(election, cx));
+
+        let missing = share.saturating_sub(shards.iter().filter(|lease| is_kept(lease)).count());
         // Each replica starts looking at a different place, so that they seldom collide.
         let (later, first) = shards.split_at_mut(shards.len() * rank / replicas);
-        for lease in first.iter_mut().chain(later) {
-            if missing > 0 && lease.term().is_none() {
-                lease.try_claim(election, cx)?;
-                missing -= usize::from(lease.term().is_some());
-            }
-        }
-        Ok(())
+        let is_free = |lease: &&mut LeaseHolder| lease.can_claim(election, cx.now());
+        let free = first.iter_mut().chain(later).filter(is_free).collect();
+        released.and(self.acquire(free, missing, election, cx))
     }
 
-    fn forget_departed(&self, election: &Election, cx: &Context) -> Result<(), BoxError> {
-        let mut departed =
-            self.others.iter().filter(|(_, elector)| elector.holder(cx.now()).is_none());
-        departed.try_for_each(|(name, elector)| {
-            let limited = cx.with_timeout(election.renew_deadline / 2);
-            election.lock.remove(name, &elector.record().revision, &limited)
-        })
+    /// Claims up to `missing` of the `free` shards, but no more than it has time to renew.
+    fn acquire(
+        &mut self,
+        mut free: Vec<&mut LeaseHolder>,
+        mut missing: usize,
+        election: &Election,
+        cx: &Context,
+    ) -> Result<(), BoxError> {
+        if missing == 0 || free.is_empty() {
+            return Ok(());
+        }
+        let Some(term) = self.layout.reserve_term(self.roster.highest_term(), election, cx)? else {
+            return Ok(());
+        };
+        let layout_valid_until = self.layout.valid_until(cx.now()).unwrap_or(cx.now());
+        // A third, so that every lease outlasts one failed round.
+        let deadline = cx.now() + (election.renew_deadline / 3).saturating_sub(self.renewal_time);
+        free.sort_by_key(|lease| lease.failed_writes);
+        let mut untried = &mut free[..];
+        let mut result = Ok(());
+        while missing > 0 && !untried.is_empty() {
+            let (batch, rest) = untried.split_at_mut(missing.min(untried.len()));
+            untried = rest;
+            let leases = batch.iter_mut().map(|lease| &mut **lease).collect();
+            result = result.and(for_each_lease(leases, cx, |lease| {
+                if cx.now() >= deadline {
+                    return Err(
+                        "the lock's writes are too slow for this replica to take its share \
+                                of the shards: use fewer shards, more replicas or a longer renew \
+                                deadline"
+                            .into(),
+                    );
+                }
+                lease.not_after = Some(layout_valid_until + election.renew_deadline);
+                lease.try_claim(term, election, cx)
+            }));
+            missing -= batch.iter().filter(|lease| lease.term().is_some()).count();
+        }
+        result
     }
+}
+
+/// Calls `action` on every lease, on several threads if there are many, and returns the first error.
+pub(super) fn for_each_lease(
+    leases: Vec<&mut LeaseHolder>,
+    cx: &Context,
+    action: impl Fn(&mut LeaseHolder) -> Result<(), BoxError> + Sync,
+) -> Result<(), BoxError> {
+    let threads = leases.len().div_ceil(SHARDS_PER_THREAD).min(MAX_THREADS);
+    let results =
+        cx.detached().fan_out(leases, threads, |lease, _| Ok::<_, Stopped>(action(lease)));
+    results?.into_iter().collect()
 }

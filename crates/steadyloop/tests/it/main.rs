@@ -4,6 +4,8 @@ mod caches;
 mod controllers;
 mod elections;
 mod fake_table;
+#[cfg(unix)]
+mod file_locks;
 mod lifecycle;
 mod locks;
 mod loops;
@@ -11,6 +13,7 @@ mod probe;
 mod queue;
 mod queue_model;
 mod reports;
+mod resharding;
 mod service;
 mod stops;
 
