@@ -1,4 +1,4 @@
-//! One replica's part in an election, a round at a time.
+//! One replica's leader elector. Its driver calls [`Campaign::round`] once in each retry period.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use super::held_leases::HeldLeases;
 use super::layout_lock::shard_count;
 use super::lease_holder::{LeaseHolder, LeaseSlot, OnLoss};
 use super::roster::Roster;
-use super::sharing::{Membership, for_each_lease};
+use super::sharding::{Membership, for_each_lease};
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report};
 
@@ -17,45 +17,51 @@ const RELEASE_DEADLINE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Campaign {
     election: Election,
-    seats: Vec<LeaseHolder>,
-    published: Arc<HeldLeases>,
+    /// One for each shard, or a single one without shards.
+    leases: Vec<LeaseHolder>,
+    held_leases: Arc<HeldLeases>,
+    /// Present only with shards.
     membership: Option<Membership>,
     /// Without shards: the sharded replicas that have been seen under the same name.
     sharded_rivals: Roster,
     failed_rounds: u32,
-    is_standing: bool,
+    is_candidate: bool,
 }
 
 impl Campaign {
     pub(crate) fn new(election: Election, on_loss: &OnLoss) -> Self {
         let count = election.shards.unwrap_or(1);
-        let published = HeldLeases::new(election.initial_status(count), election.shards.is_some());
-        let lease = |number: usize| {
-            let slot =
-                LeaseSlot { seats: Arc::clone(&published), number, on_loss: Arc::clone(on_loss) };
-            LeaseHolder::new(&election.lock_name(number), slot)
+        let held_leases =
+            HeldLeases::new(election.initial_status(count), election.shards.is_some());
+        let lease = |index: usize| {
+            let slot = LeaseSlot {
+                held_leases: Arc::clone(&held_leases),
+                index,
+                on_loss: Arc::clone(on_loss),
+            };
+            LeaseHolder::new(&election.lock_name(index), slot)
         };
         Self {
-            seats: (0..count).map(lease).collect(),
+            leases: (0..count).map(lease).collect(),
             membership: election.shards.map(|count| Membership::new(&election, count)),
-            published,
+            held_leases,
             election,
             sharded_rivals: Roster::default(),
             failed_rounds: 0,
-            is_standing: true,
+            is_candidate: true,
         }
     }
 
     pub(crate) fn leases(&self) -> Arc<HeldLeases> {
-        Arc::clone(&self.published)
+        Arc::clone(&self.held_leases)
     }
 
-    /// From now on it keeps what it holds, and takes nothing more.
+    /// Stops acquiring leases. Those that are held are still renewed.
     pub(crate) fn withdraw(&mut self) {
-        self.is_standing = false;
+        self.is_candidate = false;
     }
 
-    /// Plays one round, and returns how long to wait before the next.
+    /// Tries once to acquire or renew, and returns how long to wait before the next try.
     pub(crate) fn round(&mut self, cx: &Context) -> Duration {
         let started = cx.now();
         let result = Panic::catch(|| self.try_acquire_or_renew(cx))
@@ -68,8 +74,8 @@ impl Campaign {
         {
             log::warn!(lock = &*self.election.name; "cannot acquire or renew the lock: {problem}");
         }
-        self.published.update_status(|status| {
-            status.seats = self.seats.iter().map(|lease| lease.status(cx)).collect();
+        self.held_leases.update_status(|status| {
+            status.seats = self.leases.iter().map(|lease| lease.status(cx)).collect();
             status.last_error = problem;
         });
         // Jitter only shortens the pause, so that a freed lock is taken within one period.
@@ -77,14 +83,16 @@ impl Campaign {
         period.saturating_sub(cx.now() - started).max(period / 10)
     }
 
-    /// Frees whatever is held. No work may be running.
+    /// Releases every lease. No work may be running.
     pub(crate) fn resign(&mut self, cx: &Context) {
         let cx = cx.detached().with_timeout(RELEASE_DEADLINE);
-        let Self { election, seats, membership, .. } = self;
+        let Self { election, leases, membership, .. } = self;
         let released = Panic::catch(|| {
-            let leases = seats.iter_mut().collect();
+            let leases = leases.iter_mut().collect();
             let released = for_each_lease(leases, &cx, |lease| lease.release(election, &cx));
-            released.and(membership.as_mut().map_or(Ok(()), |it| it.leave(election, &cx)))
+            released.and(
+                membership.as_mut().map_or(Ok(()), |membership| membership.leave(election, &cx)),
+            )
         });
         if let Err(error) = released.unwrap_or_else(|panic| Err(panic.into())) {
             let lock = &*election.name;
@@ -96,16 +104,16 @@ impl Campaign {
         let election = &self.election;
         if let Some(membership) = &mut self.membership {
             return membership.try_acquire_or_renew(
-                &mut self.seats,
-                self.is_standing,
+                &mut self.leases,
+                self.is_candidate,
                 election,
                 cx,
             );
         }
-        let lease = &mut self.seats[0];
-        let has_led = lease.term().is_some();
+        let lease = &mut self.leases[0];
+        let was_leader = lease.term().is_some();
         lease.check_term(election, cx);
-        if has_led || !self.is_standing {
+        if was_leader || !self.is_candidate {
             return lease.renew(election, cx);
         }
         lease.read(election, cx)?;
@@ -116,17 +124,18 @@ impl Campaign {
         // Only a list shows sharded replicas of the first release. An election without shards need
         // not be able to list, so a failure is no obstacle.
         let rivals = &mut self.sharded_rivals;
-        let optional = || cx.with_timeout(election.renew_deadline / 4);
-        let is_listed = matches!(Panic::catch(|| rivals.refresh(election, &optional())), Ok(Ok(_)));
+        let best_effort = || cx.with_timeout(election.renew_deadline / 4);
+        let is_listed =
+            matches!(Panic::catch(|| rivals.refresh(election, &best_effort())), Ok(Ok(_)));
         let obstacle = shards_in_use.map(|count| format!("other replicas use {count} shards"));
         if let Some(obstacle) = obstacle.or_else(|| rivals.obstacle(election, cx.now())) {
             return Err(election.layout_conflict(&obstacle));
         }
         if is_listed {
-            let _ = rivals.remove_expired(election, &optional());
+            let _ = rivals.remove_expired(election, &best_effort());
         }
         let claimed = lease.try_claim(rivals.highest_term().saturating_add(1), election, cx);
-        self.is_standing = election.stands_again || lease.term().is_none();
+        self.is_candidate = election.stands_again || lease.term().is_none();
         claimed
     }
 }

@@ -195,7 +195,7 @@ fn renewals_show(suite: &Suite<'_>, name: &str) -> Result<(), BoxError> {
         expect("the term", renewed.term, seen[last].term)?;
         expect(
             "a revision seen before",
-            seen.iter().any(|it| it.revision == renewed.revision),
+            seen.iter().any(|earlier| earlier.revision == renewed.revision),
             false,
         )?;
         seen.push(renewed);

@@ -1,4 +1,4 @@
-//! What this replica holds, as the campaign publishes it to the controllers.
+//! The leases that this replica holds. The election writes them, and controllers read them.
 
 use std::sync::Arc;
 
@@ -71,19 +71,19 @@ impl HeldLeases {
         state.subscribers.push(notify.downgrade());
     }
 
-    pub(super) fn fill(&self, lease: usize, term: Term) {
+    pub(super) fn insert(&self, lease: usize, term: Term) {
         let mut state = self.state.lock();
         state.latest[lease] = Some(term.clone());
         state.terms[lease] = Some(term);
         state.notify();
     }
 
-    /// Returns whether `term` was still in its seat, which is true for one caller only.
-    pub(super) fn vacate(&self, lease: usize, term: &Term) -> bool {
+    /// Returns whether `term` was still listed, which is true for one caller only.
+    pub(super) fn remove(&self, lease: usize, term: &Term) -> bool {
         let mut state = self.state.lock();
-        let was_seated = state.terms[lease].take_if(|seated| seated.is(term)).is_some();
+        let was_held = state.terms[lease].take_if(|held| held.is(term)).is_some();
         state.notify();
-        was_seated
+        was_held
     }
 
     pub(super) fn update_status(&self, update: impl FnOnce(&mut ElectionStatus)) {
@@ -93,6 +93,8 @@ impl HeldLeases {
 
 impl Published {
     fn notify(&self) {
-        self.subscribers.iter().filter_map(WeakNotify::upgrade).for_each(|notify| notify.notify());
+        for subscriber in self.subscribers.iter().filter_map(WeakNotify::upgrade) {
+            subscriber.notify();
+        }
     }
 }

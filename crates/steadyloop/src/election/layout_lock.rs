@@ -1,6 +1,8 @@
 //! The record `NAME`, which the replicas of a sharded election hold together.
 //!
-//! It is the record that an unsharded leader holds, and its holder names the number of shards. So
+//! A layout is a number of shards, or none.
+//!
+//! This is the record that an unsharded leader holds, and its holder names the number of shards. So
 //! one layout runs at a time, and an unsharded replica needs no other record to know it. Its term is
 //! raised before any shard is claimed at that term, so every later claim, in any layout, is higher.
 

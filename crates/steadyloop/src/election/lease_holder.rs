@@ -1,4 +1,4 @@
-//! Makes the calls that take, keep and give up one lock.
+//! Acquires, renews and releases one lease.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,14 +13,14 @@ use crate::failure::BoxError;
 use crate::observe::SeatStatus;
 use crate::term::Term;
 
-/// Called with a lock's name when it is lost against the holder's will.
+/// Called with a lock's name when its lease is lost rather than released.
 pub(crate) type OnLoss = Arc<dyn Fn(&Arc<str>) + Send + Sync>;
 
-/// Where a seat's terms are published.
+/// One lease's entry in [`HeldLeases`], through which controllers learn of its terms.
 #[derive(Clone)]
 pub(super) struct LeaseSlot {
-    pub(super) seats: Arc<HeldLeases>,
-    pub(super) number: usize,
+    pub(super) held_leases: Arc<HeldLeases>,
+    pub(super) index: usize,
     pub(super) on_loss: OnLoss,
 }
 
@@ -30,7 +30,8 @@ pub(super) struct LeaseHolder {
     slot: LeaseSlot,
     /// The alarm ends the term on time even while a renewal hangs.
     held: Option<(Term, Alarm)>,
-    /// The last term that was claimed here, whose record is ours to replace without waiting.
+    /// The term of this replica's last claim. A record that still shows it can be claimed again
+    /// without waiting for it to expire.
     last_claim: Option<u64>,
     /// For a shard, the latest that the layout lock lets its term run to.
     pub(super) not_after: Option<Instant>,
@@ -41,7 +42,7 @@ pub(super) struct LeaseHolder {
 impl LeaseSlot {
     fn depose(&self, name: &Arc<str>, term: &Term) {
         term.end();
-        if self.seats.vacate(self.number, term) {
+        if self.held_leases.remove(self.index, term) {
             (self.on_loss)(name);
         }
     }
@@ -75,10 +76,10 @@ impl LeaseHolder {
         Ok(())
     }
 
-    /// Notices a term that has run out, or whose record names another.
+    /// Ends the term if its renew deadline has passed, or the record shows another holder or term.
     pub(super) fn check_term(&mut self, election: &Election, cx: &Context) {
         let is_lost = |(term, _): &mut (Term, Alarm)| {
-            term.is_over(cx.now()) || !self.elector.names(&election.identity, term.token())
+            term.is_over(cx.now()) || !self.elector.is_held_by(&election.identity, term.token())
         };
         if let Some((term, _)) = self.held.take_if(is_lost) {
             self.slot.depose(&self.name, &term);
@@ -95,7 +96,7 @@ impl LeaseHolder {
     /// Whether the lock was free, or left from a term of this replica's, when it was last read.
     pub(super) fn can_claim(&self, election: &Election, now: Instant) -> bool {
         let is_ours =
-            self.last_claim.is_some_and(|term| self.elector.names(&election.identity, term));
+            self.last_claim.is_some_and(|term| self.elector.is_held_by(&election.identity, term));
         self.held.is_none() && (is_ours || self.elector.holder(now).is_none())
     }
 
@@ -124,7 +125,7 @@ impl LeaseHolder {
                 slot.depose(&name, &watched);
                 None
             });
-            self.slot.seats.fill(self.slot.number, term.clone());
+            self.slot.held_leases.insert(self.slot.index, term.clone());
             expiry.fire_by(valid_until);
             self.held = Some((term, expiry));
         } else if claim.revision.is_empty() {
@@ -153,10 +154,10 @@ impl LeaseHolder {
         Ok(())
     }
 
-    /// Tells the work to wind down. The lock is kept until it has.
+    /// Tells the work to stop. The lease is still renewed until it has.
     pub(super) fn retire(&self) {
         if let Some(term) = self.term() {
-            self.slot.seats.vacate(self.slot.number, term);
+            self.slot.held_leases.remove(self.slot.index, term);
             term.retire();
         }
     }
@@ -170,12 +171,12 @@ impl LeaseHolder {
         let Some(claimed) = self.last_claim else {
             return Ok(());
         };
-        // Our last write may have been stored without our hearing of it.
+        // A write that timed out may have been stored, so on a conflict read and try again.
         for is_second_try in [false, true] {
             if is_second_try {
                 self.read(election, cx)?;
             }
-            let is_ours = self.elector.names(&election.identity, claimed);
+            let is_ours = self.elector.is_held_by(&election.identity, claimed);
             if is_ours && self.write(&self.elector.release(), election, cx)? {
                 log::info!(lock = &*self.name; "released the lock");
                 break;

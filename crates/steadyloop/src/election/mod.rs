@@ -5,6 +5,10 @@
 //! - Expiry is counted on the local monotonic clock, with the holder's own duration.
 //! - A lock is released only after the work under it has ended.
 //! - Each new holder has a higher [term](crate::Context::term), to use as a fencing token.
+//! - Replicas with different numbers of shards never run together.
+
+// For a reader of client-go's `leaderelection`: `Lock` is `resourcelock.Interface`, `Record` is
+// `LeaderElectionRecord`, `Campaign` is `LeaderElector`, and `Elector` is its observed record and time.
 
 mod campaign;
 mod conformance;
@@ -16,7 +20,7 @@ mod lease_holder;
 mod lock;
 mod memory;
 mod roster;
-mod sharing;
+mod sharding;
 
 use std::fmt;
 use std::sync::Arc;
@@ -90,7 +94,7 @@ impl Election {
         Self { renew_deadline, ..self }
     }
 
-    /// How often a holder renews and a standby looks. By default 2 seconds.
+    /// How often a holder renews and a standby tries to acquire the lock. By default 2 seconds.
     pub fn retry_period(self, retry_period: Duration) -> Self {
         Self { retry_period, ..self }
     }
@@ -109,11 +113,12 @@ impl Election {
         Self { shards: Some(count), stands_again: true, ..self }
     }
 
-    /// Reads who is named in the lock, or in each shard's, without standing. A holder that has died
+    /// Reads who is named in the lock, or in each shard's, without being a candidate. A holder that has died
     /// is named until another takes over.
     pub fn holders(&self, cx: &Context) -> Result<Vec<Option<String>>, BoxError> {
-        let holder =
-            |shard: usize| Ok(self.lock.read(&self.lock_name(shard), cx)?.and_then(|it| it.holder));
+        let holder = |shard: usize| {
+            Ok(self.lock.read(&self.lock_name(shard), cx)?.and_then(|record| record.holder))
+        };
         (0..self.shards.unwrap_or(1)).map(holder).collect()
     }
 
@@ -125,7 +130,7 @@ impl Election {
         self.stands_again
     }
 
-    /// Checks the settings, and settles the identity.
+    /// Checks the settings, and fills in the default identity.
     pub(crate) fn prepared(mut self, cx: &Context) -> Result<Self, String> {
         let Self { lease_duration: lease, renew_deadline: renew, retry_period: retry, .. } = self;
         if retry.is_zero() || retry >= renew || renew >= lease {
@@ -168,11 +173,11 @@ impl Election {
         format!("this replica has {count} shards, and waits because {obstacle}").into()
     }
 
-    fn initial_status(&self, seats: usize) -> ElectionStatus {
+    fn initial_status(&self, leases: usize) -> ElectionStatus {
         ElectionStatus {
             name: Arc::clone(&self.name),
             identity: self.identity.clone(),
-            seats: vec![SeatStatus::default(); seats],
+            seats: vec![SeatStatus::default(); leases],
             last_error: None,
             busy_for: None,
             stuck: false,

@@ -1,4 +1,5 @@
-//! How replicas divide the shards: each says that it is there, and takes its fair share.
+//! How replicas divide the shards: each holds a member lease, counts the live members, and
+//! acquires or releases shards until it has an equal part of them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,9 +17,10 @@ use crate::term::Term;
 const SHARDS_PER_THREAD: usize = 8;
 const MAX_THREADS: usize = 16;
 
-/// A replica's presence is a lock of its own, which only it takes.
+/// One replica's membership of a sharded election.
 pub(super) struct Membership {
-    own: LeaseHolder,
+    /// A heartbeat: no other replica competes for it.
+    member_lease: LeaseHolder,
     roster: Roster,
     layout: LayoutLock,
     /// How long the shards' renewals took in this round.
@@ -27,10 +29,10 @@ pub(super) struct Membership {
 
 impl Membership {
     pub(super) fn new(election: &Election, shards: usize) -> Self {
-        let seats = HeldLeases::new(election.initial_status(1), false);
-        let slot = LeaseSlot { seats, number: 0, on_loss: Arc::new(|_| ()) };
+        let held_leases = HeldLeases::new(election.initial_status(1), false);
+        let slot = LeaseSlot { held_leases, index: 0, on_loss: Arc::new(|_| ()) };
         Self {
-            own: LeaseHolder::new(&member_name(election), slot),
+            member_lease: LeaseHolder::new(&member_name(election), slot),
             roster: Roster::default(),
             layout: LayoutLock::new(shards),
             renewal_time: Duration::ZERO,
@@ -47,11 +49,11 @@ impl Membership {
     ) -> Result<(), BoxError> {
         // The layout lock comes first, so that a write to it fails if the list is out of date.
         let read = self.layout.read(election, cx);
-        let observed = read.and_then(|()| self.look(shards, election, cx));
+        let observed = read.and_then(|()| self.observe(shards, election, cx));
         let may_acquire = may_acquire && observed.is_ok();
-        let renewed = self.keep(shards, may_acquire, election, cx);
+        let renewed = self.renew(shards, may_acquire, election, cx);
         let acquired = if may_acquire && self.layout.valid_until(cx.now()).is_some() {
-            self.share(shards, election, cx)
+            self.join_or_rebalance(shards, election, cx)
         } else {
             Ok(())
         };
@@ -60,10 +62,10 @@ impl Membership {
 
     /// Removes this replica's record. The last replica to leave frees the layout lock.
     pub(super) fn leave(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
-        self.own.release(election, cx)?;
-        let record = self.own.elector.record();
+        self.member_lease.release(election, cx)?;
+        let record = self.member_lease.elector.record();
         if record.holder.is_none() && !record.revision.is_empty() {
-            election.lock.remove(&self.own.name, &record.revision, cx)?;
+            election.lock.remove(&self.member_lease.name, &record.revision, cx)?;
         }
         if self.layout.was_held() {
             self.layout.read(election, cx)?;
@@ -75,7 +77,7 @@ impl Membership {
         Ok(())
     }
 
-    fn look(
+    fn observe(
         &mut self,
         shards: &mut [LeaseHolder],
         election: &Election,
@@ -83,14 +85,14 @@ impl Membership {
     ) -> Result<(), BoxError> {
         let mut records = self.roster.refresh(election, cx)?;
         let now = cx.now();
-        for lease in shards.iter_mut().chain([&mut self.own]) {
+        for lease in shards.iter_mut().chain([&mut self.member_lease]) {
             lease.elector.observe(records.remove(&*lease.name), now);
         }
         Ok(())
     }
 
     /// Renews the layout lock, or takes it if it may, and then renews what is held under it.
-    fn keep(
+    fn renew(
         &mut self,
         shards: &mut [LeaseHolder],
         may_acquire: bool,
@@ -112,11 +114,11 @@ impl Membership {
         let Some(layout_valid_until) = self.layout.valid_until(cx.now()) else {
             shards.iter_mut().for_each(LeaseHolder::depose);
             // Others leave a share of the shards to every member, so one that waits must not be one.
-            return layout_renewed.and(self.own.release(election, cx));
+            return layout_renewed.and(self.member_lease.release(election, cx));
         };
 
-        self.own.check_term(election, cx);
-        let own_renewed = self.own.renew(election, cx);
+        self.member_lease.check_term(election, cx);
+        let member_renewed = self.member_lease.renew(election, cx);
         let started = cx.now();
         let held = shards.iter_mut().filter(|lease| lease.term().is_some()).collect();
         let shards_renewed = for_each_lease(held, cx, |lease| {
@@ -128,18 +130,18 @@ impl Membership {
             lease.renew(election, cx)
         });
         self.renewal_time = cx.now() - started;
-        layout_renewed.and(own_renewed).and(shards_renewed)
+        layout_renewed.and(member_renewed).and(shards_renewed)
     }
 
-    /// Gives up or takes shards, to hold a fair share.
-    fn share(
+    /// Acquires the member lease first, so that others have a round to release shards for it.
+    fn join_or_rebalance(
         &mut self,
         shards: &mut [LeaseHolder],
         election: &Election,
         cx: &Context,
     ) -> Result<(), BoxError> {
-        if self.own.term().is_none() {
-            return self.own.try_claim(0, election, cx);
+        if self.member_lease.term().is_none() {
+            return self.member_lease.try_claim(0, election, cx);
         }
         let rebalanced = self.rebalance(shards, election, cx);
         rebalanced.and(self.roster.remove_expired(election, cx))?;
@@ -161,13 +163,13 @@ impl Membership {
         cx: &Context,
     ) -> Result<(), BoxError> {
         let others: Vec<&str> = self.roster.live_members(cx.now()).collect();
-        let rank = others.iter().filter(|name| **name < &*self.own.name).count();
+        let rank = others.iter().filter(|name| **name < &*self.member_lease.name).count();
         let replicas = others.len() + 1;
-        let share = shards.len() / replicas + usize::from(rank < shards.len() % replicas);
+        let target = shards.len() / replicas + usize::from(rank < shards.len() % replicas);
 
-        let is_kept = |lease: &LeaseHolder| lease.term().is_some_and(|term| !term.is_retiring());
+        let is_active = |lease: &LeaseHolder| lease.term().is_some_and(|term| !term.is_retiring());
         let mut retired = Vec::new();
-        for surplus in shards.iter_mut().filter(|lease| is_kept(lease)).skip(share) {
+        for surplus in shards.iter_mut().filter(|lease| is_active(lease)).skip(target) {
             surplus.retire();
             if surplus.term().is_some_and(Term::has_retired) {
                 retired.push(surplus);
@@ -175,8 +177,8 @@ impl Membership {
         }
         let released = for_each_lease(retired, cx, |lease| lease.release(election, cx));
 
-        let missing = share.saturating_sub(shards.iter().filter(|lease| is_kept(lease)).count());
-        // Each replica starts looking at a different place, so that they seldom collide.
+        let missing = target.saturating_sub(shards.iter().filter(|lease| is_active(lease)).count());
+        // Each replica starts at a different shard, so that their claims seldom conflict.
         let (later, first) = shards.split_at_mut(shards.len() * rank / replicas);
         let is_free = |lease: &&mut LeaseHolder| lease.can_claim(election, cx.now());
         let free = first.iter_mut().chain(later).filter(is_free).collect();
