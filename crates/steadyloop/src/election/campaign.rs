@@ -10,7 +10,8 @@ use super::lease_holder::{LeaseHolder, LeaseSlot, OnLoss};
 use super::roster::Roster;
 use super::sharding::{Membership, for_each_lease};
 use crate::context::Context;
-use crate::failure::{BoxError, Panic, report};
+use crate::failure::{BoxError, Panic, repeat_level, report};
+use crate::observe::{ActivityWatch, Reporter, Subject};
 
 /// Short, because a process that is told to stop should not wait for a server that hangs.
 const RELEASE_DEADLINE: Duration = Duration::from_millis(500);
@@ -26,24 +27,42 @@ pub(crate) struct Campaign {
     sharded_rivals: Roster,
     failed_rounds: u32,
     is_candidate: bool,
+    /// Nothing is logged on the election's thread, since a logger may block.
+    reporter: Reporter,
+    _lock_watch: Arc<ActivityWatch>,
 }
 
 impl Campaign {
-    pub(crate) fn new(election: Election, on_loss: &OnLoss) -> Self {
+    pub(crate) fn new(
+        election: Election,
+        on_loss: &OnLoss,
+        reporter: &Reporter,
+        cx: &Context,
+    ) -> Self {
         let count = election.shards.unwrap_or(1);
-        let held_leases =
-            HeldLeases::new(election.initial_status(count), election.shards.is_some());
+        let held_leases = HeldLeases::new(&election, election.shards);
+        let subject = Subject {
+            reporter: reporter.clone(),
+            name: Arc::clone(&election.name),
+            source: None,
+            stuck_after: Some(election.renew_deadline),
+        };
         let lease = |index: usize| {
             let slot = LeaseSlot {
                 held_leases: Arc::clone(&held_leases),
                 index,
                 on_loss: Arc::clone(on_loss),
+                reporter: reporter.clone(),
             };
             LeaseHolder::new(&election.lock_name(index), slot)
         };
         Self {
             leases: (0..count).map(lease).collect(),
-            membership: election.shards.map(|count| Membership::new(&election, count)),
+            membership: election
+                .shards
+                .map(|count| Membership::new(&election, count, reporter, cx.now())),
+            reporter: reporter.clone(),
+            _lock_watch: held_leases.activity.watch(subject, cx.clock()),
             held_leases,
             election,
             sharded_rivals: Roster::default(),
@@ -62,17 +81,25 @@ impl Campaign {
     }
 
     /// Tries once to acquire or renew, and returns how long to wait before the next try.
-    pub(crate) fn round(&mut self, cx: &Context) -> Duration {
+    pub(crate) fn round(&mut self, sources_are_synced: bool, cx: &Context) -> Duration {
         let started = cx.now();
-        let result = Panic::catch(|| self.try_acquire_or_renew(cx))
-            .unwrap_or_else(|panic| Err(panic.into()));
-        let problem = result.err().map(|error| report(&*error).to_string());
+        if let Some(membership) = self.membership.as_mut().filter(|_| sources_are_synced) {
+            membership.sources_are_synced();
+        }
+        let activity = Arc::clone(&self.held_leases.activity);
+        let busy = activity.busy(started);
+        let problem = problem_of(|| self.try_acquire_or_renew(cx));
+        drop(busy);
         self.failed_rounds = problem.as_ref().map_or(0, |_| self.failed_rounds.saturating_add(1));
-        if let Some(problem) = &problem
-            && self.failed_rounds.is_power_of_two()
-            && !cx.stop().is_stopped()
-        {
-            log::warn!(lock = &*self.election.name; "cannot acquire or renew the lock: {problem}");
+        if let Some(problem) = problem.as_ref().filter(|_| !cx.stop().is_stopped()) {
+            activity.fail(problem, self.failed_rounds);
+            self.log(
+                repeat_level(self.failed_rounds),
+                format!("cannot acquire or renew the lock: {problem}"),
+            );
+        }
+        for lease in &mut self.leases {
+            lease.report_slow_handover(&self.election, cx.now());
         }
         self.held_leases.update_status(|status| {
             status.seats = self.leases.iter().map(|lease| lease.status(cx)).collect();
@@ -86,18 +113,27 @@ impl Campaign {
     /// Releases every lease. No work may be running.
     pub(crate) fn resign(&mut self, cx: &Context) {
         let cx = cx.detached().with_timeout(RELEASE_DEADLINE);
-        let Self { election, leases, membership, .. } = self;
-        let released = Panic::catch(|| {
+        let Self { election, leases, membership, held_leases, .. } = self;
+        let busy = held_leases.activity.busy(cx.now());
+        let problem = problem_of(|| {
             let leases = leases.iter_mut().collect();
             let released = for_each_lease(leases, &cx, |lease| lease.release(election, &cx));
             released.and(
                 membership.as_mut().map_or(Ok(()), |membership| membership.leave(election, &cx)),
             )
         });
-        if let Err(error) = released.unwrap_or_else(|panic| Err(panic.into())) {
-            let lock = &*election.name;
-            log::warn!(lock; "cannot release the lock, so it will expire: {}", report(&*error));
+        drop(busy);
+        if let Some(problem) = problem {
+            self.log(
+                log::Level::Warn,
+                format!("cannot release the lock, so it will expire: {problem}"),
+            );
         }
+    }
+
+    fn log(&self, level: log::Level, line: String) {
+        let lock = Arc::clone(&self.election.name);
+        self.reporter.log(move || log::log!(level, lock = &*lock; "{line}"));
     }
 
     fn try_acquire_or_renew(&mut self, cx: &Context) -> Result<(), BoxError> {
@@ -138,4 +174,10 @@ impl Campaign {
         self.is_candidate = election.stands_again || lease.term().is_none();
         claimed
     }
+}
+
+/// Runs calls to a user's lock, and returns their error or panic as text.
+fn problem_of(calls: impl FnOnce() -> Result<(), BoxError>) -> Option<String> {
+    let problem = Panic::catch(|| calls().err().map(|error| report(&*error).to_string()));
+    problem.unwrap_or_else(|panic| Some(panic.to_string()))
 }

@@ -1,16 +1,21 @@
 //! The leases that this replica holds. The election writes them, and controllers read them.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::Election;
 use crate::notify::{Notify, WeakNotify};
-use crate::observe::ElectionStatus;
+use crate::observe::{Activity, ElectionStatus};
 use crate::term::Term;
 
 pub(crate) struct HeldLeases {
     is_sharded: bool,
     count: usize,
+    /// Of the calls to the lock.
+    pub(super) activity: Arc<Activity>,
+    stuck_after: Duration,
     state: Mutex<Published>,
 }
 
@@ -23,15 +28,21 @@ struct Published {
 }
 
 impl HeldLeases {
-    pub(super) fn new(status: ElectionStatus, is_sharded: bool) -> Arc<Self> {
-        let count = status.seats.len();
+    pub(super) fn new(election: &Election, shards: Option<usize>) -> Arc<Self> {
+        let count = shards.unwrap_or(1);
         let state = Published {
             terms: vec![None; count],
             latest: vec![None; count],
-            status,
+            status: election.initial_status(count),
             subscribers: Vec::new(),
         };
-        Arc::new(Self { is_sharded, count, state: Mutex::new(state) })
+        Arc::new(Self {
+            is_sharded: shards.is_some(),
+            count,
+            activity: Arc::default(),
+            stuck_after: election.renew_deadline,
+            state: Mutex::new(state),
+        })
     }
 
     pub(crate) fn is_sharded(&self) -> bool {
@@ -50,19 +61,21 @@ impl HeldLeases {
         self.state.lock().terms[shard].clone()
     }
 
-    pub(crate) fn status(&self) -> ElectionStatus {
+    /// Blocks until no work goes on under any lease that is still held.
+    pub(crate) fn wait_for_work(&self) {
+        let terms: Vec<Term> = self.state.lock().latest.iter().flatten().cloned().collect();
+        terms.iter().for_each(Term::wait_for_work);
+    }
+
+    pub(crate) fn status(&self, now: Instant) -> ElectionStatus {
+        let busy_for = self.activity.busy_for(now);
+        let stuck = busy_for >= Some(self.stuck_after);
         let state = self.state.lock();
-        let mut status = state.status.clone();
+        let mut status = ElectionStatus { busy_for, stuck, ..state.status.clone() };
         for (lease, term) in status.seats.iter_mut().zip(&state.terms) {
             lease.mine = term.is_some();
         }
         status
-    }
-
-    /// Blocks until no work goes on under any lock that is still held.
-    pub(crate) fn wait_for_work(&self) {
-        let terms: Vec<Term> = self.state.lock().latest.iter().flatten().cloned().collect();
-        terms.iter().for_each(Term::wait_for_work);
     }
 
     pub(crate) fn notify_on_change(&self, notify: &Notify) {
@@ -84,6 +97,11 @@ impl HeldLeases {
         let was_held = state.terms[lease].take_if(|held| held.is(term)).is_some();
         state.notify();
         was_held
+    }
+
+    /// Has the controllers look at their terms again.
+    pub(super) fn notify(&self) {
+        self.state.lock().notify();
     }
 
     pub(super) fn update_status(&self, update: impl FnOnce(&mut ElectionStatus)) {

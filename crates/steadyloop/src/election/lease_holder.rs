@@ -10,7 +10,7 @@ use super::lock::Record;
 use crate::clock::{Alarm, after};
 use crate::context::Context;
 use crate::failure::BoxError;
-use crate::observe::SeatStatus;
+use crate::observe::{NoticeKind, Reporter, SeatStatus};
 use crate::term::Term;
 
 /// Called with a lock's name when its lease is lost rather than released.
@@ -22,6 +22,7 @@ pub(super) struct LeaseSlot {
     pub(super) held_leases: Arc<HeldLeases>,
     pub(super) index: usize,
     pub(super) on_loss: OnLoss,
+    pub(super) reporter: Reporter,
 }
 
 pub(super) struct LeaseHolder {
@@ -37,6 +38,8 @@ pub(super) struct LeaseHolder {
     pub(super) not_after: Option<Instant>,
     /// How many writes in a row have ended in an error.
     pub(super) failed_writes: u32,
+    /// The last handover that was reported as slow.
+    reported_handover: Option<Instant>,
 }
 
 impl LeaseSlot {
@@ -58,6 +61,7 @@ impl LeaseHolder {
             last_claim: None,
             not_after: None,
             failed_writes: 0,
+            reported_handover: None,
         }
     }
 
@@ -67,7 +71,8 @@ impl LeaseHolder {
 
     pub(super) fn status(&self, cx: &Context) -> SeatStatus {
         let holder = self.elector.holder(cx.now()).map(str::to_owned);
-        SeatStatus { holder, term: self.elector.record().term, mine: false, kept_because: None }
+        let kept_because = self.term().and_then(Term::handover_waits_for);
+        SeatStatus { holder, term: self.elector.record().term, mine: false, kept_because }
     }
 
     pub(super) fn read(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
@@ -116,7 +121,10 @@ impl LeaseHolder {
         if self.write(&claim, election, cx)? {
             let term = Term::new(self.elector.record().term, valid_until, &cx.clock);
             self.last_claim = Some(term.token());
-            log::info!(lock = &*self.name, term = term.token(); "holding the lock");
+            let (lock, token) = (Arc::clone(&self.name), term.token());
+            self.slot
+                .reporter
+                .log(move || log::info!(lock = &*lock, term = token; "holding the lock"));
             let (slot, name, watched) = (self.slot.clone(), Arc::clone(&self.name), term.clone());
             let expiry = cx.clock.alarm(move |now| {
                 if !watched.is_over(now) {
@@ -154,8 +162,37 @@ impl LeaseHolder {
         Ok(())
     }
 
+    /// Asks the controllers to let the shard go, and retires it once they all agree.
+    pub(super) fn hand_over(&self, now: Instant) {
+        let Some(term) = self.term() else {
+            return;
+        };
+        if term.request_handover(now) {
+            self.slot.held_leases.notify();
+        }
+        if term.handover_waits_for().is_none() {
+            self.retire();
+        }
+    }
+
+    /// Gives one notice for each handover that has taken a lease duration.
+    pub(super) fn report_slow_handover(&mut self, election: &Election, now: Instant) {
+        let asked = self.term().and_then(Term::handover);
+        if asked.is_some_and(|asked| after(asked, election.lease_duration) <= now)
+            && asked != self.reported_handover
+            && let Some(why) = self.term().and_then(Term::handover_waits_for)
+        {
+            self.reported_handover = asked;
+            self.slot.reporter.announce(
+                NoticeKind::ShardKept(why),
+                &election.name,
+                vec![self.name.to_string()],
+            );
+        }
+    }
+
     /// Tells the work to stop. The lease is still renewed until it has.
-    pub(super) fn retire(&self) {
+    fn retire(&self) {
         if let Some(term) = self.term() {
             self.slot.held_leases.remove(self.slot.index, term);
             term.retire();
@@ -178,7 +215,8 @@ impl LeaseHolder {
             }
             let is_ours = self.elector.is_held_by(&election.identity, claimed);
             if is_ours && self.write(&self.elector.release(), election, cx)? {
-                log::info!(lock = &*self.name; "released the lock");
+                let lock = Arc::clone(&self.name);
+                self.slot.reporter.log(move || log::info!(lock = &*lock; "released the lock"));
                 break;
             }
         }

@@ -106,15 +106,16 @@ impl Election {
 
     /// Divides the keys into `count` shards, up to 1,024, which the replicas share evenly.
     ///
-    /// A replica waits while others run with another count, or with no shards. A key's shard is [`shard_of`] its
-    /// [`shard_bytes`](crate::Controller::shard_bytes). A replica drops the keys of other replicas'
-    /// shards, and queues a newly won shard whole, so each controller needs a source that can list.
+    /// A key's shard is [`shard_of`] its [`shard_bytes`](crate::Controller::shard_bytes). A replica
+    /// passes over the keys of other replicas' shards, and queues a newly won shard whole, so each
+    /// controller needs a source that can list. It waits while others run with another count, or
+    /// with no shards.
     pub fn shards(self, count: usize) -> Self {
         Self { shards: Some(count), stands_again: true, ..self }
     }
 
-    /// Reads who is named in the lock, or in each shard's, without being a candidate. A holder that has died
-    /// is named until another takes over.
+    /// Reads who is named in the lock, or in each shard's, without being a candidate. A holder
+    /// that has died is named until another takes over.
     pub fn holders(&self, cx: &Context) -> Result<Vec<Option<String>>, BoxError> {
         let holder = |shard: usize| {
             Ok(self.lock.read(&self.lock_name(shard), cx)?.and_then(|record| record.holder))

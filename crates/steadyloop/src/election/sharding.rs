@@ -2,15 +2,17 @@
 //! acquires or releases shards until it has an equal part of them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Election;
 use super::held_leases::HeldLeases;
 use super::layout_lock::LayoutLock;
 use super::lease_holder::{LeaseHolder, LeaseSlot};
 use super::roster::{Roster, member_name};
+use crate::clock::after;
 use crate::context::Context;
 use crate::failure::BoxError;
+use crate::observe::Reporter;
 use crate::stop::Stopped;
 use crate::term::Term;
 
@@ -25,18 +27,36 @@ pub(super) struct Membership {
     layout: LayoutLock,
     /// How long the shards' renewals took in this round.
     renewal_time: Duration,
+    /// Others hand shards to a member, and count on it to have seen what vanishes from then on. So
+    /// it joins them once its sources are synced, or at this moment if one of those is broken.
+    joins_by: Option<Instant>,
 }
 
 impl Membership {
-    pub(super) fn new(election: &Election, shards: usize) -> Self {
-        let held_leases = HeldLeases::new(election.initial_status(1), false);
-        let slot = LeaseSlot { held_leases, index: 0, on_loss: Arc::new(|_| ()) };
+    pub(super) fn new(
+        election: &Election,
+        shards: usize,
+        reporter: &Reporter,
+        now: Instant,
+    ) -> Self {
+        let held_leases = HeldLeases::new(election, None);
+        let slot = LeaseSlot {
+            held_leases,
+            index: 0,
+            on_loss: Arc::new(|_| ()),
+            reporter: reporter.clone(),
+        };
         Self {
             member_lease: LeaseHolder::new(&member_name(election), slot),
             roster: Roster::default(),
             layout: LayoutLock::new(shards),
             renewal_time: Duration::ZERO,
+            joins_by: Some(after(now, election.lease_duration)),
         }
+    }
+
+    pub(super) fn sources_are_synced(&mut self) {
+        self.joins_by = None;
     }
 
     /// One round. A failure of one record's write holds up no other record.
@@ -141,6 +161,10 @@ impl Membership {
         cx: &Context,
     ) -> Result<(), BoxError> {
         if self.member_lease.term().is_none() {
+            let has_peers = self.roster.live_members(cx.now()).next().is_some();
+            if has_peers && self.joins_by.is_some_and(|at| cx.now() < at) {
+                return Ok(());
+            }
             return self.member_lease.try_claim(0, election, cx);
         }
         let rebalanced = self.rebalance(shards, election, cx);
@@ -169,8 +193,10 @@ impl Membership {
 
         let is_active = |lease: &LeaseHolder| lease.term().is_some_and(|term| !term.is_retiring());
         let mut retired = Vec::new();
-        for surplus in shards.iter_mut().filter(|lease| is_active(lease)).skip(target) {
-            surplus.retire();
+        let mut active = shards.iter_mut().filter(|lease| is_active(lease));
+        active.by_ref().take(target).filter_map(|kept| kept.term()).for_each(Term::cancel_handover);
+        for surplus in active {
+            surplus.hand_over(cx.now());
             if surplus.term().is_some_and(Term::has_retired) {
                 retired.push(surplus);
             }

@@ -249,7 +249,7 @@ impl Settings {
                 let _ = inbox.send(Message::Fatal(RunError::leadership_lost(lock)));
             }
         });
-        let campaign = Campaign::new(election, &on_loss);
+        let campaign = Campaign::new(election, &on_loss, reporter, cx);
         self.handle.registry.update(|state| state.leases = Some(campaign.leases()));
         Ok(Some(campaign))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -17,6 +18,8 @@ use crate::wait_error::WaitError;
 pub(super) struct Registry {
     state: Mutex<RegistryState>,
     changed: Condvar,
+    /// A copy for the election's thread, which must not wait for whoever holds `state`.
+    is_ready: AtomicBool,
 }
 
 #[derive(Default)]
@@ -50,9 +53,15 @@ pub(super) struct Member {
 
 impl Registry {
     pub(super) fn update<T>(&self, update: impl FnOnce(&mut RegistryState) -> T) -> T {
-        let result = update(&mut self.state.lock());
+        let mut state = self.state.lock();
+        let result = update(&mut state);
+        self.is_ready.store(state.is_ready(), Ordering::Relaxed);
         self.changed.notify_all();
         result
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Relaxed)
     }
 
     /// Adds a controller, under `name` or, if that is taken, under `name-2` and so on.
@@ -130,7 +139,7 @@ impl Registry {
         let state = self.state.lock();
         let (running, ready) = (state.phase == Phase::Running, state.is_ready());
         let taken = state.clock.now();
-        let election = state.leases.as_ref().map(|leases| leases.status());
+        let election = state.leases.as_ref().map(|leases| leases.status(taken));
         let tasks = state.tasks.iter().map(|task| task.status(taken)).collect();
         let timers = (!state.mailboxes.is_empty())
             .then(|| HelperStatus::new("timers", state.clock.overdue(taken)));

@@ -143,7 +143,8 @@ impl Manager<'_> {
         let election = campaign.map(|campaign| {
             let due = Notify::default();
             due.notify();
-            let (name, next_round) = (campaign.leases().status().name, due.alarm(cx.clock()));
+            let (name, next_round) =
+                (campaign.leases().status(cx.now()).name, due.alarm(cx.clock()));
             Electing { name, campaign: Mutex::new(campaign), due, next_round }
         });
         let (parts, time) = (Mutex::default(), time.clone());
@@ -269,7 +270,7 @@ impl<'m> Stepper<'m> {
             && due.is_notified()
             && let Some(mut campaign) = campaign.try_lock()
         {
-            let pause = due.handle(|| campaign.round(&self.cx));
+            let pause = due.handle(|| campaign.round(self.handle.registry.is_ready(), &self.cx));
             next_round.fire_by(self.cx.clock.deadline(pause));
         }
     }

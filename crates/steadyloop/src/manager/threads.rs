@@ -165,7 +165,7 @@ impl Run<'_> {
     }
 
     fn campaign(&self, campaign: &mut Campaign, cx: &Context) {
-        while cx.sleep(campaign.round(cx)).is_ok() {
+        while cx.sleep(campaign.round(self.settings.handle.registry.is_ready(), cx)).is_ok() {
             if self.closing.1.is_stopped() {
                 campaign.withdraw();
             }
@@ -301,6 +301,10 @@ impl Run<'_> {
             if result.is_err() {
                 cx.clock.stop(&stop_now);
                 instance.close(false);
+            }
+            workers.join();
+            if self.settings.drain.is_some() && !own_stop.is_stopped() {
+                instance.report_left_keys();
             }
             result
         })

@@ -214,6 +214,11 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         inner.state.is_idle() && inner.state.next_timer().is_none_or(|at| at > self.now())
     }
 
+    /// How many keys wait for a worker, or would as soon as they were unparked.
+    pub(crate) fn due(&self) -> usize {
+        self.inner.lock().state.due()
+    }
+
     pub(crate) fn counts(&self) -> Counts {
         self.inner.lock().state.counts()
     }

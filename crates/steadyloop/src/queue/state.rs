@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::deadlines::{Deadlines, Position, UNSET};
-use super::lists::{List, Lists, NO_NODE, NodeId};
+use super::lists::{List, Lists, NO_NODE, Node, NodeId};
 use super::reason::{EnqueueReason, Priority};
 use super::slots::{SlotId, Slots};
 use crate::clock::FOREVER;
@@ -234,6 +234,11 @@ impl<K: Clone + Eq> QueueState<K> {
 
     pub(super) fn waiting(&self) -> usize {
         List::WAITING.into_iter().map(|list| self.lists.len(list)).sum()
+    }
+
+    pub(super) fn due(&self) -> usize {
+        let is_dirty = |node: &&Node| self.slots[node.slot].value.dirty.is_some();
+        self.waiting() + self.lists.iter(List::Parked).filter(is_dirty).count()
     }
 
     /// Whether no key is waiting, processing or parked. Timers do not count.

@@ -65,9 +65,11 @@ pub(crate) trait Instance<'a>: Send + Sync {
 
     /// Ends the sources. Without a drain, the queue ends too.
     fn close(&self, drain: bool);
-    /// Dispatches until the workers have run all that is due, or the queue is ended, and reports the
-    /// keys that are left. The producers must have ended.
+    /// Dispatches until the workers have run all that is due, or the queue is ended. The producers
+    /// must have ended.
     fn drain(&self) -> Result<(), RunError>;
+    /// Reports the keys that a drain should have run. The workers must have ended.
+    fn report_left_keys(&self);
 }
 
 struct Running<'a, C: Controller> {
@@ -219,16 +221,18 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         loop {
             self.dispatch()?;
             if self.state.queue.has_ended() {
-                break;
+                return Ok(());
             }
             self.state.notify.wait();
         }
-        let left = self.state.queue.counts().waiting as u64;
+    }
+
+    fn report_left_keys(&self) {
+        let left = (self.state.queue.due() + self.state.debouncer.len()) as u64;
         if left > 0 {
             self.state.left_by_drain.store(left, Ordering::Relaxed);
             self.state.announce(NoticeKind::KeysDropped(left), Vec::new());
         }
-        Ok(())
     }
 }
 

@@ -93,8 +93,8 @@ impl<K: Key> LeaderGate<K> {
             || self.shards.read().iter().flatten().any(|shard| shard.cx.is_none())
     }
 
-    pub(super) fn standby_reason(&self) -> Option<Arc<str>> {
-        let status = self.is_standby().then(|| self.leases.status())?;
+    pub(super) fn standby_reason(&self, now: Instant) -> Option<Arc<str>> {
+        let status = self.is_standby().then(|| self.leases.status(now))?;
         Some(match (&status.seats[0].holder, &status.last_error) {
             _ if status.seats[0].mine => {
                 "this replica has won the election, and is still listing its caches".into()

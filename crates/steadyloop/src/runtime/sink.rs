@@ -98,7 +98,7 @@ impl<K: Key> Sink<K> for QueueSink<K> {
     }
 
     fn standby_reason(&self) -> Option<Arc<str>> {
-        self.state.gate.as_ref()?.standby_reason()
+        self.state.gate.as_ref()?.standby_reason(self.state.clock.now())
     }
 
     fn room(&self) -> usize {

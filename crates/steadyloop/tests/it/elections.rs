@@ -12,7 +12,7 @@ use steadyloop::{
 };
 
 use crate::fake_table::Table;
-use crate::probe::{Key, Probe, Threaded, keys, ran, ran_now, run_without, with_notices};
+use crate::probe::{Key, Probe, Threaded, keys, ran, ran_now, run_all, run_without, with_notices};
 use crate::{PATIENT, ms, secs};
 
 /// A lock whose calls can be made to hang until they are cut off.
@@ -48,22 +48,6 @@ fn holder(lock: &MemoryLock) -> Option<String> {
 fn replica(table: &Table, election: Election) -> Manager<'static> {
     let rows = Informer::new(table.clone());
     Probe::on(move || rows.keys()).manager().election(election)
-}
-
-/// Runs several steppers on one clock, and returns the keys that each reconciled.
-fn run_all(
-    steppers: &[&Stepper<'_>],
-    time: &ManualClock,
-    duration: Duration,
-) -> Vec<BTreeSet<String>> {
-    let mut seen = vec![BTreeSet::new(); steppers.len()];
-    for _ in 0..=duration.as_millis() / 100 {
-        for (stepper, seen) in steppers.iter().zip(&mut seen) {
-            seen.extend(keys(&stepper.run_for(ms(0)).unwrap()).into_iter().map(str::to_owned));
-        }
-        time.advance(ms(100));
-    }
-    seen
 }
 
 #[test]

@@ -40,6 +40,8 @@ pub(crate) struct State {
     pub(crate) silent: bool,
     pub(crate) lists: Vec<Option<String>>,
     pub(crate) watches: Vec<u64>,
+    pub(crate) read_fault: Option<fn() -> WatchError>,
+    pub(crate) reads: Vec<Key>,
 }
 
 impl Row {
@@ -90,6 +92,13 @@ impl Table {
         let mut state = self.state();
         state.version += 1;
         state.version
+    }
+
+    /// Starts again from version 0 with these rows, as after a restore from a backup.
+    pub(crate) fn restore(&self, rows: &[(Key, u32)]) {
+        let lists = std::mem::take(&mut self.state().lists);
+        *self.state() = State { lists, ..State::default() };
+        rows.iter().for_each(|(key, value)| _ = self.put(key, *value));
     }
 
     pub(crate) fn send(&self, event: Event<Key, Row>) {
@@ -146,6 +155,14 @@ impl ListWatch for Table {
         }
         state.watchers.push(sender);
         Ok(Box::new(Stream(answers)))
+    }
+
+    fn current_version(&self, key: &Key, _: &Context) -> Result<Option<u64>, WatchError> {
+        let mut state = self.state();
+        state.reads.push(key);
+        state
+            .read_fault
+            .map_or(Ok(state.rows.get(key).map(|row| row.version)), |fault| Err(fault()))
     }
 }
 

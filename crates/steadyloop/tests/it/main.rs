@@ -1,11 +1,15 @@
 //! The core's guarantees, through its public API.
 
+mod broken_sources;
 mod caches;
 mod controllers;
 mod elections;
 mod fake_table;
 #[cfg(unix)]
 mod file_locks;
+mod handovers;
+mod isolation;
+mod layers;
 mod lifecycle;
 mod locks;
 mod loops;
@@ -14,8 +18,10 @@ mod queue;
 mod queue_model;
 mod reports;
 mod resharding;
+mod retries;
 mod service;
 mod stops;
+mod writes;
 
 use std::time::Duration;
 

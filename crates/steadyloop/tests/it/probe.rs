@@ -1,14 +1,15 @@
 //! A controller made of closures, and ways to run one.
 
+use std::collections::BTreeSet;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use steadyloop::crossbeam_channel::{Receiver, unbounded};
-use steadyloop::observe::{Notice, PastReconcile};
+use steadyloop::observe::{ControllerStatus, Notice, PastReconcile};
 use steadyloop::step::{StepKind, Stepper};
 use steadyloop::{
-    Action, BoxError, Config, Context, Controller, Manager, ManagerHandle, Retry, RunError, Source,
-    Sources, Stop, Trigger,
+    Action, BoxError, Config, Context, Controller, Manager, ManagerHandle, ManualClock, Retry,
+    RunError, Source, Sources, Stop, Trigger,
 };
 
 pub(crate) type Key = &'static str;
@@ -106,6 +107,32 @@ pub(crate) fn run_without(stepper: &Stepper<'_>, kind: StepKind) -> Vec<PastReco
         records.extend(stepper.step(&step).unwrap());
     }
     records
+}
+
+/// Runs several steppers on one clock, and returns the keys that each reconciled.
+pub(crate) fn run_all(
+    steppers: &[&Stepper<'_>],
+    time: &ManualClock,
+    duration: Duration,
+) -> Vec<BTreeSet<String>> {
+    let mut seen = vec![BTreeSet::new(); steppers.len()];
+    for _ in 0..=duration.as_millis() / 100 {
+        for (stepper, seen) in steppers.iter().zip(&mut seen) {
+            seen.extend(
+                keys(&stepper.run_for(Duration::ZERO).unwrap()).into_iter().map(str::to_owned),
+            );
+        }
+        time.advance(Duration::from_millis(100));
+    }
+    seen
+}
+
+pub(crate) fn numbered(prefix: &str, count: usize) -> Vec<Key> {
+    (0..count).map(|number| &*format!("{prefix}{number}").leak()).collect()
+}
+
+pub(crate) fn status(manager: &Manager<'_>) -> ControllerStatus {
+    manager.handle().snapshot().controllers.remove(0)
 }
 
 pub(crate) fn with_notices(manager: Manager<'_>) -> (Manager<'_>, Receiver<Notice>) {
