@@ -86,9 +86,9 @@ impl Clock {
         Ok(alarm)
     }
 
-    /// For how long the earliest alarm has been due, if it is.
+    /// For how long the timer thread has been late, if it is.
     pub(crate) fn overdue(&self, now: Instant) -> Option<Duration> {
-        now.checked_duration_since(self.timers.next()?)
+        now.checked_duration_since(self.timers.next().filter(|_| self.manual.is_none())?)
     }
 
     /// Waits for the timer thread to end, unless an alarm still needs it.

@@ -264,7 +264,7 @@ fn a_poll_or_a_mapper_that_hangs_is_named_by_a_notice_the_snapshot_and_a_slow_st
         time.wait_for_timer(ms(300));
         let notice = loop {
             time.advance_to_next_timer();
-            if let Ok(notice) = notices.try_recv() {
+            if let Some(notice) = notices.try_iter().find(|notice| &*notice.name == "Probe") {
                 break notice;
             }
         };

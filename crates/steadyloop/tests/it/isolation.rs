@@ -40,7 +40,8 @@ fn a_hook_that_blocks_delays_no_timer_no_worker_and_no_other_hook_and_its_backlo
     assert_eq!((blocked.busy_for.is_some(), blocked.dropped), (true, 2001 - 1 - 1024));
 
     drop(finish);
-    let last = (0..1 + 1024 + 1).map(|_| heard.recv_timeout(PATIENT).unwrap()).last();
+    (0..1 + 1024).for_each(|_| _ = heard.recv_timeout(PATIENT).unwrap());
+    let last = heard.recv_timeout(PATIENT).ok();
     assert_eq!(last, Some(NoticeKind::NoticesDropped(976)));
     manager.stop().unwrap();
 }
