@@ -8,6 +8,7 @@
 //! - A key that is not queued, processing or delayed is removed from the map.
 
 mod deadlines;
+mod inbox;
 mod lists;
 mod reason;
 mod shared;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use super::inbox::Inbox;
 use super::lists::List;
 use super::reason::{EnqueueReason, Priority};
 use super::state::{Checkout, Counts, QueueState, Release, Timer};
@@ -13,6 +14,7 @@ use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::backoff::Backoff;
 use crate::clock::{Alarm, Clock};
 use crate::context::Context;
+use crate::failure::contain;
 use crate::random::Random;
 use crate::rate::{Rate, TokenBucket};
 
@@ -32,6 +34,8 @@ pub(crate) enum Consumer {
 
 pub(crate) struct SharedQueue<K> {
     inner: Mutex<Inner<K>>,
+    /// Each key with its hash, its reason and the time of its add.
+    inbox: Inbox<(K, u32, EnqueueReason, u64)>,
     work_arrived: Condvar,
     ended: Condvar,
     hasher: RandomState,
@@ -79,6 +83,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
                 alarm: None,
                 alarm_at: None,
             }),
+            inbox: Inbox::new(),
             work_arrived: Condvar::new(),
             ended: Condvar::new(),
             hasher: RandomState::new(),
@@ -99,6 +104,21 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     pub(crate) fn add(&self, key: K, reason: EnqueueReason) {
         let (hash, now) = (self.hash(&key), self.stamp());
         self.change_if_open(|state| state.add(key, hash, reason, now));
+    }
+
+    /// Like [`add`](Self::add), but seldom waits for the lock. It is for a service's request threads,
+    /// and costs throughput when one thread adds all the time.
+    pub(crate) fn add_promptly(&self, key: K, reason: EnqueueReason) {
+        let (hash, now) = (self.hash(&key), self.stamp());
+        if let Some(mut inner) = self.inner.try_lock() {
+            self.empty_inbox(&mut inner);
+            if inner.phase == Phase::Open {
+                inner.state.add(key, hash, reason, now);
+            }
+            self.settle(inner);
+        } else if self.inbox.push((key, hash, reason, now)) {
+            self.settle(self.lock());
+        }
     }
 
     /// If `keys` or a key's own code panics, every other key that was taken from `keys` is queued
@@ -135,18 +155,18 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     /// Blocks for a key. `None` means that the queue has ended.
     pub(crate) fn take(&self) -> Option<Checkout<K>> {
         let now = self.stamp();
-        self.take_locked(self.inner.lock(), now)
+        self.take_locked(self.lock(), now)
     }
 
     pub(crate) fn try_take(&self) -> Option<Checkout<K>> {
         let now = self.stamp();
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         if inner.has_work() { inner.state.take(now) } else { None }
     }
 
     pub(crate) fn release(&self, checkout: &Checkout<K>, release: Release) {
         let now = if release.timer.is_some() { self.now() } else { self.stamp() };
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         let _forgotten: Option<K> = inner.release(checkout, release, now);
         self.settle(inner);
     }
@@ -159,13 +179,13 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         now: Instant,
     ) -> Option<Checkout<K>> {
         let now = self.nanos(now);
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         let _forgotten: Option<K> = inner.release(checkout, release, now);
         self.take_locked(inner, now)
     }
 
     pub(crate) fn park(&self, checkout: &Checkout<K>, now: Instant) {
-        self.inner.lock().state.park(checkout, self.nanos(now));
+        self.lock().state.park(checkout, self.nanos(now));
     }
 
     /// The larger of the key's own backoff and its wait for the bucket that all retries share.
@@ -176,14 +196,14 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
 
     /// A paused queue takes keys in and hands none out.
     pub(crate) fn set_paused(&self, paused: bool) {
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         inner.paused = paused;
         self.settle(inner);
     }
 
     /// Refuses new keys, and ends once those that are due have run.
     pub(crate) fn start_drain(&self) {
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         if inner.phase == Phase::Open {
             inner.phase = Phase::Draining;
         }
@@ -191,49 +211,72 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     }
 
     pub(crate) fn end(&self) {
-        self.end_locked(self.inner.lock());
+        self.end_locked(self.lock());
     }
 
     pub(crate) fn wait_for_end(&self) {
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         while inner.phase != Phase::Ended {
             self.ended.wait(&mut inner);
         }
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.inner.lock().phase == Phase::Ended
+        self.lock().phase == Phase::Ended
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        self.inner.lock().has_work()
+        self.lock().has_work()
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        let inner = self.inner.lock();
+        let inner = self.lock();
         inner.state.is_idle() && inner.state.next_timer().is_none_or(|at| at > self.now())
     }
 
     /// How many keys wait for a worker, or would as soon as they were unparked.
     pub(crate) fn due(&self) -> usize {
-        self.inner.lock().state.due()
+        self.lock().state.due()
     }
 
     pub(crate) fn counts(&self) -> Counts {
-        self.inner.lock().state.counts()
+        self.lock().state.counts()
     }
 
     pub(crate) fn processing(&self) -> Vec<(K, Instant)> {
-        self.with_instants(self.inner.lock().state.keys_in(List::Processing))
+        self.with_instants(self.lock().state.keys_in(List::Processing))
     }
 
     pub(crate) fn parked(&self, limit: usize) -> Vec<(K, Instant)> {
-        self.with_instants(self.inner.lock().state.keys_in(List::Parked).take(limit))
+        self.with_instants(self.lock().state.keys_in(List::Parked).take(limit))
     }
 
     pub(crate) fn timer_of(&self, key: &K) -> Option<Instant> {
         let hash = self.hash(key);
-        self.inner.lock().state.timer_of(key, hash).map(|at| self.instant(at))
+        self.lock().state.timer_of(key, hash).map(|at| self.instant(at))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner<K>> {
+        let mut inner = self.inner.lock();
+        self.empty_inbox(&mut inner);
+        inner
+    }
+
+    fn empty_inbox(&self, inner: &mut Inner<K>) {
+        if self.inbox.is_empty() {
+            return;
+        }
+        for (key, hash, reason, now) in self.inbox.take() {
+            if inner.phase == Phase::Open {
+                contain("a key's `Eq`", || inner.state.add(key, hash, reason, now));
+            }
+        }
+    }
+
+    /// Tells the inbox whether a worker is sure to look at it.
+    fn sleepers_changed(&self, inner: &mut Inner<K>) {
+        self.inbox.set_needs_wake_up(inner.sleepers > 0 && !inner.waking);
+        self.empty_inbox(inner);
     }
 
     fn now(&self) -> u64 {
@@ -262,7 +305,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     }
 
     fn change_if_open(&self, change: impl FnOnce(&mut QueueState<K>)) {
-        let mut inner = self.inner.lock();
+        let mut inner = self.lock();
         if inner.phase == Phase::Open {
             change(&mut inner.state);
             self.settle(inner);
@@ -281,13 +324,17 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             }
             let has_timers = self.set_alarm(&mut inner).is_ok();
             inner.sleepers += 1;
-            if has_timers {
-                self.work_arrived.wait(&mut inner);
-            } else {
-                self.work_arrived.wait_for(&mut inner, TIMER_THREAD_RETRY);
+            self.sleepers_changed(&mut inner);
+            if !inner.has_work() {
+                if has_timers {
+                    self.work_arrived.wait(&mut inner);
+                } else {
+                    self.work_arrived.wait_for(&mut inner, TIMER_THREAD_RETRY);
+                }
+                inner.waking = false;
             }
             inner.sleepers -= 1;
-            inner.waking = false;
+            self.sleepers_changed(&mut inner);
             now = self.stamp();
         }
         let checkout = inner.state.take(now);
@@ -303,6 +350,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         let needs_worker = self.set_alarm(&mut inner).is_err() || inner.has_work();
         if inner.sleepers > 0 && !inner.waking && needs_worker {
             inner.waking = true;
+            self.inbox.set_needs_wake_up(false);
             drop(inner);
             self.work_arrived.notify_one();
         }

@@ -58,6 +58,24 @@ fn no_key_waits_while_a_worker_is_free() {
 }
 
 #[test]
+fn no_key_stays_in_the_inbox_while_a_worker_is_free() {
+    under_many_schedules(|queue, _| {
+        let all_processing = Arc::new(Barrier::new(4));
+        let barrier = Arc::clone(&all_processing);
+        let mut threads = workers(3, &queue, move |_| _ = barrier.wait());
+        for key in 0..3 {
+            let queue = queue.clone();
+            threads.push(thread::spawn(move || {
+                queue.0.add_promptly(key, EnqueueReason::new(ReasonKind::Sent))
+            }));
+        }
+        all_processing.wait();
+        queue.shut_down();
+        join(threads);
+    });
+}
+
+#[test]
 fn a_key_is_in_one_hand_and_its_last_change_is_seen_before_a_drain_returns() {
     under_many_schedules(|queue, _| {
         let state = Arc::new([0, 0, 0].map(AtomicU32::new));

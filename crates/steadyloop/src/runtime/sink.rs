@@ -78,7 +78,7 @@ impl<K: Key> Sink<K> for QueueSink<K> {
     fn add(&self, key: K) {
         self.state.guarding_keys(|| {
             if let Some((key, reason)) = self.admit(key, self.sent()) {
-                self.state.queue.add(key, reason);
+                self.state.queue.add_promptly(key, reason);
             }
         });
     }
