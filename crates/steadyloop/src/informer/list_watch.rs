@@ -35,7 +35,7 @@ use crate::stop::Stopped;
 ///         let (orders, watches) = &mut *self.0.lock().unwrap();
 ///         orders.push(order.to_owned());
 ///         let id = orders.len() as u64;
-///         watches.retain(|it| it.send(Event::Put(Item::new(id, id, order.to_owned()))).is_ok());
+///         watches.retain(|watch| watch.send(Event::Put(Item::new(id, id, order.to_owned()))).is_ok());
 ///     }
 /// }
 ///
@@ -212,7 +212,7 @@ impl<K, T> Event<K, T> {
             Self::Delete(key, version) => Event::Delete(key, version),
             Self::Progress(version) => Event::Progress(version),
             Self::Together(all) => {
-                Event::Together(all.into_iter().map(|it| it.map(transform)).collect())
+                Event::Together(all.into_iter().map(|event| event.map(transform)).collect())
             }
         }
     }

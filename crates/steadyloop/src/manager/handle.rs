@@ -43,7 +43,7 @@ impl ManagerHandle {
     }
 
     /// Whether the manager is ready and no work is due: no informer is between watches, no change
-    /// waits to be mapped, and no key is waiting, in hand or parked. Timers, and news that has not
+    /// waits to be mapped, and no key is waiting, processing or parked. Timers, and news that has not
     /// reached a source yet, do not count.
     pub fn is_idle(&self) -> bool {
         self.registry.is_idle()

@@ -308,7 +308,8 @@ impl Default for Manager<'_> {
 
 impl fmt::Debug for Manager<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<&Arc<str>> = self.controllers.iter().map(|it| &it.name).collect();
+        let names: Vec<&Arc<str>> =
+            self.controllers.iter().map(|controller| &controller.name).collect();
         f.debug_struct("Manager").field("controllers", &names).finish_non_exhaustive()
     }
 }

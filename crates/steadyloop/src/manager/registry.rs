@@ -108,7 +108,8 @@ impl Registry {
         }
         let members = state.members.iter().filter(|(id, _)| only.is_none_or(|only| only == **id));
         members.map(|(_, member)| member).filter(|member| !member.ready).find_map(|member| {
-            let source = member.monitor.as_ref()?.sources().into_iter().find(|it| !it.synced)?;
+            let source =
+                member.monitor.as_ref()?.sources().into_iter().find(|source| !source.synced)?;
             let why = source.last_error.map(|error| format!(": {error}")).unwrap_or_default();
             Some(format!("{} waits for {}{why}", member.name, source.name).into())
         })
@@ -116,7 +117,8 @@ impl Registry {
 
     pub(super) fn is_idle(&self) -> bool {
         let state = self.state.lock();
-        let is_idle = |member: &Member| member.monitor.as_ref().is_some_and(|it| it.is_idle());
+        let is_idle =
+            |member: &Member| member.monitor.as_ref().is_some_and(|monitor| monitor.is_idle());
         state.is_ready() && state.members.values().all(is_idle)
     }
 

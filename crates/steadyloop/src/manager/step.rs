@@ -177,11 +177,11 @@ impl<'m> Stepper<'m> {
         }
         for (position, part) in self.parts.lock().iter().enumerate() {
             match part {
-                SteppedSource::Cache(it) => {
-                    offer(it.is_due(), StepKind::Cache, it.name(), position)
+                SteppedSource::Cache(cache) => {
+                    offer(cache.is_due(), StepKind::Cache, cache.name(), position)
                 }
-                SteppedSource::Source(it) => {
-                    offer(it.is_due(), StepKind::Source, it.name(), position)
+                SteppedSource::Source(source) => {
+                    offer(source.is_due(), StepKind::Source, source.name(), position)
                 }
             }
         }
@@ -206,12 +206,15 @@ impl<'m> Stepper<'m> {
                     _ => {}
                 }
             }
-            StepKind::Route => {
-                self.controllers.get(step.position).map_or(Ok(()), |it| self.dispatch(it))?
-            }
+            StepKind::Route => self
+                .controllers
+                .get(step.position)
+                .map_or(Ok(()), |controller| self.dispatch(controller))?,
             StepKind::Reconcile => {
-                record =
-                    self.controllers.get(step.position).and_then(|it| it.instance.reconcile_one());
+                record = self
+                    .controllers
+                    .get(step.position)
+                    .and_then(|controller| controller.instance.reconcile_one());
             }
         }
         // The reconcile that a deposed leader finished is told first, and its end with the next step.
@@ -285,7 +288,7 @@ impl<'m> Stepper<'m> {
                 self.find_caches(controller);
             }
             if instance.is_ready() && !was_ready {
-                self.handle.registry.update_member(*id, |it| it.ready = true);
+                self.handle.registry.update_member(*id, |member| member.ready = true);
             }
         }
         Ok(())
@@ -294,8 +297,11 @@ impl<'m> Stepper<'m> {
     fn find_caches(&self, controller: &Stepped<'m>) {
         let mut parts = self.parts.lock();
         for informer in controller.instance.informers() {
-            let is_it = |part: &SteppedSource<'m>| matches!(part, SteppedSource::Cache(it) if Arc::ptr_eq(it, &informer));
-            if !parts.iter().any(is_it) {
+            let is_same = |part: &SteppedSource<'m>| match part {
+                SteppedSource::Cache(known) => Arc::ptr_eq(known, &informer),
+                SteppedSource::Source(_) => false,
+            };
+            if !parts.iter().any(is_same) {
                 parts.push(SteppedSource::Cache(informer));
             }
         }

@@ -10,7 +10,7 @@ pub(super) const UNSET: Position = Position::MAX;
 /// to a slot that is far away.
 const CHILDREN: usize = 4;
 
-/// Whoever changes it is told the new position of each timer that moves.
+/// Each change calls back with the new position of every timer that it moves.
 #[derive(Default)]
 pub(super) struct Deadlines(Vec<Packed>);
 

@@ -23,7 +23,7 @@ pub(super) struct Slots<K, V> {
     slab: Vec<Option<Slot<K, V>>>,
     vacant: Vec<SlotId>,
     by_hash: HashTable<SlotId>,
-    /// Empty slots that the table still names, with the hashes that they had.
+    /// Vacant slots whose entries are still in the hash table, with their hashes, to be removed in a batch.
     emptied: Vec<(u32, SlotId)>,
 }
 
@@ -54,7 +54,7 @@ impl<K: Eq, V: Default> Slots<K, V> {
         self.by_hash.find(widen(hash), is_it).copied()
     }
 
-    /// Brings the table's part for each hash into the cache.
+    /// Prefetches the table's bucket for each hash.
     pub(super) fn warm(&self, hashes: impl Iterator<Item = u32>) {
         for hash in hashes {
             std::hint::black_box(self.by_hash.find(widen(hash), |_| true));
@@ -99,7 +99,7 @@ impl<K: Eq, V: Default> Slots<K, V> {
         Some(slot)
     }
 
-    /// Reads the slab in order, where the table's own growth would jump about in it.
+    /// Rehashes in the slab's order. The table's own growth would read the slab at random, and miss the cache.
     #[cold]
     fn rebuild_table(&mut self) {
         self.vacant.extend(self.emptied.drain(..).map(|(_, id)| id));

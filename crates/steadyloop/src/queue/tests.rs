@@ -44,14 +44,14 @@ fn join(threads: Vec<thread::JoinHandle<()>>) {
 #[test]
 fn no_key_waits_while_a_worker_is_free() {
     under_many_schedules(|queue, time| {
-        let all_in_hand = Arc::new(Barrier::new(5));
-        let barrier = Arc::clone(&all_in_hand);
+        let all_processing = Arc::new(Barrier::new(5));
+        let barrier = Arc::clone(&all_processing);
         let workers = workers(4, &queue, move |_| _ = barrier.wait());
         queue.add_after(0, Duration::from_secs(1));
         queue.add_all([1, 2]);
         queue.add(3);
         time.advance(Duration::from_secs(1));
-        all_in_hand.wait();
+        all_processing.wait();
         queue.shut_down();
         join(workers);
     });

@@ -13,11 +13,11 @@ const HOT_STREAK: u32 = 25;
 /// A key that rests for this long between rounds is not in a hot loop.
 const COOL_AFTER: Duration = Duration::from_secs(2);
 const REMEMBERED: usize = 1024;
-/// Keys that have cooled are cleared out each time that the table has doubled from this.
+/// Keys that no longer loop are removed when the table reaches this size, and each time that it doubles.
 const FEW: usize = 16;
 
 pub(super) struct HotLoopDetector<K> {
-    /// Spares the workers the lock while nothing is written.
+    /// Lets workers skip the lock while no reconcile has written.
     any: AtomicBool,
     last_writes: Mutex<HashMap<K, LastWrites>>,
 }

@@ -11,7 +11,7 @@ use crate::key::Key;
 use crate::queue::EnqueueReason;
 
 pub(super) struct OwedKeys<K> {
-    /// Spares the workers the lock while nothing is owed.
+    /// Lets workers skip the lock while the table is empty.
     any: AtomicBool,
     /// How many times a key has become owed. A reconcile settles only what was owed when it began.
     sequence: AtomicU64,

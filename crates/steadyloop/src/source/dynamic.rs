@@ -32,7 +32,7 @@ struct Set<K> {
     notify: Option<Notify>,
 }
 
-/// What a label now stands for.
+/// A source to start under a label, or `None` to stop the one that has it.
 pub(crate) struct Edit<K> {
     pub(crate) label: String,
     pub(crate) source: Option<Source<'static, K>>,
