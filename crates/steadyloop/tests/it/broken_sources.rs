@@ -264,7 +264,9 @@ fn a_poll_or_a_mapper_that_hangs_is_named_by_a_notice_the_snapshot_and_a_slow_st
         time.wait_for_timer(ms(300));
         let notice = loop {
             time.advance_to_next_timer();
-            if let Some(notice) = notices.try_iter().find(|notice| &*notice.name == "Probe") {
+            // Time may run so far ahead of the threads that the informer's watch looks hung too.
+            let mut notices = notices.try_iter().filter(|notice| notice.kind != NoticeKind::Hung);
+            if let Some(notice) = notices.find(|notice| &*notice.name == "Probe") {
                 break notice;
             }
         };
