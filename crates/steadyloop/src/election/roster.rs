@@ -3,12 +3,13 @@
 //! A member record is called `NAME-member-DIGEST-of-COUNT`. The first release leaves out the count
 //! and ignores the [layout lock](super::layout_lock), so its count is inferred from the shards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::Election;
 use super::elector::Elector;
 use super::lock::Record;
+use crate::clock::after;
 use crate::context::Context;
 use crate::failure::BoxError;
 
@@ -20,6 +21,10 @@ pub(super) struct Roster {
     /// Every member but this replica, by the name of its record.
     members: BTreeMap<String, Member>,
     shards: BTreeMap<usize, Observed>,
+    /// The members that were live when [`obstacle`](Self::obstacle) last looked.
+    last_live: BTreeSet<String>,
+    /// A member has gone. Until then its peers may not have noticed, and leave its shards unheld.
+    unsettled_until: Option<Instant>,
 }
 
 struct Member {
@@ -89,6 +94,11 @@ impl Roster {
     /// Why this replica may not start with its layout yet, if there is a reason.
     pub(super) fn obstacle(&mut self, election: &Election, now: Instant) -> Option<String> {
         let count = election.shards.unwrap_or(0);
+        let live: BTreeSet<String> = self.live_members(now).map(str::to_owned).collect();
+        if !self.last_live.is_subset(&live) {
+            self.unsettled_until = Some(after(now, election.lease_duration));
+        }
+        self.last_live = live;
         let mut peer_is_named = false;
         let mut peer_is_running = false;
         let mut unconfirmed = None;
@@ -118,8 +128,8 @@ impl Roster {
         if count == 0 {
             return Some(format!("{stranger} uses shards"));
         }
-        if !held.keys().copied().eq(0..count) {
-            let reason = format!("{stranger} and its peers hold {} shards", held.len());
+        if !held.keys().copied().eq(0..count) || self.unsettled_until > Some(now) {
+            let reason = format!("{stranger} and its peers hold {} shards for now", held.len());
             let members = self.members.values_mut().filter(|member| member.shard_count.is_none());
             for observed in
                 members.map(|member| &mut member.observed).chain(self.shards.values_mut())

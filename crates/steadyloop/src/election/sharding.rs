@@ -16,8 +16,9 @@ use crate::observe::Reporter;
 use crate::stop::Stopped;
 use crate::term::Term;
 
-const SHARDS_PER_THREAD: usize = 8;
-const MAX_THREADS: usize = 16;
+/// Low, because a replica takes only as many shards as it can renew in a third of the renew deadline.
+const SHARDS_PER_THREAD: usize = 2;
+const MAX_THREADS: usize = 48;
 
 /// One replica's membership of a sharded election.
 pub(super) struct Membership {

@@ -187,6 +187,21 @@ fn a_newcomer_joins_a_first_release_replica_with_the_same_count() {
 }
 
 #[test]
+fn shards_that_a_dead_first_release_replica_left_do_not_pass_for_a_smaller_count() {
+    for seconds_behind in 0..12 {
+        let fleet = Fleet::default();
+        fleet.put("work-member-fedcba9876543210", Some("dead"));
+        (4..8).for_each(|shard| fleet.put(&format!("work-shard-{shard}"), Some("dead")));
+        let manager = fleet.replica("new", 4);
+        let stepper = fleet.start(&manager);
+        // The survivor sees those records expire some time after the newcomer does.
+        fleet.run(&[&stepper], 16 + seconds_behind, || fleet.renew_first_release(4));
+        fleet.run(&[&stepper], 30, || fleet.renew_first_release(8));
+        assert_waits(&manager);
+    }
+}
+
+#[test]
 fn terms_rise_through_every_change_of_count() {
     for is_killed in [false, true] {
         let fleet = Fleet::default();

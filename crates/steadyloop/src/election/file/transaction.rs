@@ -19,7 +19,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write as _};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -36,11 +36,13 @@ const OLD_RECORD: &str = "old";
 
 #[derive(Debug)]
 pub(super) struct Transactions {
+    folder: PathBuf,
     guard: PathBuf,
     writes: PathBuf,
     fence: PathBuf,
-    /// Kept between writes, so that a frozen holder costs one wait and not one for each record.
-    guard_busy_since: Mutex<Option<Instant>>,
+    /// With the folder's time of change then. Kept between writes, so that a frozen holder costs one
+    /// wait and not one for each record.
+    guard_busy_since: Mutex<Option<(Instant, SystemTime)>>,
 }
 
 /// One write or removal. Its folder is called `RECORD-OWNER-ID`, and is deleted on drop.
@@ -65,6 +67,7 @@ pub(super) fn was_aborted(error: &io::Error) -> bool {
 impl Transactions {
     pub(super) fn new(folder: &Path) -> Self {
         Self {
+            folder: folder.to_owned(),
             guard: folder.join(".guard"),
             writes: folder.join(".writes"),
             fence: folder.join(".draft"),
@@ -134,12 +137,21 @@ impl Transactions {
             if guard.is_some() {
                 return Ok(guard);
             }
-            let busy_since = *self.guard_busy_since.lock().get_or_insert(cx.now());
-            if cx.now().saturating_duration_since(busy_since) >= GUARD_TIMEOUT {
+            if self.guard_stalled_for(cx.now())? >= GUARD_TIMEOUT {
                 return Ok(None);
             }
             cx.sleep(GUARD_RETRY)?;
         }
+    }
+
+    /// A guard that keeps changing hands is busy too, but then records keep changing. Behind a fence
+    /// they change without it.
+    fn guard_stalled_for(&self, now: Instant) -> io::Result<Duration> {
+        let changed = fs::metadata(&self.folder)?.modified()?;
+        let is_fenced = self.fence.is_dir();
+        let mut busy_since = self.guard_busy_since.lock();
+        busy_since.take_if(|(_, changed_then)| *changed_then != changed && !is_fenced);
+        Ok(now.saturating_duration_since(busy_since.get_or_insert((now, changed)).0))
     }
 
     fn raise_fence(&self) -> io::Result<()> {
