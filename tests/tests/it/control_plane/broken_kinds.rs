@@ -66,6 +66,23 @@ fn a_foreground_deletion_passes_over_a_kind_that_cannot_be_listed() {
 }
 
 #[test]
+fn lists_that_work_in_other_namespaces_do_not_start_the_wait_for_a_broken_kind_afresh() {
+    let (cluster, outage) = start();
+    outage.begin("/default/shops", 500);
+    outage.controllers(&cluster, "garbagecollector");
+    config_map(&cluster, "owner", &[]);
+    delete::<ConfigMap>(&cluster, "owner", Propagation::Foreground);
+    let metadata = json!({ "namespace": "kube-system", "name": "other", "finalizers": ["foregroundDeletion"] });
+    for _ in 0..150 {
+        cluster.apply(json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata }));
+        cluster.delete::<ConfigMap>("kube-system/other");
+        cluster.advance(Duration::from_millis(100));
+        assert_eq!(cluster.get::<ConfigMap>("kube-system/other"), None);
+    }
+    assert_eq!(config_maps(&cluster), [""; 0]);
+}
+
+#[test]
 fn a_foreground_deletion_passes_over_a_kind_whose_list_hangs() {
     let (cluster, outage) = start();
     outage.begin("/default/shops", SILENCE);
@@ -106,13 +123,16 @@ fn an_owner_whose_name_has_a_selectors_punctuation_is_seen_to_be_gone() {
 
 #[test]
 fn orphaning_waits_for_a_kind_that_cannot_be_listed_or_discovered_and_names_it() {
-    for (path_end, name) in [("/shops", "shops.example.com"), ("/example.com/v1", "example.com/v1")]
-    {
+    for (path_end, code, name) in [
+        ("/shops", 503, "shops.example.com"),
+        ("/shops", 404, "shops.example.com"),
+        ("/example.com/v1", 503, "example.com/v1"),
+    ] {
         let (cluster, outage) = start();
         let child = config_map(&cluster, "child", &[&config_map(&cluster, "owner", &[])]);
         let owners = &child["metadata"]["ownerReferences"];
         shop(&cluster, json!({ "name": "corner", "ownerReferences": owners }));
-        outage.begin(path_end, 503);
+        outage.begin(path_end, code);
         let collector = outage.controllers(&cluster, "garbagecollector");
         delete::<ConfigMap>(&cluster, "owner", Propagation::Orphan);
         cluster.advance(seconds(600));
