@@ -11,6 +11,7 @@ use crate::key::ObjectKey;
 use crate::kind::Kind;
 
 pub(crate) const JSON: &str = "application/json";
+pub(crate) const JSON_PATCH: &str = "application/json-patch+json";
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -91,6 +92,12 @@ impl<'a> Call<'a> {
             _ => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
         };
         Self { accept, ..self }
+    }
+
+    /// A second create with `generateName` would make a second object, and a JSON patch that
+    /// appends would do so twice.
+    pub(crate) fn is_idempotent(&self) -> bool {
+        self.verb != Verb::Create && !matches!(self.body, Some((JSON_PATCH, _)))
     }
 
     /// The key of the target object.

@@ -110,7 +110,7 @@ fn with_retry_after<T>(
             Err(failure) => failure,
         };
         is_in_doubt |= failure.is_in_doubt;
-        let error = match retry_delay(call.verb, &failure) {
+        let error = match retry_delay(call, &failure) {
             Some(pause) if retries < MAX_RETRIES => match cx.sleep(pause) {
                 Ok(()) => {
                     retries += 1;
@@ -133,11 +133,10 @@ fn may_have_been_stored(verb: Verb, error: &Error) -> bool {
     error.status().is_some_and(|status| status.code >= 500) && !was_stopped_before_storage
 }
 
-fn retry_delay(verb: Verb, failure: &Failure) -> Option<Duration> {
+fn retry_delay(call: &Call<'_>, failure: &Failure) -> Option<Duration> {
     let may_resend = match failure.error.kind() {
         ErrorKind::TooManyRequests => true,
-        // A second create with `generateName` would make a second object.
-        ErrorKind::Server => verb != Verb::Create || !failure.is_in_doubt,
+        ErrorKind::Server => call.is_idempotent() || !failure.is_in_doubt,
         _ => false,
     };
     failure.error.retry_after().filter(|pause| may_resend && *pause <= MAX_RETRY_AFTER)

@@ -69,6 +69,7 @@ contexts:
 - name: {NAME}
   context:
     cluster: {NAME}
+    namespace: default
     user: {NAME}
 users:
 - name: {NAME}

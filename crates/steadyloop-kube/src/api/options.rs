@@ -33,7 +33,7 @@ impl Patch {
         match self {
             Self::Merge(_) => "application/merge-patch+json",
             Self::Strategic(_) => "application/strategic-merge-patch+json",
-            Self::Json(_) => "application/json-patch+json",
+            Self::Json(_) => crate::call::JSON_PATCH,
             Self::Apply(_) | Self::ApplyUnforced(_) => "application/apply-patch+yaml",
         }
     }

@@ -59,6 +59,16 @@ fn retry_after_is_obeyed_on_any_5xx_except_for_a_version_that_is_too_new() {
 }
 
 #[test]
+fn a_json_patch_that_is_in_doubt_is_not_sent_again() {
+    let ((script, client), (_, cx)) = (Script::with_client(), virtual_time());
+    ask_for_pause(&script, 504, 1);
+    let append = json!([{ "op": "add", "path": "/metadata/finalizers/-", "value": "a/b" }]);
+    let patch = steadyloop_kube::Patch::Json(append);
+    client.api::<Pod>().patch(&cx, &key("web"), patch).unwrap_err();
+    assert_eq!(script.take_calls().len(), 1);
+}
+
+#[test]
 fn a_create_is_sent_again_only_if_it_was_turned_away() {
     let ((script, client), (_, cx)) = (Script::with_client(), virtual_time());
     let create = || {
