@@ -6,6 +6,9 @@ use std::path::Path;
 
 use crate::Result;
 
+const INTERNAL_CRATES: [&str; 4] =
+    ["steadyloop_http", "steadyloop_node", "steadyloop_store", "steadyloop_types"];
+
 /// Each of the release's lines that today's API does not keep, and each exception that is stale.
 pub(super) fn breaks(released: &Path, today: &Path, exceptions: &str) -> Result<Vec<String>> {
     Ok(compare(&read_all(released)?, &read_all(today)?, exceptions))
@@ -34,7 +37,18 @@ fn compare(released: &str, today: &str, exceptions: &str) -> Vec<String> {
         }
     };
     let stale = excused.difference(&lost).map(|line| format!("needs no exception: {line}"));
-    lost.difference(&excused).map(describe).chain(stale).collect()
+    lost.difference(&excused).map(describe).chain(stale).chain(unreplaced(exceptions)).collect()
+}
+
+/// Only an internal crate's item may go with nothing in its place.
+fn unreplaced(exceptions: &str) -> impl Iterator<Item = String> {
+    let next_lines = exceptions.lines().skip(1).chain([""]);
+    exceptions.lines().zip(next_lines).filter_map(|(line, next)| {
+        let line = line.strip_prefix("- ").filter(|_| !next.starts_with("+ "))?;
+        let crate_named = &line[line.find("steadyloop").unwrap_or(0)..];
+        let is_internal = INTERNAL_CRATES.iter().any(|name| crate_named.starts_with(name));
+        (!is_internal).then(|| format!("has no replacement: {line}"))
+    })
 }
 
 struct Promise<'a> {
@@ -72,5 +86,12 @@ mod tests {
         assert!(compare("old", "new", exceptions).is_empty());
         assert_eq!(compare("old", "other", exceptions), ["- new"]);
         assert_eq!(compare("old", "old\nnew", exceptions), ["needs no exception: old"]);
+    }
+
+    #[test]
+    fn only_an_internal_crates_item_can_be_excused_with_no_replacement() {
+        let breaks = |line: &str| compare(line, "", &format!("- {line}")).len();
+        assert_eq!(breaks("pub fn steadyloop_store::f()"), 0);
+        assert_eq!(breaks("pub fn steadyloop_cluster::f(steadyloop_store::Store)"), 1);
     }
 }
