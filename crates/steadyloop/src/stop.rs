@@ -127,7 +127,7 @@ impl Stop {
     }
 
     /// Runs `hook` on the thread that stops the signal, or here and now if it has stopped. If a
-    /// deadline or an election stops the signal, `hook` gets a thread of its own.
+    /// deadline, an election or a manager stops the signal, `hook` gets a thread of its own.
     ///
     /// This is how blocking I/O is interrupted: the hook shuts a socket down, or writes to a pipe.
     /// It should not block.

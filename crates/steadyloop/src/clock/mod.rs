@@ -63,6 +63,10 @@ impl Clock {
         stop.check()
     }
 
+    pub(crate) fn is_manual(&self) -> bool {
+        self.manual.is_some()
+    }
+
     /// Whether one thread drives everything on this clock, so that no other may be started.
     pub(crate) fn is_driven(&self) -> bool {
         self.manual.as_deref().is_some_and(|time| time.driver().is_some())

@@ -32,6 +32,8 @@ pub(super) struct Reflector {
     /// When the first of the lists in a row that were older than the cache came, and their number.
     old_lists: Option<(Instant, u32)>,
     is_restoring: bool,
+    /// Since when the watch has reported only progress from before the cache.
+    old_progress_since: Option<Instant>,
     failures: u32,
     resume_at: Option<Instant>,
     random: Random,
@@ -66,6 +68,7 @@ impl Reflector {
             tokens: HashSet::new(),
             old_lists: None,
             is_restoring: false,
+            old_progress_since: None,
             failures: 0,
             resume_at: None,
             random,
@@ -129,6 +132,7 @@ impl Reflector {
         self.version = version;
         self.tokens = HashSet::new();
         self.old_lists = None;
+        self.old_progress_since = None;
         self.is_restoring = false;
     }
 
@@ -141,6 +145,7 @@ impl Reflector {
     pub(super) fn event_read(&mut self, version: u64) -> EventOrder {
         if version >= self.version {
             self.version = version;
+            self.old_progress_since = None;
             EventOrder::New
         } else if version <= self.watched_from {
             EventOrder::Replayed
@@ -149,10 +154,26 @@ impl Reflector {
         }
     }
 
-    pub(super) fn closed(&mut self, now: Instant) {
-        if self.leave_watch(now).is_some_and(|lasted| lasted < SHORT_WATCH) {
+    /// Fails if the server stays behind the cache. A restored one may accept a watch from a version
+    /// that it has not reached, and only a list can tell.
+    pub(super) fn progress_read(&mut self, version: u64, now: Instant) -> Result<(), WatchError> {
+        if self.event_read(version) != EventOrder::Replayed
+            || now < after(*self.old_progress_since.get_or_insert(now), RESTORED_AFTER)
+        {
+            return Ok(());
+        }
+        let cached = self.version;
+        let lag = format!("the server is at version {version}, and the cache is at {cached}");
+        Err(WatchError::out_of_step(lag))
+    }
+
+    /// Returns whether the watch ended at once and brought nothing.
+    pub(super) fn closed(&mut self, now: Instant) -> bool {
+        let was_short = self.leave_watch(now).is_some_and(|lasted| lasted < SHORT_WATCH);
+        if was_short {
             self.back_off(now);
         }
+        was_short && self.version == self.watched_from
     }
 
     pub(super) fn failed(&mut self, kind: FailureKind, now: Instant) {

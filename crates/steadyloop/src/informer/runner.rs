@@ -12,7 +12,7 @@ use super::shared::Shared;
 use crate::clock::Alarm;
 use crate::context::Context;
 use crate::failure::{Panic, repeat_level, report, safe_log};
-use crate::observe::NoticeKind;
+use crate::observe::{LASTING_FAILURES, NoticeKind};
 use crate::rate::{Rate, TokenBucket};
 use crate::stop::StopHook;
 
@@ -206,7 +206,13 @@ where
         if shared.state.lock().list_wanted {
             self.reflector.list_again(self.cx.now());
         }
-        self.reflector.closed(self.cx.now());
+        let was_empty = self.reflector.closed(self.cx.now());
+        let failures = self.reflector.failures();
+        if was_empty && failures >= LASTING_FAILURES && !self.cx.stop().is_stopped() {
+            let problem = format!("cannot watch {}: each watch ends at once", shared.name);
+            shared.activity.fail(&problem, failures);
+            safe_log!(repeat_level(failures), source = &*shared.name; "{problem}");
+        }
         Ok(())
     }
 
@@ -241,7 +247,7 @@ where
                     edits.push(Edit::Delete(key, version));
                 }
             }
-            Event::Progress(version) => _ = self.reflector.event_read(version),
+            Event::Progress(version) => self.reflector.progress_read(version, self.cx.now())?,
             Event::Together(events) => {
                 for event in events {
                     self.collect_edits(event, shared, edits)?;

@@ -13,7 +13,7 @@ use super::{NoticeKind, Reporter};
 use crate::clock::{Alarm, Clock, after};
 
 /// Fewer failures in a row than this are routine, and give no notice.
-const LASTING_FAILURES: u32 = 3;
+pub(crate) const LASTING_FAILURES: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct Activity(Mutex<ActivityState>);

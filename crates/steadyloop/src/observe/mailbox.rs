@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::HelperStatus;
-use crate::clock::Clock;
+use crate::clock::{Clock, after};
 use crate::failure::contain;
 
 /// Past this many waiting jobs, the oldest is dropped.
@@ -28,11 +28,10 @@ pub(crate) struct Mailbox {
 struct MailboxState {
     jobs: VecDeque<Job>,
     busy_since: Option<Instant>,
-    is_reported_as_stuck: bool,
     is_closed: bool,
     dropped: u64,
     /// How many of the dropped jobs the consumer has not been told of.
-    untold: u64,
+    unreported_drops: u64,
 }
 
 impl Mailbox {
@@ -54,23 +53,36 @@ impl Mailbox {
         }
     }
 
-    /// Runs jobs until the mailbox is closed. `on_dropped` hears how many were skipped.
-    pub(super) fn serve(&self, on_dropped: impl Fn(u64)) {
+    /// Runs jobs until the mailbox is closed. `on_dropped` hears how many were skipped, and the timer
+    /// thread calls `on_stuck` for each job that runs for too long.
+    pub(super) fn serve(
+        &self,
+        on_dropped: impl Fn(u64),
+        on_stuck: impl Fn() + Clone + Send + Sync + 'static,
+    ) {
         let mut state = self.state.lock();
         loop {
             self.changed.wait_while(&mut state, |state| !state.has_work() && !state.is_closed);
             if !state.has_work() {
                 return;
             }
-            // Told last, or a consumer that stays behind would spend half of its time on this.
+            // Drops are reported once the backlog is empty, or every other job would be such a report.
             let job = state.jobs.pop_front();
-            let untold = if job.is_none() { mem::take(&mut state.untold) } else { 0 };
-            state.busy_since = Some(self.clock.now());
+            let unreported_drops =
+                if job.is_none() { mem::take(&mut state.unreported_drops) } else { 0 };
+            let stuck_at = after(*state.busy_since.insert(self.clock.now()), HELPER_STUCK_AFTER);
             MutexGuard::unlocked(&mut state, || {
-                contain(&self.name, || job.map_or_else(|| on_dropped(untold), |job| job()));
+                let on_stuck = on_stuck.clone();
+                let alarm = self.clock.alarm(move |_| {
+                    on_stuck();
+                    None
+                });
+                let _ = alarm.try_fire_by(stuck_at);
+                contain(&self.name, || {
+                    job.map_or_else(|| on_dropped(unreported_drops), |job| job())
+                });
             });
             state.busy_since = None;
-            state.is_reported_as_stuck = false;
             self.changed.notify_all();
         }
     }
@@ -89,12 +101,6 @@ impl Mailbox {
         self.changed.notify_all();
     }
 
-    /// True once for each job that has run for too long.
-    pub(super) fn has_just_got_stuck(&self) -> bool {
-        self.status(self.clock.now()).stuck
-            && !mem::replace(&mut self.state.lock().is_reported_as_stuck, true)
-    }
-
     pub(crate) fn status(&self, now: Instant) -> HelperStatus {
         let state = self.state.lock();
         let busy_for = state.busy_since.map(|since| now.saturating_duration_since(since));
@@ -104,12 +110,12 @@ impl Mailbox {
 
 impl MailboxState {
     fn has_work(&self) -> bool {
-        !self.jobs.is_empty() || self.untold > 0
+        !self.jobs.is_empty() || self.unreported_drops > 0
     }
 
     fn keep_newest(&mut self, count: usize) {
         let excess = self.jobs.drain(..self.jobs.len().saturating_sub(count)).count() as u64;
         self.dropped += excess;
-        self.untold += excess;
+        self.unreported_drops += excess;
     }
 }

@@ -13,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use activity::{Activity, ActivityWatch, Subject};
+pub(crate) use activity::{Activity, ActivityWatch, LASTING_FAILURES, Subject};
 pub(crate) use mailbox::Mailbox;
 pub use notice::{Notice, NoticeKind};
 pub(crate) use reporter::{OnNotice, Reporter};

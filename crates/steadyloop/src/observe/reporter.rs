@@ -88,14 +88,16 @@ impl Reporter {
     /// Runs until [`close`](Self::close).
     pub(crate) fn serve(&self, mailbox: &Arc<Mailbox>) {
         let owner = self.0.observers.iter().find(|(_, own)| Arc::ptr_eq(own, mailbox));
-        mailbox.serve(|count| {
+        let on_dropped = |count| {
             let kind = NoticeKind::NoticesDropped(count);
             let notice = Notice { kind, name: Arc::clone(mailbox.name()), keys: Vec::new() };
             if let Some((observer, _)) = owner {
                 observer.notice(&notice);
             }
             self.log(move || log::warn!("{notice}"));
-        });
+        };
+        let (reporter, name) = (self.clone(), Arc::clone(mailbox.name()));
+        mailbox.serve(on_dropped, move || reporter.announce(NoticeKind::Hung, &name, Vec::new()));
     }
 
     pub(crate) fn flush(&self) {
@@ -112,9 +114,6 @@ impl Reporter {
             return;
         }
         mailbox.post(Box::new(job));
-        if mailbox.has_just_got_stuck() {
-            self.announce(NoticeKind::Hung, mailbox.name(), Vec::new());
-        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, mem, thread};
 
 use super::inbox::Inbox;
 use super::lists::List;
@@ -22,6 +22,9 @@ use crate::rate::{Rate, TokenBucket};
 const BATCH: usize = 256;
 /// While the timer thread cannot be started, sleeping workers try again this often.
 const TIMER_THREAD_RETRY: Duration = Duration::from_millis(100);
+/// How long the timer thread waits for the lock, and then how long it serves other alarms. Keys'
+/// own code runs under the lock, and may be slow.
+const TIMER_LOCK_WAIT: Duration = Duration::from_millis(1);
 
 /// Who takes keys from a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +61,8 @@ struct Inner<K> {
     waking: bool,
     alarm: Option<Alarm>,
     alarm_at: Option<u64>,
+    /// Keys that a timer removed, left for a worker to drop.
+    expired: Vec<K>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,6 +87,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
                 waking: false,
                 alarm: None,
                 alarm_at: None,
+                expired: Vec::new(),
             }),
             inbox: Inbox::new(),
             work_arrived: Condvar::new(),
@@ -115,9 +121,9 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             if inner.phase == Phase::Open {
                 inner.state.add(key, hash, reason, now);
             }
-            self.settle(inner);
+            self.after_change(inner);
         } else if self.inbox.push((key, hash, reason, now)) {
-            self.settle(self.lock());
+            self.after_change(self.lock());
         }
     }
 
@@ -168,20 +174,27 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         let now = if release.timer.is_some() { self.now() } else { self.stamp() };
         let mut inner = self.lock();
         let _forgotten: Option<K> = inner.release(checkout, release, now);
-        self.settle(inner);
+        let _expired: Vec<K> = mem::take(&mut inner.expired);
+        self.after_change(inner);
     }
 
     /// Releases one key and takes the next under one lock, waking nobody for that next key.
     pub(crate) fn release_and_take(
         &self,
-        checkout: &Checkout<K>,
+        checkout: Checkout<K>,
         release: Release,
         now: Instant,
     ) -> Option<Checkout<K>> {
         let now = self.nanos(now);
         let mut inner = self.lock();
-        let _forgotten: Option<K> = inner.release(checkout, release, now);
-        self.take_locked(inner, now)
+        let forgotten: Option<K> = inner.release(&checkout, release, now);
+        let expired: Vec<K> = mem::take(&mut inner.expired);
+        let next = self.take_locked(inner, now);
+        // A panic here would lose the next key.
+        for key in expired.into_iter().chain(forgotten).chain([checkout.key]) {
+            contain("a key's `Drop`", || drop(key));
+        }
+        next
     }
 
     pub(crate) fn park(&self, checkout: &Checkout<K>, now: Instant) {
@@ -198,7 +211,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
     pub(crate) fn set_paused(&self, paused: bool) {
         let mut inner = self.lock();
         inner.paused = paused;
-        self.settle(inner);
+        self.after_change(inner);
     }
 
     /// Refuses new keys, and ends once those that are due have run.
@@ -207,7 +220,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         if inner.phase == Phase::Open {
             inner.phase = Phase::Draining;
         }
-        self.settle(inner);
+        self.after_change(inner);
     }
 
     pub(crate) fn end(&self) {
@@ -219,6 +232,10 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         while inner.phase != Phase::Ended {
             self.ended.wait(&mut inner);
         }
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.lock().phase == Phase::Draining
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -308,7 +325,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         let mut inner = self.lock();
         if inner.phase == Phase::Open {
             change(&mut inner.state);
-            self.settle(inner);
+            self.after_change(inner);
         }
     }
 
@@ -338,12 +355,12 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             now = self.stamp();
         }
         let checkout = inner.state.take(now);
-        self.settle(inner);
+        self.after_change(inner);
         checkout
     }
 
-    /// After any change: ends a finished drain, sets the alarm, wakes a worker, and unlocks.
-    fn settle(&self, mut inner: MutexGuard<'_, Inner<K>>) {
+    /// Ends a finished drain, sets the alarm, wakes a worker, and unlocks.
+    fn after_change(&self, mut inner: MutexGuard<'_, Inner<K>>) {
         if inner.is_drained() {
             return self.end_locked(inner);
         }
@@ -379,11 +396,20 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         let this = self.this.clone();
         self.clock.alarm(move |now| {
             let queue = this.upgrade()?;
-            let mut inner = queue.inner.lock();
+            // Whoever moves a manual clock expects its timers to have fired afterwards.
+            let inner = if queue.clock.is_manual() {
+                Some(queue.inner.lock())
+            } else {
+                queue.inner.try_lock_for(TIMER_LOCK_WAIT)
+            };
+            let Some(mut inner) = inner else {
+                return Some(queue.clock.deadline(TIMER_LOCK_WAIT));
+            };
             inner.alarm_at = None;
             if inner.phase == Phase::Open {
-                let _forgotten: Vec<K> = inner.state.fire_timers(queue.nanos(now), BATCH);
-                queue.settle(inner);
+                let expired: Vec<K> = inner.state.fire_timers(queue.nanos(now), BATCH);
+                inner.expired.extend(expired);
+                queue.after_change(inner);
             }
             None
         })

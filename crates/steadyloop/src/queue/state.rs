@@ -57,7 +57,8 @@ pub(crate) enum TimerKind {
     Replaceable,
     /// The timer fires even if the key runs earlier.
     Kept,
-    /// Like `NotBefore`, but the key runs only if it was added meanwhile.
+    /// Adds are deferred until this timer fires, and the key runs then only if there was one. It is
+    /// `Retry::NotBefore` for a key that has no attempts left.
     Embargo,
     /// Adds are deferred until this timer fires (`Retry::NotBefore`).
     NotBefore,
@@ -296,7 +297,7 @@ impl<K: Clone + Eq> QueueState<K> {
         self.timers.get(self.slots[id].value.deadline).map(|(at, _)| at)
     }
 
-    /// Moves a key to the back of `line`.
+    /// Moves a key to the back of `list`.
     fn move_to_list(&mut self, id: SlotId, list: List, since: u64) {
         let node = &mut self.slots[id].value.node;
         self.lists.unlink(*node);
@@ -349,9 +350,9 @@ impl<K: Clone + Eq> QueueState<K> {
             return self.enqueue(id, reason, now);
         }
         let deadline: u64 = now.saturating_add(delay.min(FOREVER).as_nanos() as u64);
-        // A kept timer is a promise to run, which an embargo may postpone but not cancel.
-        let is_promised = kind == TimerKind::Embargo && present == TimerKind::Kept;
-        let merged = if is_promised { TimerKind::NotBefore } else { present.max(kind) };
+        // The key must still run for its `add_after`, though only when the embargo ends.
+        let must_run = kind == TimerKind::Embargo && present == TimerKind::Kept;
+        let merged = if must_run { TimerKind::NotBefore } else { present.max(kind) };
         if kind.defers_adds() || self.deadline_of(id).is_none_or(|set| deadline < set) {
             let is_waiting = self.list_of(id).is_some_and(List::is_waiting);
             let entry = &mut self.slots[id].value;

@@ -312,9 +312,9 @@ fn queue_mapped<K: Key>(mapped: Result<Mapped<K>, Panic>, sink: &QueueSink<K>) -
     let Mapped { keys, panic } = mapped
         .unwrap_or_else(|panic| Mapped { keys: Vec::new(), panic: Some((String::new(), panic)) });
     let changed = keys.iter().filter(|(_, reason)| !reason.kind.is_listing()).count();
-    let is_whole = keys.is_empty() || sink.add_all(&mut keys.into_iter());
+    let lost_none = keys.is_empty() || sink.add_all(&mut keys.into_iter());
     let Some((object, panic)) = panic else {
-        return (changed, !is_whole);
+        return (changed, !lost_none);
     };
     let place = format!("{} {object}", sink.name).trim_end().to_owned();
     sink.state.announce(NoticeKind::Panic(panic), vec![place]);

@@ -3,11 +3,12 @@
 //! They wait here and not on the queue's timers, where each would displace its key's other timer.
 
 use std::collections::{HashSet, VecDeque};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::RandomState;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::hashed::Hashed;
 use crate::clock::after;
 use crate::key::Key;
 use crate::queue::EnqueueReason;
@@ -20,14 +21,13 @@ pub(super) struct Debouncer<K> {
 
 struct Debouncing<K> {
     /// Every key waits equally long, so this is in the order of their times.
-    order: VecDeque<(Instant, u64, K, EnqueueReason)>,
-    /// The 64-bit hashes of those keys, so that taking one out runs none of its code.
-    hashes: HashSet<u64>,
+    order: VecDeque<(Instant, Hashed<K>, EnqueueReason)>,
+    keys: HashSet<Hashed<K>>,
 }
 
 impl<K: Key> Debouncer<K> {
     pub(super) fn new(delay: Duration) -> Self {
-        let state = Mutex::new(Debouncing { order: VecDeque::new(), hashes: HashSet::new() });
+        let state = Mutex::new(Debouncing { order: VecDeque::new(), keys: HashSet::new() });
         Self { delay, hasher: RandomState::new(), state }
     }
 
@@ -37,11 +37,11 @@ impl<K: Key> Debouncer<K> {
 
     /// Returns whether it is the only key here, so that an alarm has to be set.
     pub(super) fn add(&self, key: K, reason: EnqueueReason, now: Instant) -> bool {
-        let hash = self.hasher.hash_one(&key);
+        let key = Hashed::new(&key, &self.hasher);
         let mut state = self.state.lock();
-        let is_new = state.hashes.insert(hash);
+        let is_new = state.keys.insert(key.clone());
         if is_new {
-            state.order.push_back((after(now, self.delay), hash, key, reason));
+            state.order.push_back((after(now, self.delay), key, reason));
         }
         is_new && state.order.len() == 1
     }
@@ -53,9 +53,9 @@ impl<K: Key> Debouncer<K> {
     /// Takes the next key that is due by `limit`.
     pub(super) fn take(&self, limit: Instant) -> Option<(K, EnqueueReason)> {
         let mut state = self.state.lock();
-        let (_, hash, key, reason) = state.order.pop_front_if(|(due, ..)| *due <= limit)?;
-        state.hashes.remove(&hash);
-        Some((key, reason))
+        let (_, key, reason) = state.order.pop_front_if(|(due, ..)| *due <= limit)?;
+        state.keys.remove(&key);
+        Some((key.into_key(), reason))
     }
 
     pub(super) fn len(&self) -> usize {

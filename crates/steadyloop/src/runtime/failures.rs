@@ -1,9 +1,9 @@
 //! The keys that are failing, and which failures are worth a line in the log.
 //!
-//! Every failing key is counted, under a 64-bit hash. Only some are kept whole, with their errors.
+//! Every failing key is counted. Only some keep their errors.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::RandomState;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,13 +11,14 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::hashed::Hashed;
 use crate::key::Key;
 use crate::queue::{EnqueueReason, ReasonKind};
 use crate::rate::{Rate, TokenBucket};
 
 const MOST_DETAILS: usize = 1024;
 /// A key that gave up may never be heard of again, so past this many no more are remembered.
-const MOST_GIVEN_UP: usize = 1_000_000;
+const MOST_GIVEN_UP: usize = 100_000;
 
 pub(super) struct Failures<K> {
     /// Spares the workers the lock while nothing fails.
@@ -27,9 +28,9 @@ pub(super) struct Failures<K> {
 }
 
 struct FailureTable<K> {
-    tallies: HashMap<u64, Tally>,
+    tallies: HashMap<Hashed<K>, Tally>,
     given_up: usize,
-    details: HashMap<u64, Detail<K>>,
+    details: HashMap<Hashed<K>, Detail>,
     /// How many of the details are of keys that gave up.
     given_up_details: usize,
     recorded: u64,
@@ -43,8 +44,7 @@ struct Tally {
     gave_up: bool,
 }
 
-struct Detail<K> {
-    key: Arc<K>,
+struct Detail {
     failure: Failure,
     /// Rises with each failure that is recorded.
     order: u64,
@@ -85,10 +85,9 @@ impl<K: Key> Failures<K> {
         mut failure: Failure,
     ) -> Option<u64> {
         let now = failure.since;
-        let hash = self.hasher.hash_one(key);
-        let key = Arc::new(key.clone());
+        let key = Hashed::new(key, &self.hasher);
         let mut table = self.table.lock();
-        let (tally, earlier) = table.remove(hash);
+        let (tally, earlier) = table.remove(&key);
         failure.count = tally.map_or(failure.count, |tally| tally.count.saturating_add(1));
         failure.since = earlier.as_ref().map_or(now, |earlier| earlier.since);
         failure.listed_by = match reason.kind {
@@ -98,7 +97,7 @@ impl<K: Key> Failures<K> {
         };
         let is_repeat = earlier.is_some_and(|earlier| earlier.error == failure.error);
         let is_news = !is_repeat || failure.count.is_power_of_two();
-        table.insert(hash, key, failure);
+        table.insert(key, failure);
         self.any.store(true, Ordering::Release);
 
         if is_news && table.log_budget.try_take(now) {
@@ -110,9 +109,9 @@ impl<K: Key> Failures<K> {
 
     pub(super) fn forget(&self, key: &K) {
         if self.any.load(Ordering::Acquire) {
-            let hash = self.hasher.hash_one(key);
+            let key = Hashed::new(key, &self.hasher);
             let mut table = self.table.lock();
-            table.remove(hash);
+            table.remove(&key);
             if table.tallies.is_empty() {
                 table.tallies.shrink_to(MOST_DETAILS);
                 self.any.store(false, Ordering::Release);
@@ -122,8 +121,8 @@ impl<K: Key> Failures<K> {
 
     /// How often the key has failed in a row, if it has given up.
     pub(super) fn given_up_after(&self, key: &K) -> Option<u32> {
-        let hash = self.any.load(Ordering::Acquire).then(|| self.hasher.hash_one(key))?;
-        self.table.lock().tallies.get(&hash).filter(|tally| tally.gave_up).map(|tally| tally.count)
+        let key = self.any.load(Ordering::Acquire).then(|| Hashed::new(key, &self.hasher))?;
+        self.table.lock().tallies.get(&key).filter(|tally| tally.gave_up).map(|tally| tally.count)
     }
 
     pub(super) fn count(&self) -> usize {
@@ -135,19 +134,19 @@ impl<K: Key> Failures<K> {
         let table = self.table.lock();
         table
             .details
-            .values()
-            .map(|detail| (Arc::clone(&detail.key), detail.failure.clone()))
+            .iter()
+            .map(|(hashed, detail)| (Arc::clone(&hashed.key), detail.failure.clone()))
             .collect()
     }
 }
 
-impl<K> FailureTable<K> {
-    fn insert(&mut self, hash: u64, key: Arc<K>, failure: Failure) {
+impl<K: Key> FailureTable<K> {
+    fn insert(&mut self, key: Hashed<K>, failure: Failure) {
         let gave_up = failure.retry_at.is_none();
         if gave_up && self.given_up >= MOST_GIVEN_UP {
             return;
         }
-        self.tallies.insert(hash, Tally { count: failure.count, gave_up });
+        self.tallies.insert(key.clone(), Tally { count: failure.count, gave_up });
         self.given_up += usize::from(gave_up);
         if self.details.len() >= MOST_DETAILS && self.given_up_details > 0 {
             self.evict_oldest_given_up();
@@ -155,26 +154,26 @@ impl<K> FailureTable<K> {
         if self.details.len() < MOST_DETAILS {
             self.recorded += 1;
             self.given_up_details += usize::from(gave_up);
-            self.details.insert(hash, Detail { key, failure, order: self.recorded });
+            self.details.insert(key, Detail { failure, order: self.recorded });
         }
     }
 
-    fn remove(&mut self, hash: u64) -> (Option<Tally>, Option<Failure>) {
-        let tally = self.tallies.remove(&hash);
+    fn remove(&mut self, key: &Hashed<K>) -> (Option<Tally>, Option<Failure>) {
+        let tally = self.tallies.remove(key);
         self.given_up -= usize::from(tally.is_some_and(|tally| tally.gave_up));
-        (tally, self.remove_detail(hash))
+        (tally, self.remove_detail(key))
     }
 
-    fn remove_detail(&mut self, hash: u64) -> Option<Failure> {
-        let failure = self.details.remove(&hash)?.failure;
+    fn remove_detail(&mut self, key: &Hashed<K>) -> Option<Failure> {
+        let failure = self.details.remove(key)?.failure;
         self.given_up_details -= usize::from(failure.retry_at.is_none());
         Some(failure)
     }
 
     fn evict_oldest_given_up(&mut self) {
         let given_up = self.details.iter().filter(|(_, detail)| detail.failure.retry_at.is_none());
-        if let Some((&hash, _)) = given_up.min_by_key(|(_, detail)| detail.order) {
-            self.remove_detail(hash);
+        if let Some((key, _)) = given_up.min_by_key(|(_, detail)| detail.order) {
+            self.remove_detail(&key.clone());
         }
     }
 }

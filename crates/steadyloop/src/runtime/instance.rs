@@ -203,7 +203,7 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         let worker = self.worker(number);
         let mut finished = worker.process(&checkout, &mut cx);
         self.end_if_fatal(&checkout.key, &mut finished);
-        let was_reconciled = finished.was_reconciled();
+        let was_reconciled = finished.was_reconciled;
         self.state.guarding_keys(|| worker.release(checkout, finished));
         was_reconciled.then(|| self.state.history.latest_of(number, cx.now()))?
     }
@@ -228,9 +228,9 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
     }
 
     fn report_left_keys(&self) {
-        let left = (self.state.queue.due() + self.state.debouncer.len()) as u64;
+        let waiting = (self.state.queue.due() + self.state.debouncer.len()) as u64;
+        let left = self.state.left_by_drain.fetch_add(waiting, Ordering::Relaxed) + waiting;
         if left > 0 {
-            self.state.left_by_drain.store(left, Ordering::Relaxed);
             self.state.announce(NoticeKind::KeysDropped(left), Vec::new());
         }
     }

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::owed_keys::OwedKeys;
+use super::owed_keys::{Owed, OwedKeys};
 use super::recent_keys::RecentKeys;
 use crate::context::Context;
 use crate::election::HeldLeases;
@@ -40,8 +40,15 @@ struct HeldShard {
     vote: HandoverVote,
     /// Present once the shard has been taken up.
     cx: Option<Context>,
-    /// The handover that this controller is preparing, and whether its sources have been listed for it.
-    handover: Option<(Instant, bool)>,
+    handover: Option<Handover>,
+}
+
+/// A handover that this controller is preparing.
+#[derive(Clone, Copy)]
+struct Handover {
+    /// When the election asked for it, which tells it from an earlier one that was cancelled.
+    asked: Instant,
+    are_sources_listed: bool,
 }
 
 /// Why the sources are being listed afresh, and for which shards.
@@ -121,7 +128,7 @@ impl<K: Key> LeaderGate<K> {
         if self.is_sharded() {
             match reason.kind {
                 ReasonKind::Sent | ReasonKind::Vanished => self.owed.add(&key, reason),
-                kind if kind.is_listing() => self.settle(&key, u64::MAX),
+                kind if kind.is_listing() => self.clear_owed(&key, |_| true),
                 _ => {}
             }
             return (reason.kind != ReasonKind::Handover).then_some(key);
@@ -132,7 +139,7 @@ impl<K: Key> LeaderGate<K> {
         }
         self.has_passed_over.store(true, Ordering::SeqCst);
         if !reason.kind.is_listing() {
-            self.recent.lock().remember(key, 0, reason);
+            self.recent.lock().remember(&key, 0, reason);
         }
         None
     }
@@ -140,7 +147,7 @@ impl<K: Key> LeaderGate<K> {
 
 /// On a worker.
 impl<K: Key> LeaderGate<K> {
-    pub(super) fn admit(&self, key: &K, shard: usize) -> Admission {
+    pub(super) fn admit(&self, key: &K, reason: EnqueueReason, shard: usize) -> Admission {
         let shards = self.shards.read();
         if let Some(HeldShard { term, cx: Some(cx), .. }) = &shards[shard]
             && let Some(in_flight) = term.enter(cx.now())
@@ -151,20 +158,28 @@ impl<K: Key> LeaderGate<K> {
             return Admission::NotYet;
         }
         // With `shards` still locked, or a takeover could recall the recent keys just before this one.
-        if let Some((reason, _)) = self.owed.settle(key, u64::MAX) {
-            self.recent.lock().remember(key.clone(), shard, reason);
+        let owed = self.owed.remove_if(key, |_| true).map(|owed| owed.reason);
+        // A key from `add_after` was sent, and never owed.
+        if let Some(reason) = owed.or((reason.kind == ReasonKind::Sent).then_some(reason)) {
+            self.recent.lock().remember(key, shard, reason);
         }
         Admission::NotOurs
     }
 
-    /// To be read before a reconcile, for [`settle`](Self::settle).
+    /// To be read before a reconcile, for [`reconciled`](Self::reconciled).
     pub(super) fn sequence(&self) -> u64 {
         self.owed.sequence()
     }
 
-    /// The key has succeeded or given up, or a list has named it.
-    pub(super) fn settle(&self, key: &K, sequence: u64) {
-        if let Some((_, true)) = self.owed.settle(key, sequence) {
+    /// The key has succeeded or given up. A vanished key that asks to run again is still cleaning up.
+    pub(super) fn reconciled(&self, key: &K, sequence: u64, runs_again: bool) {
+        self.clear_owed(key, |owed| {
+            owed.sequence < sequence && !(runs_again && owed.reason.kind == ReasonKind::Vanished)
+        });
+    }
+
+    fn clear_owed(&self, key: &K, is_done: impl FnOnce(&Owed) -> bool) {
+        if self.owed.remove_if(key, is_done).is_some_and(|owed| owed.awaited_by.is_some()) {
             self.notify.notify();
         }
     }
@@ -196,18 +211,18 @@ impl<K: Key> LeaderGate<K> {
             };
             let objection: Option<String> = match held
                 .handover
-                .filter(|(preparing, _)| *preparing == asked)
+                .filter(|handover| handover.asked == asked)
             {
-                // No key has run under this term, so the next holder can do no worse.
+                // The shard was never taken up, so no clean-up has begun here.
                 _ if held.cx.is_none() => None,
-                Some((_, true)) => {
+                Some(Handover { are_sources_listed: true, .. }) => {
                     Some(self.owed.awaited_by(number)).filter(|count| *count > 0).map(|count| {
                         format!("{controller} has not finished {count} keys that no list names")
                     })
                 }
                 preparing => {
                     if preparing.is_none() {
-                        held.handover = Some((asked, false));
+                        held.handover = Some(Handover { asked, are_sources_listed: false });
                         leaving.push((number, asked));
                     }
                     Some(format!("{controller} is listing its sources, to find what has vanished"))
@@ -253,10 +268,9 @@ impl<K: Key> LeaderGate<K> {
         self.owed.await_all(|key| Some(shard_of(key)).filter(is_leaving));
         let mut shards = self.shards.write();
         for (number, asked) in leaving {
-            if let Some(held) =
-                shards[*number].as_mut().filter(|held| held.handover == Some((*asked, false)))
-            {
-                held.handover = Some((*asked, true));
+            let handover = shards[*number].as_mut().and_then(|held| held.handover.as_mut());
+            if let Some(handover) = handover.filter(|handover| handover.asked == *asked) {
+                handover.are_sources_listed = true;
             }
         }
     }

@@ -9,6 +9,7 @@ mod binding;
 mod debounce;
 mod dispatcher;
 mod failures;
+mod hashed;
 mod history;
 mod hot_loops;
 mod instance;

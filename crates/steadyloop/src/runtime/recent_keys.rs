@@ -4,9 +4,10 @@
 //! some, and queues them if it wins their shard.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::RandomState;
 use std::mem;
 
+use super::hashed::Hashed;
 use crate::key::Key;
 use crate::queue::{EnqueueReason, ReasonKind};
 
@@ -24,20 +25,19 @@ pub(super) struct RecentKeys<K> {
 
 struct Window<K> {
     by_age: BTreeMap<u64, Recent<K>>,
-    age_by_hash: HashMap<u64, u64>,
+    age_by_key: HashMap<Hashed<K>, u64>,
     next_age: u64,
 }
 
 struct Recent<K> {
-    key: K,
-    hash: u64,
+    key: Hashed<K>,
     shard: usize,
     reason: EnqueueReason,
 }
 
 impl<K: Key> RecentKeys<K> {
     pub(super) fn new() -> Self {
-        let empty = || Window { by_age: BTreeMap::new(), age_by_hash: HashMap::new(), next_age: 0 };
+        let empty = || Window { by_age: BTreeMap::new(), age_by_key: HashMap::new(), next_age: 0 };
         Self {
             hasher: RandomState::new(),
             deletions: empty(),
@@ -47,13 +47,13 @@ impl<K: Key> RecentKeys<K> {
         }
     }
 
-    pub(super) fn remember(&mut self, key: K, shard: usize, reason: EnqueueReason) {
-        let recent = Recent { hash: self.hasher.hash_one(&key), key, shard, reason };
+    pub(super) fn remember(&mut self, key: &K, shard: usize, reason: EnqueueReason) {
+        let recent = Recent { key: Hashed::new(key, &self.hasher), shard, reason };
         if reason.kind != ReasonKind::Vanished {
             self.others.push(recent);
             return;
         }
-        self.others.remove(recent.hash);
+        self.others.remove(&recent.key);
         if let Some(oldest) = self.deletions.push(recent) {
             *self.dropped_by_shard.entry(oldest.shard).or_default() += 1;
             self.dropped += 1;
@@ -66,10 +66,10 @@ impl<K: Key> RecentKeys<K> {
         is_won: impl Fn(usize) -> bool,
     ) -> (Vec<(K, EnqueueReason)>, u64) {
         let mut keys: Vec<(K, EnqueueReason)> = Vec::new();
-        for Window { by_age, age_by_hash, .. } in [&mut self.deletions, &mut self.others] {
+        for Window { by_age, age_by_key, .. } in [&mut self.deletions, &mut self.others] {
             for (_, recent) in by_age.extract_if(.., |_, recent| is_won(recent.shard)) {
-                age_by_hash.remove(&recent.hash);
-                keys.push((recent.key, recent.reason));
+                age_by_key.remove(&recent.key);
+                keys.push((recent.key.into_key(), recent.reason));
             }
         }
         let dropped = self.dropped_by_shard.iter_mut().filter(|(shard, _)| is_won(**shard));
@@ -85,18 +85,18 @@ impl<K: Key> RecentKeys<K> {
     }
 }
 
-impl<K> Window<K> {
+impl<K: Key> Window<K> {
     /// Returns the oldest key, if it had to make room.
     fn push(&mut self, recent: Recent<K>) -> Option<Recent<K>> {
-        self.remove(recent.hash);
+        self.remove(&recent.key);
         self.next_age += 1;
-        self.age_by_hash.insert(recent.hash, self.next_age);
+        self.age_by_key.insert(recent.key.clone(), self.next_age);
         self.by_age.insert(self.next_age, recent);
-        let oldest = self.by_age.values().next().filter(|_| self.by_age.len() > CAPACITY)?.hash;
-        self.remove(oldest)
+        let oldest = self.by_age.values().next().filter(|_| self.by_age.len() > CAPACITY)?;
+        self.remove(&oldest.key.clone())
     }
 
-    fn remove(&mut self, hash: u64) -> Option<Recent<K>> {
-        self.by_age.remove(&self.age_by_hash.remove(&hash)?)
+    fn remove(&mut self, key: &Hashed<K>) -> Option<Recent<K>> {
+        self.by_age.remove(&self.age_by_key.remove(key)?)
     }
 }

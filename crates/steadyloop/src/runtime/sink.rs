@@ -54,11 +54,11 @@ impl<K: Key> ControllerState<K> {
 
     /// A panic in one key's own code is reported, and the rest go on. Returns false if there was one.
     fn add_all(&self, mut keys: impl Iterator<Item = (K, EnqueueReason)>) -> bool {
-        let mut is_whole = true;
+        let mut lost_none = true;
         while self.guarding_keys(|| self.queue.add_all(&mut keys)).is_none() {
-            is_whole = false;
+            lost_none = false;
         }
-        is_whole
+        lost_none
     }
 }
 

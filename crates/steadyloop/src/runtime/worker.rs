@@ -1,6 +1,7 @@
 //! Reconciles one key, reports how that went, and gives the key back to the queue.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
@@ -37,6 +38,7 @@ pub(super) struct Finished {
     ending: Ending,
     writes: Vec<Box<dyn CacheWrites>>,
     pub(super) panic: Option<Panic>,
+    pub(super) was_reconciled: bool,
 }
 
 struct Ending {
@@ -75,12 +77,6 @@ pub(super) fn shard_of<C: Controller>(
     gate.shard_of(&bytes.unwrap_or_default())
 }
 
-impl Finished {
-    pub(super) fn was_reconciled(&self) -> bool {
-        matches!(self.ending.verdict, Verdict::Succeeded(_) | Verdict::Failed(_))
-    }
-}
-
 impl<K: Key> Parked<K> {
     pub(super) fn release(self, barrier: BarrierEnd, state: &ControllerState<K>) {
         let Ending { verdict, history, release, at } = self.ending;
@@ -113,16 +109,20 @@ impl<C: Controller> Worker<'_, C> {
             return self.reconcile(checkout, history, None, cx);
         };
         let shard = shard_of(self.controller, key, state);
-        let verdict = match state.guarding_keys(|| gate.admit(key, shard)) {
+        let verdict = match state.guarding_keys(|| gate.admit(key, checkout.reason, shard)) {
             Some(Admission::Granted(Context { stop, cutoff, term, .. }, in_flight)) => {
                 let sequence = gate.sequence();
                 let cx = Context { stop, cutoff, term, ..cx.clone() };
-                let finished = self.reconcile(checkout, history, Some(in_flight), &cx);
-                let Ending { verdict, release, .. } = finished.ending;
-                if matches!(verdict, Verdict::Succeeded(_))
-                    || release.next_run().is_none() && !cx.stop().is_stopped()
-                {
-                    state.guarding_keys(|| gate.settle(key, sequence));
+                let mut finished = self.reconcile(checkout, history, Some(in_flight), &cx);
+                let Ending { verdict, release, at, .. } = finished.ending;
+                let runs_again = release.next_run().is_some();
+                match verdict {
+                    Verdict::Failed(_) if runs_again => {}
+                    // The end of the term made it fail, so it has not really given up.
+                    Verdict::Failed(_) if cx.stop().is_stopped() => {
+                        finished.ending = self.ending(Verdict::Postponed, history, at);
+                    }
+                    _ => _ = state.guarding_keys(|| gate.reconciled(key, sequence, runs_again)),
                 }
                 return finished;
             }
@@ -139,6 +139,7 @@ impl<C: Controller> Worker<'_, C> {
             ending: self.ending(verdict, history, cx.now()),
             writes: Vec::new(),
             panic: None,
+            was_reconciled: false,
         }
     }
 
@@ -148,9 +149,12 @@ impl<C: Controller> Worker<'_, C> {
         checkout: Checkout<C::Key>,
         finished: Finished,
     ) -> Option<Checkout<C::Key>> {
+        if matches!(finished.ending.verdict, Verdict::Postponed) && self.state.queue.is_draining() {
+            self.state.left_by_drain.fetch_add(1, Ordering::Relaxed);
+        }
         if finished.writes.is_empty() {
             let Ending { release, at, .. } = finished.ending;
-            return self.state.queue.release_and_take(&checkout, release, at);
+            return self.state.queue.release_and_take(checkout, release, at);
         }
         self.release(checkout, finished);
         self.state.queue.take()
@@ -211,7 +215,7 @@ impl<C: Controller> Worker<'_, C> {
             self.record(checkout, &outcome, &ending, mem::take(&mut writes.versions))
         });
         state.guarding_keys(|| self.report(key, &outcome, &ending, cx));
-        Finished { ending, writes: writes.by_cache, panic }
+        Finished { ending, writes: writes.by_cache, panic, was_reconciled: true }
     }
 
     fn ending(&self, verdict: Verdict, history: KeyHistory, at: Instant) -> Ending {

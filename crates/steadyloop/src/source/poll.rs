@@ -230,11 +230,11 @@ impl<'a, K: Key, V: PartialEq + Send + 'a> Poll<'a, K, V> {
             .filter(|(hash, key, _)| new.versions_of(*hash, key).next().is_none())
             .map(|(_, key, _)| (key, ReasonKind::Vanished));
         let keys = present.chain(vanished);
-        let is_whole =
+        let lost_none =
             sink.add_all(&mut keys.map(|(key, why)| (key.clone(), EnqueueReason::new(why))));
         state.known = Some(new);
         // Which key a panic lost is not known, so the next call queues them all.
-        state.serving.why = (!is_whole).then_some(ReasonKind::Resync);
+        state.serving.why = (!lost_none).then_some(ReasonKind::Resync);
         state.serving.groups.drain(..).for_each(|group| group.done(BarrierEnd::Reached));
     }
 }

@@ -52,6 +52,34 @@ fn after_thirty_seconds_of_only_older_lists_the_cache_resets_with_a_notice() {
 }
 
 #[test]
+fn a_watch_whose_progress_stays_behind_the_cache_leads_to_a_list() {
+    let table = Table::of(&["a", "b", "c"]);
+    let manager = on_keys(&Informer::new(table.clone())).manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    ran_now(&stepper);
+    for lists in [1, 1, 1, 2] {
+        table.send(Event::Progress(1));
+        ran(&stepper, secs(10));
+        assert_eq!(table.state().lists.len(), lists);
+    }
+}
+
+#[test]
+fn watches_that_keep_ending_at_once_are_reported() {
+    let table = Table::of(&["a"]);
+    let (manager, notices) = with_notices(on_keys(&Informer::new(table.clone())).manager());
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    for _ in 0..600 {
+        ran(&stepper, ms(100));
+        table.close_watches();
+    }
+    let heard: Vec<String> = notices.try_iter().map(|notice| notice.to_string()).collect();
+    assert_eq!(heard, ["Probe: keeps failing: cannot watch rows: each watch ends at once (rows)"]);
+    ran(&stepper, secs(20));
+    assert_eq!(last_error(&manager), "");
+}
+
+#[test]
 fn one_lagging_server_among_others_never_resets_the_cache() {
     let table = Table::of(&["a", "b"]);
     let (manager, notices) = with_notices(on_keys(&Informer::new(table.clone())).manager());

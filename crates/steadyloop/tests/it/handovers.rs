@@ -23,6 +23,7 @@ struct World {
     rows: Arc<Mutex<BTreeSet<Key>>>,
     cleaned: Arc<Mutex<BTreeSet<Key>>>,
     clean_up_fails: Arc<AtomicBool>,
+    clean_up_goes_on: Arc<AtomicBool>,
 }
 
 impl World {
@@ -48,6 +49,9 @@ impl World {
             if !world.rows.lock().unwrap().contains(key) {
                 if world.clean_up_fails.load(Ordering::SeqCst) {
                     return Err("not yet".into());
+                }
+                if world.clean_up_goes_on.load(Ordering::SeqCst) {
+                    return Ok(Action::RequeueAfter(secs(1)));
                 }
                 world.cleaned.lock().unwrap().insert(key);
             }
@@ -119,6 +123,65 @@ fn a_shard_stays_and_says_why_until_its_vanished_keys_are_cleaned_up() {
     world.clean_up_fails.store(false, Ordering::SeqCst);
     run_all(&[&a, &b], &time, secs(10));
     assert_eq!((world.cleaned(), shards_held(&first), shards_held(&second)), (40, 4, 4));
+}
+
+#[test]
+fn a_clean_up_that_asks_to_run_again_keeps_its_shard_too() {
+    let (world, time) = (World::with_rows(40), ManualClock::new());
+    let [first, second] = ["a", "b"].map(|identity| world.replica(identity, 1));
+    let a = first.stepper(1, &time, 1).unwrap();
+    run_all(&[&a], &time, secs(10));
+    world.clean_up_goes_on.store(true, Ordering::SeqCst);
+    world.rows.lock().unwrap().clear();
+    run_all(&[&a], &time, secs(2));
+    let b = second.stepper(1, &time, 2).unwrap();
+    run_all(&[&a, &b], &time, secs(30));
+    world.clean_up_goes_on.store(false, Ordering::SeqCst);
+    run_all(&[&a, &b], &time, secs(10));
+    assert_eq!((world.cleaned(), shards_held(&second)), (40, 4));
+}
+
+#[test]
+fn a_clean_up_that_the_end_of_its_term_cut_short_has_not_given_up() {
+    let (world, time) = (World::with_rows(1), ManualClock::new());
+    let (rows, seen, frozen) = (Arc::clone(&world.rows), world.clone(), time.clone());
+    let freezes = AtomicBool::new(true);
+    let probe = Probe::on(move || {
+        let rows = Arc::clone(&rows);
+        source::poll(secs(1), move |_| Ok::<_, BoxError>(rows.lock().unwrap().clone()))
+    });
+    let probe = probe.retrying(steadyloop::Retry::OnChange).doing(move |key, cx| {
+        if seen.rows.lock().unwrap().is_empty() {
+            frozen.advance(secs(60 * u64::from(freezes.swap(false, Ordering::SeqCst))));
+            cx.stop().check()?;
+            seen.cleaned.lock().unwrap().insert(key);
+        }
+        Ok(Action::Done)
+    });
+    let manager = probe.manager().election(Election::new(world.lock.clone(), "work").shards(2));
+    let stepper = manager.stepper(1, &time, 1).unwrap();
+    run_all(&[&stepper], &time, secs(10));
+    world.rows.lock().unwrap().clear();
+    run_all(&[&stepper], &time, secs(60));
+    assert_eq!((world.cleaned(), status(&manager).totals.errors), (1, 1));
+}
+
+#[test]
+fn a_delayed_key_whose_shard_has_moved_is_counted_and_runs_if_the_shard_comes_back() {
+    let (world, time, handle) = (World::default(), ManualClock::new(), source::Handle::new());
+    let kept = handle.clone();
+    let probe =
+        Probe::on(move || [kept.source(), source::every(secs(3600), "")].into_iter().collect());
+    let first = probe.manager().election(Election::new(world.lock.clone(), "work").shards(8));
+    let second = world.replica("b", 1);
+    let (a, b) = (first.stepper(1, &time, 1).unwrap(), second.stepper(1, &time, 2).unwrap());
+    run_all(&[&a, &b], &time, secs(20));
+    numbered("k", 40).into_iter().for_each(|key| handle.add_after(key, secs(5)));
+    let ran = run_all(&[&a, &b], &time, secs(10)).remove(0).len();
+    assert!(ran < 40 && ran + status(&first).deferred == 40, "{ran}");
+    b.stop();
+    let later = run_all(&[&a], &time, secs(10)).remove(0);
+    assert_eq!(ran + later.iter().filter(|key| key.starts_with('k')).count(), 40);
 }
 
 #[test]

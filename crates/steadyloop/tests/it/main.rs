@@ -13,6 +13,7 @@ mod layers;
 mod lifecycle;
 mod locks;
 mod loops;
+mod odd_keys;
 mod probe;
 mod queue;
 mod queue_model;
