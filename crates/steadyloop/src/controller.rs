@@ -80,6 +80,7 @@ pub struct Config {
     pub(crate) on_every_replica: bool,
     pub(crate) sync_timeout: Duration,
     pub(crate) stuck_after: Duration,
+    pub(crate) reconcile_timeout: Option<Duration>,
 }
 
 impl Config {
@@ -98,6 +99,7 @@ impl Config {
             on_every_replica: false,
             sync_timeout: Duration::from_secs(120),
             stuck_after: Duration::from_secs(60),
+            reconcile_timeout: None,
         }
     }
 
@@ -167,6 +169,16 @@ impl Config {
     /// stuck. By default a minute.
     pub fn stuck_after(self, stuck_after: Duration) -> Self {
         Self { stuck_after, ..self }
+    }
+
+    /// Stops a reconcile's [`Context`], and cuts off its requests, once it has run this long. By
+    /// default, or with zero, there is no limit.
+    ///
+    /// A reconcile that overruns has failed, even if it returns `Ok`. It is retried with backoff,
+    /// unless its error asks for [`Retry::NotBefore`]. A thread cannot be killed, so one that ignores
+    /// its context keeps its worker and its key until it returns.
+    pub fn reconcile_timeout(self, limit: Duration) -> Self {
+        Self { reconcile_timeout: Some(limit).filter(|limit| !limit.is_zero()), ..self }
     }
 
     /// Names the controller after its type, unless it has a name.

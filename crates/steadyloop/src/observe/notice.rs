@@ -49,6 +49,9 @@ pub enum NoticeKind {
     KeysDropped(u64),
     /// The observer or the logger fell behind, and missed this many notices or lines.
     NoticesDropped(u64),
+    /// A reconcile ran past [`Config::reconcile_timeout`](crate::Config::reconcile_timeout), and has
+    /// returned.
+    TimedOut,
 }
 
 impl fmt::Display for Notice {
@@ -57,6 +60,7 @@ impl fmt::Display for Notice {
         match &self.kind {
             NoticeKind::Panic(panic) => panic.fmt(f)?,
             NoticeKind::Stuck => f.write_str("a reconcile seems stuck")?,
+            NoticeKind::TimedOut => f.write_str("a reconcile ran past its time limit")?,
             NoticeKind::HotLoop => f.write_str("a key keeps being woken by its own writes")?,
             NoticeKind::SlowStop => f.write_str("the stop is waiting for work that goes on")?,
             NoticeKind::LeadershipLost => f.write_str("leadership was lost")?,

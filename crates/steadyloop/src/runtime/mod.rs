@@ -21,6 +21,7 @@ mod sink;
 mod state;
 mod status;
 mod stuck;
+mod time_limit;
 mod waiters;
 mod worker;
 

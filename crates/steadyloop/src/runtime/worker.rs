@@ -11,6 +11,7 @@ use super::leader_gate::Admission;
 use super::requeue::{KeyHistory, Verdict, decide};
 use super::state::{Advice, ControllerState};
 use super::stuck::StuckWatch;
+use super::time_limit::within_time_limit;
 use crate::action::{Action, Retry};
 use crate::clock::after;
 use crate::context::Context;
@@ -184,12 +185,13 @@ impl<C: Controller> Worker<'_, C> {
         cx: &Context,
     ) -> Finished {
         let (state, key) = (self.state, &checkout.key);
-        let result = Panic::catch(|| {
+        let call = |cx: &Context| {
             self.controller.reconcile(key, cx).map_err(|error| {
                 let retry = self.controller.retry(key, &error);
                 (retry, describe(&error.into()))
             })
-        });
+        };
+        let result = Panic::catch(|| within_time_limit(state, key, cx, call));
         // An observer or a logger that blocks must not keep the lock from being given up.
         drop(in_flight);
         let at = cx.now();

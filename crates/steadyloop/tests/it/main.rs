@@ -22,6 +22,7 @@ mod resharding;
 mod retries;
 mod service;
 mod stops;
+mod time_limits;
 mod writes;
 
 use std::time::Duration;
