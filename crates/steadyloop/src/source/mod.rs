@@ -4,6 +4,7 @@
 //! |---|---|
 //! | sending on a channel | [`channel`] |
 //! | nothing, so you ask it | [`poll_versions`], [`poll`], [`every`] |
+//! | a hint that it is worth asking, or a calendar | [`poll_with`] |
 //! | calling you, and perhaps waiting | [`Handle`] |
 //! | a list and a watch | [`Informer::keys`](crate::Informer::keys) and its neighbours |
 //! | sources that come and go | [`Dynamic`] |
@@ -13,6 +14,7 @@ mod dynamic;
 mod handle;
 mod informer;
 mod poll;
+mod poll_call;
 mod producer;
 mod sink;
 mod waiter;
@@ -26,7 +28,8 @@ pub use dynamic::Dynamic;
 pub(crate) use dynamic::Edit;
 pub use handle::Handle;
 pub(crate) use informer::{Mapped, Mapper};
-pub use poll::{every, poll, poll_versions};
+pub use poll::{every, poll, poll_versions, poll_with};
+pub use poll_call::{PollCall, PollWaker};
 pub(crate) use producer::{Producer, ProducerStatus};
 pub(crate) use sink::Sink;
 pub(crate) use waiter::Waiter;

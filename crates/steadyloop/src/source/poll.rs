@@ -9,7 +9,7 @@ use std::time::Duration;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
-use super::{Producer, ProducerStatus, Sink, Source, SourceKind};
+use super::{PollCall, Producer, ProducerStatus, Sink, Source, SourceKind};
 use crate::backoff::Backoff;
 use crate::clock::Alarm;
 use crate::context::Context;
@@ -59,8 +59,8 @@ where
     I: IntoIterator<Item = K>,
     E: Into<BoxError>,
 {
-    let versioned = move |cx: &Context| list(cx).map(|keys| keys.into_iter().map(|key| (key, ())));
-    Poll::source(period, versioned, true)
+    let unversioned = |keys: I| keys.into_iter().map(|key| (key, ()));
+    Poll::source(period, move |_, cx| list(cx).map(unversioned), true)
 }
 
 /// Like [`poll`], for a `list` that gives each key with a version: a revision, a time of change or a
@@ -78,7 +78,37 @@ where
 /// ```
 pub fn poll_versions<'a, K, V, I, E>(
     period: Duration,
-    list: impl FnMut(&Context) -> Result<I, E> + Send + 'a,
+    mut list: impl FnMut(&Context) -> Result<I, E> + Send + 'a,
+) -> Source<'a, K>
+where
+    K: Clone + Eq + Hash + Debug + Send + Sync + 'static,
+    V: PartialEq + Send + 'a,
+    I: IntoIterator<Item = (K, V)>,
+    E: Into<BoxError>,
+{
+    poll_with(period, move |_, cx| list(cx))
+}
+
+/// Like [`poll_versions`], for writing a new kind of source. Through its [`PollCall`], `list` can
+/// be called sooner than `period`, report trouble that spoils only a part, and send keys that no
+/// list names.
+///
+/// ```
+/// use std::time::Duration;
+/// use steadyloop::{BoxError, source};
+///
+/// # fn exports() -> Vec<(String, bool)> { Vec::new() }
+/// let source = source::poll_with(Duration::from_secs(60), |call, _| {
+///     let exports = exports();
+///     if exports.iter().any(|(_, is_finished)| !is_finished) {
+///         call.again_within(Duration::from_secs(1));
+///     }
+///     Ok::<_, BoxError>(exports)
+/// });
+/// ```
+pub fn poll_with<'a, K, V, I, E>(
+    period: Duration,
+    list: impl FnMut(&mut PollCall<'_, K>, &Context) -> Result<I, E> + Send + 'a,
 ) -> Source<'a, K>
 where
     K: Clone + Eq + Hash + Debug + Send + Sync + 'static,
@@ -89,7 +119,8 @@ where
     Poll::source(period, list, false)
 }
 
-type List<'a, K, V> = Box<dyn FnMut(&Context) -> Result<Vec<(K, V)>, BoxError> + Send + 'a>;
+type List<'a, K, V> =
+    Box<dyn FnMut(&mut PollCall<'_, K>, &Context) -> Result<Vec<(K, V)>, BoxError> + Send + 'a>;
 
 struct Poll<'a, K, V> {
     period: Duration,
@@ -105,6 +136,7 @@ struct Poll<'a, K, V> {
 #[derive(Default)]
 struct ListRequest {
     why: Option<ReasonKind>,
+    is_takeover: bool,
     groups: Vec<WaitGroup>,
 }
 
@@ -127,6 +159,7 @@ impl ListRequest {
     fn merge(&mut self, other: Self) {
         // A handover queues nothing, so any other reason takes its place.
         self.why = self.why.filter(|why| *why != ReasonKind::Handover).or(other.why).or(self.why);
+        self.is_takeover |= other.is_takeover;
         self.groups.extend(other.groups);
     }
 }
@@ -150,11 +183,11 @@ impl<K: Eq, V> Listing<K, V> {
 impl<'a, K: Key, V: PartialEq + Send + 'a> Poll<'a, K, V> {
     fn source<I: IntoIterator<Item = (K, V)>, E: Into<BoxError>>(
         period: Duration,
-        mut list: impl FnMut(&Context) -> Result<I, E> + Send + 'a,
+        mut list: impl FnMut(&mut PollCall<'_, K>, &Context) -> Result<I, E> + Send + 'a,
         queues_unchanged: bool,
     ) -> Source<'a, K> {
         let list: List<'a, K, V> =
-            Box::new(move |cx| Ok(list(cx).map_err(Into::into)?.into_iter().collect()));
+            Box::new(move |call, cx| Ok(list(call, cx).map_err(Into::into)?.into_iter().collect()));
         let state = PollState {
             list,
             known: None,
@@ -180,8 +213,18 @@ impl<'a, K: Key, V: PartialEq + Send + 'a> Poll<'a, K, V> {
     fn call(&self, state: &mut PollState<'_, K, V>, sink: &dyn Sink<K>, cx: &Context) -> Duration {
         let _busy = self.status.activity.busy(cx.now());
         state.serving.merge(mem::take(&mut self.requested.lock()));
+        let mut call = PollCall {
+            sink,
+            due: &self.due,
+            clock: cx.clock(),
+            is_takeover: state.serving.is_takeover,
+            is_standby: sink.standby_reason().is_some(),
+            pause: self.period,
+            problem: None,
+        };
         let polled = Panic::catch(|| {
-            let listed = (state.list)(cx).map_err(|error| report(&*error).to_string())?;
+            let listed =
+                (state.list)(&mut call, cx).map_err(|error| report(&*error).to_string())?;
             self.queue(state, listed, sink);
             Ok(())
         });
@@ -189,22 +232,25 @@ impl<'a, K: Key, V: PartialEq + Send + 'a> Poll<'a, K, V> {
             sink.panicked(&panic);
             Err(panic.to_string())
         });
-        let Err(problem) = polled else {
-            state.failures = 0;
-            self.status.activity.clear_error();
+        if polled.is_ok() {
             let mut progress = self.status.progress.lock();
             progress.keys = state.known.as_ref().map(|known| known.entries.len());
             if mem::take(&mut progress.awaits_first_list) {
                 sink.synced();
             }
-            return self.period;
+        }
+        let pause = call.pause.max(SHORTEST_PERIOD);
+        let Some(problem) = polled.err().or(call.problem) else {
+            state.failures = 0;
+            self.status.activity.clear_error();
+            return pause;
         };
         state.failures = state.failures.saturating_add(1);
         if !cx.stop().is_stopped() {
             self.status.activity.fail(&problem, state.failures);
             sink.log_failure(&problem, state.failures);
         }
-        Backoff::default().delay(state.failures, cx.random()).min(self.period)
+        Backoff::default().delay(state.failures, cx.random()).min(pause)
     }
 
     fn queue(&self, state: &mut PollState<'_, K, V>, listed: Vec<(K, V)>, sink: &dyn Sink<K>) {
@@ -233,6 +279,7 @@ impl<'a, K: Key, V: PartialEq + Send + 'a> Poll<'a, K, V> {
         let lost_none =
             sink.add_all(&mut keys.map(|(key, why)| (key.clone(), EnqueueReason::new(why))));
         state.known = Some(new);
+        state.serving.is_takeover = false;
         // Which key a panic lost is not known, so the next call queues them all.
         state.serving.why = (!lost_none).then_some(ReasonKind::Resync);
         state.serving.groups.drain(..).for_each(|group| group.done(BarrierEnd::Reached));
@@ -274,7 +321,11 @@ impl<'a, K: Key, V: PartialEq + Send + 'a> Producer<K> for Poll<'a, K, V> {
     fn list_again(&self, why: ReasonKind, group: Option<WaitGroup>) {
         let mut progress = self.status.progress.lock();
         progress.awaits_list = true;
-        self.requested.lock().merge(ListRequest { why: Some(why), groups: Vec::from_iter(group) });
+        self.requested.lock().merge(ListRequest {
+            why: Some(why),
+            is_takeover: why == ReasonKind::Leadership,
+            groups: Vec::from_iter(group),
+        });
         self.due.notify();
     }
 
