@@ -37,7 +37,8 @@ pub struct ManualClock {
 
 pub(super) struct ManualTime {
     start: Instant,
-    wall_start: SystemTime,
+    /// What the calendar was last set to, and how much time had elapsed then.
+    wall_set: RwLock<(SystemTime, Duration)>,
     elapsed_nanos: AtomicU64,
     driver: RwLock<Option<Driver>>,
 }
@@ -52,7 +53,7 @@ impl ManualClock {
     pub fn starting_at(wall: SystemTime) -> Self {
         let time = ManualTime {
             start: Instant::now(),
-            wall_start: wall,
+            wall_set: RwLock::new((wall, Duration::ZERO)),
             elapsed_nanos: AtomicU64::new(0),
             driver: RwLock::new(None),
         };
@@ -89,6 +90,12 @@ impl ManualClock {
         let moment = moment.max(self.now());
         while self.timers.fire_next(moment, |at| self.time.reach(at)) {}
         self.time.reach(moment);
+    }
+
+    /// Makes the calendar jump to `wall`, as after a suspend or a correction. Monotonic time and
+    /// timers do not notice.
+    pub fn set_wall(&self, wall: SystemTime) {
+        *self.time.wall_set.write() = (wall, self.elapsed());
     }
 
     /// When the next timer or sleeper is due.
@@ -132,7 +139,8 @@ impl ManualTime {
     }
 
     pub(super) fn wall(&self) -> SystemTime {
-        self.wall_start + self.elapsed()
+        let (wall, elapsed_then) = *self.wall_set.read();
+        wall + (self.elapsed() - elapsed_then)
     }
 
     pub(super) fn driver(&self) -> Option<Driver> {
