@@ -2,6 +2,7 @@
 //!
 //! - A [`Program`] runs in a process group of its own, and its output goes to the log line by line.
 //! - A stop sends TERM to the whole group, and KILL after a grace period.
+//! - A [`Signal`] goes to the first process alone, and never to another that has taken its id.
 //! - The group ends with its first process, with its [`Process`] value, and with this process, even
 //!   under `kill -9`. Only a descendant that leaves the group, as a daemon does, can outlive it.
 //!
@@ -29,6 +30,8 @@ mod group;
 mod output;
 mod process;
 mod program;
+mod signal;
 
 pub use process::Process;
 pub use program::Program;
+pub use signal::{Signal, Signaller};

@@ -3,9 +3,9 @@
 use std::io::PipeWriter;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, ExitStatus, Stdio};
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use rustix::process::Signal;
@@ -14,21 +14,27 @@ use steadyloop::{Clock, Context, Stop, Stopped, Trigger};
 use crate::group::Group;
 use crate::output::{LineHook, read_lines};
 use crate::program::Program;
+use crate::signal::{self, FirstProcess};
 
-/// A running [`Program`] and its descendants. Dropping it kills them, and waits for that.
+/// A running [`Program`] and its descendants. Dropping it kills them, or
+/// [stops](Program::stop_on_drop) them, and waits for that.
 #[must_use = "dropping a process kills it"]
 pub struct Process {
     id: u32,
     run: Arc<Run>,
     ended: Stop,
+    stops_on_drop: bool,
     waiter: Option<JoinHandle<()>>,
 }
 
 struct Run {
+    first: Arc<FirstProcess>,
     group: Group,
     clock: Clock,
     grace: Duration,
-    terminated: Once,
+    stop_signal: Signal,
+    /// Set by the first TERM.
+    grace_ends: OnceLock<Instant>,
     kill: Trigger,
     killed: Stop,
     status: OnceLock<ExitStatus>,
@@ -55,8 +61,17 @@ impl Process {
 
         let (id, grace, on_exit) = (child.id(), program.grace, program.on_exit.clone());
         let ((kill, killed), (end, ended)) = (Stop::new(), Stop::new());
-        let (terminated, status) = (Once::new(), OnceLock::new());
-        let run = Arc::new(Run { group, clock, grace, terminated, kill, killed, status });
+        let run = Arc::new(Run {
+            first: program.signaller.follow(&child),
+            group,
+            clock,
+            grace,
+            stop_signal: program.stop_signal.raw(),
+            grace_ends: OnceLock::new(),
+            kill,
+            killed,
+            status: OnceLock::new(),
+        });
         let watched = Arc::clone(&run);
         let waiter =
             thread::Builder::new().name(format!("{}-wait", program.name)).spawn(move || {
@@ -64,7 +79,7 @@ impl Process {
                 end.stop();
                 on_exit.inspect(|hook| hook(status));
             })?;
-        Ok(Self { id, run, ended, waiter: Some(waiter) })
+        Ok(Self { id, run, ended, stops_on_drop: program.stops_on_drop, waiter: Some(waiter) })
     }
 
     /// The id of its first process.
@@ -88,7 +103,13 @@ impl Process {
         self.status().ok_or(Stopped)
     }
 
-    /// Sends TERM to the group, unless that has been done, and returns at once.
+    /// Sends `signal` to its first process. Returns false if that has ended.
+    pub fn signal(&self, signal: signal::Signal) -> io::Result<bool> {
+        self.run.first.signal(signal)
+    }
+
+    /// Sends TERM, or the [stop signal](Program::stop_signal), to the group, unless that has been
+    /// done, and returns at once.
     pub fn terminate(&self) {
         self.run.terminate();
     }
@@ -109,12 +130,14 @@ impl Process {
 }
 
 impl Run {
-    fn terminate(&self) {
-        self.terminated.call_once(|| {
-            self.group.signal(Signal::TERM);
+    /// Returns when the grace period that the first call began ends.
+    fn terminate(&self) -> Instant {
+        *self.grace_ends.get_or_init(|| {
+            self.group.signal(self.stop_signal);
             // A suspended process would not act on TERM.
             self.group.signal(Signal::CONT);
-        });
+            self.clock.deadline(self.grace)
+        })
     }
 
     fn wait_out_grace(&self, done: &Stop) {
@@ -124,9 +147,10 @@ impl Run {
     }
 
     /// Waits for the first process, and then ends what it left behind.
-    fn see_out(&self, mut child: Child, reader: Reader) -> ExitStatus {
+    fn see_out(&self, child: Child, reader: Reader) -> ExitStatus {
         // This fails only in a program that ignores SIGCHLD, where the status is lost.
-        let status = child.wait().unwrap_or_else(|_| ExitStatus::from_raw(Signal::KILL.as_raw()));
+        let status =
+            self.first.reap(child).unwrap_or_else(|_| ExitStatus::from_raw(Signal::KILL.as_raw()));
         self.terminate();
         // No portable call waits for a group to empty, but its members share the output pipe.
         self.wait_out_grace(&reader.drained.or(&self.killed));
@@ -154,6 +178,9 @@ impl Reader {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if self.stops_on_drop && !self.ended.is_stopped() {
+            self.ended.with_deadline(&self.run.clock, self.run.terminate()).wait();
+        }
         self.kill();
         // The exit hook may be what drops the process.
         let waiter = self.waiter.take().filter(|it| it.thread().id() != thread::current().id());

@@ -9,6 +9,7 @@ use steadyloop::{Backoff, Context};
 
 use crate::output::{LineHook, printable};
 use crate::process::Process;
+use crate::signal::{Signal, Signaller};
 
 /// A run this long makes the earlier failures forgotten.
 const STEADY_AFTER: Duration = Duration::from_secs(60);
@@ -24,6 +25,9 @@ pub struct Program {
     pub(crate) name: String,
     pub(crate) command: Command,
     pub(crate) grace: Duration,
+    pub(crate) stop_signal: Signal,
+    pub(crate) stops_on_drop: bool,
+    pub(crate) signaller: Signaller,
     pub(crate) on_line: LineHook,
     pub(crate) on_exit: Option<ExitHook>,
     backoff: Backoff,
@@ -38,6 +42,9 @@ impl Program {
             name,
             command,
             grace: Duration::from_secs(10),
+            stop_signal: Signal::Terminate,
+            stops_on_drop: false,
+            signaller: Signaller::new(),
             on_line: Arc::new(move |line| log::info!("{prefix}: {}", printable(line))),
             on_exit: None,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)).jitter(0.1),
@@ -47,6 +54,26 @@ impl Program {
     /// How long the group has between TERM and KILL. By default 10 seconds.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
+    }
+
+    /// What a stop sends to the group in place of TERM.
+    pub fn stop_signal(self, stop_signal: Signal) -> Self {
+        Self { stop_signal, ..self }
+    }
+
+    /// Makes dropping a [`Process`] [stop](Process::stop) it, with its grace period, and not kill
+    /// it at once. It is for a controller that holds processes when its manager stops.
+    ///
+    /// The period counts from the first TERM, so many processes share one if each is
+    /// [terminated](Process::terminate) before any is dropped.
+    pub fn stop_on_drop(self) -> Self {
+        Self { stops_on_drop: true, ..self }
+    }
+
+    /// A way to signal its latest run, while [`run`](Self::run) or [`supervise`](Self::supervise)
+    /// has the program on another thread.
+    pub fn signaller(&self) -> Signaller {
+        self.signaller.clone()
     }
 
     /// How [`supervise`](Self::supervise) slows its restarts down. By default from 100 ms to 30

@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 
 use steadyloop::crossbeam_channel::{Receiver, unbounded};
 use steadyloop::{Backoff, Context, ManualClock};
-use steadyloop_process::Program;
+use steadyloop_process::{Program, Signal};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -156,4 +156,69 @@ fn no_orphan_survives_kill_9_of_the_parent() {
     parent.kill().unwrap();
     parent.wait().unwrap();
     assert_all_die(lifeline);
+}
+
+/// Waits in `wait`, which a trapped signal ends at once.
+const WAIT_FOR_SIGNALS: &str = "sleep 600 & echo up; while kill -0 $!; do wait; done";
+
+#[test]
+fn a_signal_reaches_the_first_process_alone_and_none_after_its_end() {
+    let (mut program, lines) = shell(&format!("trap 'echo reloaded' HUP; {WAIT_FOR_SIGNALS}"));
+    let process = program.start(&Context::background()).unwrap();
+    assert_eq!(lines.recv().unwrap(), "up");
+    for _ in 0..2 {
+        assert!(process.signal(Signal::Hangup).unwrap());
+        assert_eq!(lines.recv().unwrap(), "reloaded");
+    }
+    assert_eq!(process.stop().signal(), Some(15), "a HUP to `sleep` would have ended the script");
+    assert!(!process.signal(Signal::Hangup).unwrap());
+}
+
+#[test]
+fn a_signaller_follows_a_supervised_program_through_its_restarts() {
+    let time = ManualClock::new();
+    let (stop, cx) = Context::background().with_clock(time.clock()).child();
+    let (mut program, lines) = shell("echo up; exec sleep 600");
+    let signaller = program.signaller();
+    assert!(!signaller.signal(Signal::User1).unwrap());
+    thread::scope(|scope| {
+        let _stop = stop;
+        scope.spawn(|| program.supervise(&cx));
+        for _ in 0..2 {
+            assert_eq!(lines.recv().unwrap(), "up");
+            // The program can print before its start has returned.
+            while !signaller.signal(Signal::User1).unwrap() {
+                thread::yield_now();
+            }
+            time.wait_for_timer(SECOND);
+            assert!(!signaller.signal(Signal::User1).unwrap());
+            time.advance_to_next_timer();
+        }
+    });
+}
+
+#[test]
+fn a_drop_can_send_the_stop_signal_and_wait() {
+    let (program, lines) =
+        shell(&format!("trap 'echo saved; kill $!; exit' USR2; {WAIT_FOR_SIGNALS}"));
+    let mut program = program.stop_signal(Signal::User2).stop_on_drop();
+    let process = program.start(&Context::background()).unwrap();
+    assert_eq!(lines.recv().unwrap(), "up");
+    drop(process);
+    assert!(lines.try_iter().any(|line| line == "saved"));
+}
+
+#[test]
+fn the_grace_period_of_a_drop_counts_from_the_first_term() {
+    let time = ManualClock::new();
+    let (program, lines) = shell("trap '' TERM; echo up; sleep 600");
+    let cx = Context::background().with_clock(time.clock());
+    let process = program.stop_on_drop().start(&cx).unwrap();
+    lines.recv().unwrap();
+    process.terminate();
+    time.advance(400 * SECOND);
+    thread::scope(|scope| {
+        scope.spawn(|| drop(process));
+        assert_eq!(time.advance_to_next_timer(), 200 * SECOND);
+    });
 }
