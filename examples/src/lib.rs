@@ -1,10 +1,8 @@
 //! What the examples share: waiting for a result, and stopping on Ctrl-C.
 
+use std::io;
 use std::time::Duration;
-use std::{io, thread};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use steadyloop::{BoxError, Context, Loop};
 
 /// Waits until `condition` gives a value. After a minute it fails, naming `what` it waited for.
@@ -25,11 +23,5 @@ pub fn log_warnings() {
 
 /// A context that stops on Ctrl-C or `SIGTERM`.
 pub fn until_interrupted() -> io::Result<Context> {
-    let (trigger, cx) = Context::background().child();
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    thread::Builder::new().name("signals".into()).spawn(move || {
-        signals.forever().next();
-        trigger.stop();
-    })?;
-    Ok(cx)
+    Ok(Context::new(&steadyloop_daemon::stop_on_signals()?))
 }

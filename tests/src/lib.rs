@@ -33,6 +33,10 @@ struct Guide;
 struct ReplicasGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/daemons.md")]
+struct DaemonsGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/observing.md")]
 struct ObservingGuide;
 

@@ -11,11 +11,8 @@ mod controller;
 mod website;
 
 use std::process::ExitCode;
-use std::thread;
 
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use steadyloop::{BoxError, Context, Stop, report};
+use steadyloop::{BoxError, Context, report};
 use steadyloop_kube::Client;
 
 fn main() -> ExitCode {
@@ -26,13 +23,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<(), BoxError> {
-    let (trigger, stop) = Stop::new();
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
-    thread::Builder::new().name("signals".into()).spawn(move || {
-        signals.forever().next();
-        trigger.stop();
-    })?;
-
+    let stop = steadyloop_daemon::stop_on_signals()?;
     let client = Client::infer()?;
     client.install_crd::<website::Website>(&Context::new(&stop))?;
     Ok(controller::manager(&client).run_until(4, &stop)?)
