@@ -121,7 +121,7 @@ impl Site {
     }
 }
 
-fn verdict(verdict: Verdict, show_errors: bool) -> Response<Vec<u8>> {
+fn verdict(verdict: Verdict<'_>, show_errors: bool) -> Response<Vec<u8>> {
     let status = if verdict.passed() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     reply(status, TEXT, verdict.text(show_errors))
 }

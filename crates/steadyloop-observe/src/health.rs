@@ -5,12 +5,18 @@ use std::fmt::Write;
 use steadyloop::observe::{ControllerStatus, Snapshot};
 use steadyloop::{BoxError, Panic, report};
 
+use crate::troubles::{Trouble, troubles};
+
 pub(crate) struct Check {
     name: String,
     run: Box<dyn Fn() -> Result<(), BoxError> + Send + Sync>,
 }
 
-pub(crate) struct Verdict(Vec<(String, Result<(), Reason>)>);
+pub(crate) struct Verdict<'a> {
+    results: Vec<(String, Result<(), Reason>)>,
+    /// These are named, and fail no check.
+    troubles: Vec<Trouble<'a>>,
+}
 
 struct Reason {
     /// Safe to show to anyone.
@@ -36,12 +42,13 @@ impl Check {
     }
 }
 
-/// Failing keys and sources do not count: a restart would not mend them.
-pub(crate) fn liveness(snapshot: &Snapshot, checks: &[Check]) -> Verdict {
-    Verdict([manager(snapshot)].into_iter().chain(checks.iter().map(Check::run)).collect())
+/// Failing keys and broken parts do not count: a restart would seldom mend them.
+pub(crate) fn liveness<'a>(snapshot: &'a Snapshot, checks: &[Check]) -> Verdict<'a> {
+    let results = [manager(snapshot)].into_iter().chain(checks.iter().map(Check::run)).collect();
+    Verdict { results, troubles: troubles(snapshot) }
 }
 
-pub(crate) fn readiness(snapshot: &Snapshot, checks: &[Check]) -> Verdict {
+pub(crate) fn readiness<'a>(snapshot: &'a Snapshot, checks: &[Check]) -> Verdict<'a> {
     let controllers = snapshot.controllers.iter().map(|status| {
         // The manager's readiness does not wait for controllers that were started later.
         let result = if status.ready || snapshot.ready { Ok(()) } else { Err(awaited(status)) };
@@ -52,7 +59,7 @@ pub(crate) fn readiness(snapshot: &Snapshot, checks: &[Check]) -> Verdict {
         results[0].1 = Err(Reason { summary: "starting".to_owned(), error: None });
     }
     results.extend(controllers.chain(checks.iter().map(Check::run)));
-    Verdict(results)
+    Verdict { results, troubles: troubles(snapshot) }
 }
 
 fn manager(snapshot: &Snapshot) -> (String, Result<(), Reason>) {
@@ -70,22 +77,26 @@ fn awaited(status: &ControllerStatus) -> Reason {
     }
 }
 
-impl Verdict {
+impl Verdict<'_> {
     pub(crate) fn passed(&self) -> bool {
-        self.0.iter().all(|(_, result)| result.is_ok())
+        self.results.iter().all(|(_, result)| result.is_ok())
     }
 
     pub(crate) fn text(&self, show_errors: bool) -> String {
+        let checks = self.results.iter().map(|(name, result)| match result {
+            Ok(()) => format!("[+]{name} ok"),
+            Err(Reason { summary, error: Some(error) }) if show_errors => {
+                format!("[-]{name} failed: {summary}: {error}")
+            }
+            Err(Reason { summary, .. }) => format!("[-]{name} failed: {summary}"),
+        });
+        let troubles = self.troubles.iter().map(|trouble| match trouble.problem.reason() {
+            Some(reason) if show_errors => format!("[!]{trouble}: {reason}"),
+            _ => format!("[!]{trouble}"),
+        });
         let mut text = String::new();
-        for (name, result) in &self.0 {
-            let line = match result {
-                Ok(()) => format!("[+]{name} ok"),
-                Err(Reason { summary, error: Some(error) }) if show_errors => {
-                    format!("[-]{name} failed: {summary}: {error}")
-                }
-                Err(Reason { summary, .. }) => format!("[-]{name} failed: {summary}"),
-            };
-            // One line for each check, whatever its name or its error holds.
+        for line in checks.chain(troubles) {
+            // One line for each, whatever its name or its error holds.
             let _ = writeln!(text, "{}", line.replace(char::is_control, " "));
         }
         text + if self.passed() { "ok\n" } else { "failed\n" }

@@ -1,6 +1,8 @@
 //! What is kept of each reconcile: histograms, and two minutes of totals by the second. No keys.
+//!
+//! Workers take the one lock here, so nothing under it calls out or waits.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -10,7 +12,7 @@ use steadyloop::observe::{Observer, Reconciled, Snapshot};
 use crate::histogram::Histogram;
 
 const SECONDS_KEPT: u64 = 120;
-/// Past this many controllers, those that have been quiet are dropped even if nobody has looked.
+/// Past this many controllers, the one that has been quiet longest is dropped even if nobody has looked.
 const CONTROLLERS_KEPT: usize = 4096;
 
 /// Close to controller-runtime's buckets for reconciles, with room below for how fast ours can be.
@@ -69,8 +71,9 @@ impl History {
 
     /// Forgets the controllers that have stopped.
     pub(crate) fn keep_only(&self, snapshot: &Snapshot) {
-        let is_running = |name: &String| snapshot.controllers.iter().any(|it| *it.name == **name);
-        self.controllers.lock().retain(|name, _| is_running(name));
+        let running: HashSet<&str> =
+            snapshot.controllers.iter().map(|status| &*status.name).collect();
+        self.controllers.lock().retain(|name, _| running.contains(name.as_str()));
     }
 
     fn second_of(&self, moment: Instant) -> u64 {
@@ -87,8 +90,11 @@ impl Observer for History {
         }
 
         if controllers.len() >= CONTROLLERS_KEPT {
-            let is_recent = |(at, _): &(u64, Second)| at + SECONDS_KEPT > now;
-            controllers.retain(|_, series| series.seconds.back().is_some_and(is_recent));
+            let last_active = |series: &Series| series.seconds.back().map(|(at, _)| *at);
+            let quietest = controllers.iter().min_by_key(|(_, series)| last_active(series));
+            if let Some(name) = quietest.map(|(name, _)| name.clone()) {
+                controllers.remove(&name);
+            }
         }
         let new = || Series { histograms: Histograms::new(), seconds: VecDeque::new() };
         controllers
@@ -120,5 +126,43 @@ impl Series {
 impl Histograms {
     fn new() -> Self {
         Self { waited: Histogram::new(&QUEUE_BUCKETS), took: Histogram::new(&RECONCILE_BUCKETS) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use steadyloop::{Action, BoxError, Config, Context, Controller, Manager, ManualClock};
+    use steadyloop::{Sources, source};
+
+    use super::*;
+
+    struct Tenant(usize);
+
+    impl Controller for Tenant {
+        type Key = ();
+        type Error = BoxError;
+
+        fn sources(&self) -> Sources<'_, ()> {
+            Sources::new().with(source::every(Duration::from_secs(60), ()))
+        }
+
+        fn reconcile(&self, _: &(), _: &Context) -> Result<Action, BoxError> {
+            Ok(Action::Done)
+        }
+
+        fn config(&self) -> Config {
+            Config::new().name(format!("tenant-{}", self.0))
+        }
+    }
+
+    #[test]
+    fn a_burst_of_short_lived_controllers_is_bounded_though_nobody_looks() {
+        let history: std::sync::Arc<History> = Default::default();
+        let time = ManualClock::new();
+        for number in 0..CONTROLLERS_KEPT + 10 {
+            let manager = Manager::new().controller(Tenant(number)).observer(history.clone());
+            manager.stepper(1, &time, 1).unwrap().run_for(Duration::from_millis(1)).unwrap();
+        }
+        assert_eq!(history.controllers.lock().len(), CONTROLLERS_KEPT);
     }
 }

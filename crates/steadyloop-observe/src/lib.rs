@@ -22,6 +22,7 @@ mod histogram;
 mod history;
 mod metrics;
 mod state;
+mod troubles;
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! `/metrics`, under the names and labels that client-go and controller-runtime use.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use prometheus_client::collector::Collector;
@@ -42,6 +43,8 @@ impl Collector for Scrape {
         self.queues(&mut out)?;
         self.reconciles(&mut out)?;
         self.troubles(&mut out)?;
+        self.tasks(&mut out)?;
+        self.helpers(&mut out)?;
         self.election(&mut out)
     }
 }
@@ -131,8 +134,8 @@ impl Scrape {
         self.each(
             out,
             "steadyloop_failing_keys",
-            "Keys whose last reconcile failed, up to 1024.",
-            |it, _| count(it.failing.len()),
+            "Keys whose last reconcile failed.",
+            |status, _| count(status.failing_count),
         )?;
         self.each(
             out,
@@ -146,9 +149,48 @@ impl Scrape {
             "Keys that their own writes keep waking.",
             |it, _| count(it.hot.len()),
         )?;
-        self.each(out, "steadyloop_failing_sources", "Sources that have an error now.", |it, _| {
-            count(it.sources.iter().filter(|source| source.last_error.is_some()).count())
+        self.each(
+            out,
+            "steadyloop_failing_sources",
+            "Sources that have an error now.",
+            |it, _| count(it.sources.iter().filter(|source| source.last_error.is_some()).count()),
+        )?;
+        self.each(
+            out,
+            "steadyloop_stuck_sources",
+            "Sources whose call has run for too long.",
+            |status, _| count(status.sources.iter().filter(|source| source.stuck).count()),
+        )?;
+        self.each(out, "steadyloop_dropped_keys", "Keys that may never run.", |status, _| {
+            ConstCounter::new(status.totals.dropped)
         })
+    }
+
+    fn tasks(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        // Tasks may share a name, and a series may appear only once.
+        let mut failing: BTreeMap<&str, usize> = BTreeMap::new();
+        for task in &self.snapshot.tasks {
+            *failing.entry(&task.name).or_default() += usize::from(task.last_error.is_some());
+        }
+        let samples = failing.into_iter().map(|(name, tasks)| (vec![("task", name)], count(tasks)));
+        family(out, "steadyloop_failing_tasks", "Tasks that have an error now.", samples)
+    }
+
+    fn helpers(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let helpers =
+            self.snapshot.helpers.iter().map(|helper| (vec![("helper", &*helper.name)], helper));
+        family(
+            out,
+            "steadyloop_helper_stuck",
+            "1 while a helper thread's call has run for too long.",
+            helpers.clone().map(|(labels, helper)| (labels, count(helper.stuck.into()))),
+        )?;
+        family(
+            out,
+            "steadyloop_dropped_notices",
+            "Notices or log lines that a helper thread missed.",
+            helpers.map(|(labels, helper)| (labels, ConstCounter::new(helper.dropped))),
+        )
     }
 
     fn election(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -163,7 +205,21 @@ impl Scrape {
             "1 while this replica leads.",
             sample(held.min(1)),
         )?;
-        family(out, "steadyloop_shards_held", "Shards that this replica holds.", sample(held))
+        family(out, "steadyloop_shards_held", "Shards that this replica holds.", sample(held))?;
+        let kept = election.seats.iter().filter(|seat| seat.kept_because.is_some()).count();
+        family(out, "steadyloop_shards_kept", "Shards that wait to be handed over.", sample(kept))?;
+        family(
+            out,
+            "steadyloop_lock_failing",
+            "1 if the last round of calls to the lock failed.",
+            sample(election.last_error.is_some().into()),
+        )?;
+        family(
+            out,
+            "steadyloop_lock_stuck",
+            "1 while a round of calls to the lock has outlasted the renew deadline.",
+            sample(election.stuck.into()),
+        )
     }
 
     /// One sample for each controller. client-go's queue metrics call it `name`.

@@ -6,6 +6,7 @@ use steadyloop::observe::{
 };
 
 use crate::history::{History, Second};
+use crate::troubles::{Trouble, troubles};
 
 const KEYS_SHOWN: usize = 100;
 const RECENT_SHOWN: usize = 10;
@@ -34,6 +35,7 @@ pub(crate) fn describe(
         "showsKeys": show_keys,
         "election": snapshot.election.as_ref().map(|election| view.election(election)),
         "controllers": controllers.collect::<Value>(),
+        "troubles": troubles(snapshot).iter().map(|trouble| view.trouble(trouble)).collect::<Value>(),
     })
 }
 
@@ -54,7 +56,7 @@ impl View<'_> {
             "delayed": status.delayed,
             "reconciles": status.totals.reconciles,
             "failures": status.totals.errors + status.totals.panics,
-            "failingKeys": status.failing.len(),
+            "failingKeys": status.failing_count,
             "stuckKeys": status.in_hand.iter().filter(|key| key.stuck).count(),
             "hotKeys": status.hot.len(),
             "sources": sources.collect::<Value>(),
@@ -96,6 +98,19 @@ impl View<'_> {
             "failures": failing.failures,
             "for": failing.failing_for.as_secs_f64(),
             "nextTry": failing.next_try.map(|delay| delay.as_secs_f64()),
+            "gaveUp": failing.gave_up,
+        })
+    }
+
+    fn trouble(&self, trouble: &Trouble<'_>) -> Value {
+        json!({
+            "part": trouble.part,
+            "controller": trouble.controller,
+            "name": trouble.name,
+            "state": trouble.problem.state(),
+            "reason": trouble.problem.reason().map(|reason| self.private(reason)),
+            "for": trouble.problem.stuck_for().map(|busy_for| busy_for.as_secs_f64()),
+            "dropped": trouble.problem.dropped(),
         })
     }
 

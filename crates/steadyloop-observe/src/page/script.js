@@ -85,17 +85,30 @@ function troubles(state, isSearching) {
     state.controllers.flatMap((controller) =>
       list(controller).map((item) => [label(), controller.name, keyLink(state, item.key), ...describe(item)]),
     );
-  const nextTry = (item) =>
-    item.nextTry === null ? "waits for a change" : `next try in ${duration(item.nextTry)}`;
+  const nextTry = (item) => {
+    if (!item.gaveUp) return `next try in ${duration(item.nextTry)}`;
+    return item.nextTry === null ? "gave up, and waits for a change" : `gave up, and is listed again in ${duration(item.nextTry)}`;
+  };
   const failing = (item) => [
     errorText(item.error),
     `${counted(item.failures, "failure")} in ${duration(item.for)} · ${nextTry(item)}`,
   ];
   const held = (text) => (item) => [text, `for ${duration(item.for)}`];
   const isLong = (item) => isSearching || item.for > 5;
-  const sources = [...uniqueSources(state).values()].filter((source) => source.error && !isSearching);
+  const partDetails = (trouble) => {
+    if (trouble.state === "stuck") return held("A call has not returned")(trouble);
+    if (trouble.state !== "dropped") return [errorText(trouble.reason), ""];
+    return [`It has dropped ${counted(trouble.dropped, trouble.part === "helper" ? "notice" : "key")}`, "since the start"];
+  };
+  const partRow = (trouble) => [
+    pill(trouble.state === "failing" ? "bad" : "warn", trouble.dropped ? "dropped" : `${trouble.state} ${trouble.part}`),
+    trouble.controller ?? "",
+    trouble.name,
+    ...partDetails(trouble),
+  ];
+  const byPart = Map.groupBy(isSearching ? [] : state.troubles, (trouble) => trouble.part);
   return [
-    sources.map((source) => [pill("bad", "source"), "", source.name, errorText(source.error), ""]),
+    ...[...byPart.values()].map((parts) => parts.map(partRow)),
     rowsOf((it) => it.failing, () => pill("bad", "failing"), failing),
     rowsOf((it) => it.inHand.filter((item) => item.stuck), () => pill("warn", "stuck"), held("Its reconcile has not returned")),
     rowsOf((it) => it.hot, () => pill("hot", "hot loop"), () => ["Each of its writes wakes it again", ""]),
@@ -110,7 +123,7 @@ function showAttention(state, isSearching) {
   const rows = kinds.flatMap((kind) => kind.slice(0, TROUBLES_SHOWN));
   const isCut = kinds.some((kind) => kind.length > TROUBLES_SHOWN);
   const content = rows.length
-    ? table(["", "controller", "key", "why", ""], [2, 3], rows)
+    ? table(["", "controller", "what", "why", ""], [2, 3], rows)
     : note("good", isSearching ? "No such key is failing, stuck or running." : "Nothing is failing, stuck or looping.");
   const more = isCut && element("p", "faint small", "There are more. Search to narrow them down.");
   show("attention", isSearching ? "Now" : "Needs attention", content, more);
@@ -246,7 +259,7 @@ function showStatus(state) {
   ];
   const parts = [phase, isStandby && pill("cool", "standby"), element("span", "faint", facts.filter(Boolean).join(" · "))];
   byId("status").replaceChildren(...parts.filter(Boolean));
-  const count = sum(state.controllers.map(troubleCount));
+  const count = sum(state.controllers.map(troubleCount)) + state.troubles.length;
   document.title = count ? `(${count}) steadyloop` : "steadyloop";
 }
 

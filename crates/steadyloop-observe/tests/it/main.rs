@@ -1,5 +1,6 @@
-//! The routes, on a manager with a failing, a stuck and a hot key.
+//! The routes, on managers with troubled keys and broken parts.
 
+mod broken_parts;
 mod outside_programs;
 mod routes;
 mod troubled;

@@ -5,7 +5,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use steadyloop::{Context, Loop};
+use steadyloop_observe::Observe;
 
+use crate::broken_parts::with_broken_parts;
 use crate::troubled::{get, served};
 
 #[test]
@@ -74,5 +76,20 @@ fn the_page_shows_troubles_first_as_text_and_a_search_leads_to_a_timeline() {
         let searched = rendered(address, "hot");
         assert!(searched.contains("Timeline") && searched.contains("its own write to rows"));
         assert!(!searched.contains("secret"));
+    });
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn the_page_names_broken_parts() {
+    let observe = Observe::new().listen("127.0.0.1:0").unwrap();
+    let address = observe.address().unwrap();
+    with_broken_parts(observe, |_| {
+        let page = rendered(address, "");
+        for text in [">stuck source<", ">silent<", ">failing task<", ">stuck lock<", ">observer-0<"]
+        {
+            assert!(page.contains(text), "no {text} in {page}");
+        }
+        assert!(page.contains("&lt;b&gt;secret") && !page.contains("<b>secret"));
     });
 }

@@ -8,7 +8,7 @@ use steadyloop_observe::{Handlers, Observe};
 
 use crate::troubled::{ERROR, FAILING, Troubled, get, in_trouble, served};
 
-fn ask(handlers: &Handlers, path: &str) -> (u16, String) {
+pub(crate) fn ask(handlers: &Handlers, path: &str) -> (u16, String) {
     let response = handlers.respond(&Request::get(path).body(()).unwrap());
     (response.status().as_u16(), String::from_utf8(response.into_body()).unwrap())
 }
@@ -22,6 +22,7 @@ fn the_state_says_which_keys_are_in_trouble_and_why() {
         let controller = &all["controllers"][0];
         let failing = json!({
             "key": format!("{FAILING:?}"), "error": ERROR, "failures": 1, "for": 1.5, "nextTry": 28.5,
+            "gaveUp": false,
         });
         assert_eq!(controller["failing"], json!([failing]));
         assert_eq!(
