@@ -54,6 +54,8 @@ pub(crate) struct SharedQueue<K> {
 struct Inner<K> {
     state: QueueState<K>,
     phase: Phase,
+    /// How many fresh keys `add_all` has brought since the queue stopped taking any.
+    refused: usize,
     paused: bool,
     sleepers: usize,
     /// A sleeper has been woken and has not looked yet. It will wake the next if there is more, so
@@ -82,6 +84,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             inner: Mutex::new(Inner {
                 state: QueueState::new(retry_priority),
                 phase: Phase::Open,
+                refused: 0,
                 paused: false,
                 sleepers: 0,
                 waking: false,
@@ -144,6 +147,10 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
             if !batch.is_empty() {
                 let now = self.stamp();
                 self.change_if_open(|state| added = state.add_all(&mut batch, now));
+                let refused = batch.iter().filter(|(.., why)| why.priority == Priority::Fresh);
+                if let refused @ 1.. = refused.count() {
+                    self.lock().refused += refused;
+                }
                 batch.clear();
             }
             filled.and(added).unwrap_or_else(|panic| resume_unwind(panic));
@@ -251,9 +258,10 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         inner.state.is_idle() && inner.state.next_timer().is_none_or(|at| at > self.now())
     }
 
-    /// How many keys wait for a worker, or would as soon as they were unparked.
+    /// How many keys wait for a worker, or would if they were not parked or had come in time.
     pub(crate) fn due(&self) -> usize {
-        self.lock().state.due()
+        let inner = self.lock();
+        inner.state.due() + inner.refused
     }
 
     pub(crate) fn counts(&self) -> Counts {

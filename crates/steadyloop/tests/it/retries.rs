@@ -160,6 +160,37 @@ fn a_drain_that_runs_out_of_time_reports_the_keys_that_it_leaves() {
 }
 
 #[test]
+fn a_drain_that_a_hung_poll_outlasts_reports_the_keys_that_were_being_debounced() {
+    let (time, handle) = (ManualClock::new(), source::Handle::new());
+    let ((begin, began), (end, ended)) = (unbounded(), unbounded());
+    let (finish, may_finish) = unbounded::<()>();
+    let kept = handle.clone();
+    let probe = Probe::on(move || {
+        let (begin, end, may_finish) = (begin.clone(), end.clone(), may_finish.clone());
+        let hung = source::poll(secs(1), move |cx| {
+            begin.send(())?;
+            cx.stop().wait();
+            end.send(())?;
+            let _ = may_finish.recv();
+            Ok::<_, BoxError>([])
+        });
+        [hung, kept.source()].into_iter().collect()
+    });
+    let cx = Context::background().with_clock(time.clock());
+    let manager = probe.configured(Config::new().debounce(secs(3600))).manager();
+    let (manager, notices) = with_notices(manager.context(&cx).drain_on_stop(secs(3)));
+    let manager = Threaded::start(manager, 1);
+    began.recv_timeout(PATIENT).unwrap();
+    ["a", "b", "c"].into_iter().for_each(|key| handle.add(key));
+    manager.trigger.stop();
+    ended.recv_timeout(PATIENT).unwrap();
+    time.advance(secs(3));
+    drop(finish);
+    manager.join().unwrap();
+    assert_eq!(notices.try_recv().unwrap().kind, NoticeKind::KeysDropped(3));
+}
+
+#[test]
 fn a_debounced_change_leaves_a_keys_timer_alone() {
     let (probe, handle) = Probe::on_handle();
     let manager = probe.configured(Config::new().debounce(secs(1))).manager();
