@@ -20,7 +20,7 @@ use crate::source::{Dynamic, Edit, Source};
 
 /// Permissions that were just granted can take a moment to apply, but not minutes.
 const FORBIDDEN_TIMEOUT: Duration = Duration::from_secs(10);
-/// A mapper that keeps panicking has every key queued no more often than this.
+/// A mapper or a key that keeps panicking has the keys queued no more often than this.
 const PANIC_RESYNC_GAP: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
@@ -33,6 +33,7 @@ pub(super) struct Dispatcher<'a, K: Key> {
     /// Present until the caches are synced.
     sync_deadline: Option<(Instant, Alarm)>,
     last_resync: Option<Instant>,
+    last_owed_requeue: Option<Instant>,
     /// For the next resync, debounce, or source to start again.
     alarm: Alarm,
     edits: u64,
@@ -52,6 +53,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
             bindings: Vec::new(),
             sync_deadline: Some((deadline, state.notify.alarm(&cx.clock))),
             last_resync: None,
+            last_owed_requeue: None,
             alarm: state.notify.alarm(&cx.clock),
             edits: 0,
             changed_keys: 0,
@@ -104,6 +106,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
                     self.finish_refresh(refresh, gate, &shard_of);
                 }
                 self.follow_election(gate);
+                self.requeue_owed_keys_if_in_doubt(gate);
             }
             self.open_queue();
         }
@@ -272,6 +275,21 @@ impl<'a, K: Key> Dispatcher<'a, K> {
                 self.bindings.iter().for_each(|binding| binding.refresh(group, is_handover));
             });
         }
+    }
+
+    /// Which key a panic kept out of the queue is not known, so all that are owed run again.
+    fn requeue_owed_keys_if_in_doubt(&mut self, gate: &LeaderGate<K>) {
+        if !gate.owed.is_in_doubt() {
+            return;
+        }
+        let now = self.cx.now();
+        let earliest = self.last_owed_requeue.map_or(now, |last| after(last, PANIC_RESYNC_GAP));
+        if earliest > now {
+            return self.alarm.fire_by(earliest);
+        }
+        self.last_owed_requeue = Some(now);
+        let owed = gate.owed.end_doubt().into_iter();
+        self.state.enqueue(owed.map(|(key, reason)| (K::clone(&key), reason)));
     }
 
     fn finish_refresh(

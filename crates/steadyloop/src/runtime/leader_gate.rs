@@ -29,7 +29,7 @@ pub(super) struct LeaderGate<K> {
     /// Locked before `recent`.
     shards: RwLock<Vec<Option<HeldShard>>>,
     recent: Mutex<RecentKeys<K>>,
-    owed: OwedKeys<K>,
+    pub(super) owed: OwedKeys<K>,
     /// Whether a standby has passed over a key, which will run when it takes over.
     has_passed_over: AtomicBool,
     pub(super) refreshed: Completions<Refresh>,

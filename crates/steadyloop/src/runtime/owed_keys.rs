@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::RandomState;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
@@ -13,6 +14,8 @@ use crate::queue::{EnqueueReason, ReasonKind};
 pub(super) struct OwedKeys<K> {
     /// Lets workers skip the lock while the table is empty.
     any: AtomicBool,
+    /// Whether a panic may have left a key owed that is not in the queue, and so would never clear.
+    is_in_doubt: AtomicBool,
     /// How many times a key has become owed. A reconcile clears only what was owed when it began.
     sequence: AtomicU64,
     hasher: RandomState,
@@ -37,6 +40,7 @@ impl<K: Key> OwedKeys<K> {
         let table = Mutex::new(OwedTable { by_key: HashMap::new(), awaited: BTreeMap::new() });
         Self {
             any: AtomicBool::new(false),
+            is_in_doubt: AtomicBool::new(false),
             sequence: AtomicU64::new(0),
             hasher: RandomState::new(),
             table,
@@ -88,6 +92,26 @@ impl<K: Key> OwedKeys<K> {
                 *awaited.entry(shard).or_default() += 1;
             }
         }
+    }
+
+    /// Returns whether any key is owed, and so is now in doubt.
+    pub(super) fn doubt(&self) -> bool {
+        let any = self.any.load(Ordering::SeqCst);
+        self.is_in_doubt.fetch_or(any, Ordering::SeqCst);
+        any
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt.load(Ordering::SeqCst)
+    }
+
+    /// Returns every owed key, the oldest first, for the caller to queue again.
+    pub(super) fn end_doubt(&self) -> Vec<(Arc<K>, EnqueueReason)> {
+        self.is_in_doubt.store(false, Ordering::SeqCst);
+        let table = self.table.lock();
+        let mut all: Vec<(&Hashed<K>, &Owed)> = table.by_key.iter().collect();
+        all.sort_unstable_by_key(|(_, owed)| owed.sequence);
+        all.into_iter().map(|(hashed, owed)| (Arc::clone(&hashed.key), owed.reason)).collect()
     }
 
     pub(super) fn awaited_by(&self, shard: usize) -> usize {

@@ -104,7 +104,13 @@ impl<K: Key> ControllerState<K> {
 
     /// Runs code that calls a key's own `Clone`, `Eq`, `Hash` or `Debug`, and reports its panic.
     pub(super) fn guarding_keys<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        Panic::catch(work).map_err(|panic| self.announce(NoticeKind::Panic(panic), Vec::new())).ok()
+        let report = |panic: Panic| {
+            self.announce(NoticeKind::Panic(panic), Vec::new());
+            if self.gate.as_ref().is_some_and(|gate| gate.owed.doubt()) {
+                self.notify.notify();
+            }
+        };
+        Panic::catch(work).map_err(report).ok()
     }
 
     /// Wakes a channel that waits for room.

@@ -6,13 +6,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use steadyloop::crossbeam_channel::{never, unbounded};
+use steadyloop::election::{Election, MemoryLock};
 use steadyloop::observe::NoticeKind;
 use steadyloop::{
     Action, BoxError, Config, Context, Controller, Manager, ManualClock, Retry, RunErrorKind,
     Sources, source,
 };
 
-use crate::probe::{Probe, Threaded, numbered, with_notices};
+use crate::probe::{Probe, Threaded, numbered, run_all, with_notices};
 use crate::{PATIENT, ms, secs};
 
 #[test]
@@ -138,6 +139,10 @@ impl Controller for TouchyKeys {
         all().for_each(|key| sender.send(key).unwrap());
         Sources::new().with(match self.kind {
             "channel" => source::channel(sent),
+            "channel and empty poll" => {
+                let nothing = source::poll(secs(3600), |_| Ok::<_, BoxError>([]));
+                [source::channel(sent), nothing].into_iter().collect()
+            }
             _ => source::poll_versions(secs(10), move |_| {
                 Ok::<_, BoxError>(all().map(|key| (key, 1)))
             }),
@@ -150,6 +155,10 @@ impl Controller for TouchyKeys {
         }
         self.ran.lock().unwrap().insert(key.0);
         Ok(Action::Done)
+    }
+
+    fn shard_bytes(&self, key: &Touchy) -> Vec<u8> {
+        key.0.to_string().into()
     }
 }
 
@@ -170,6 +179,24 @@ fn a_panic_in_a_keys_own_code_is_reported_and_the_rest_run() {
             assert_eq!(notices.len(), usize::from(has_panicked), "a {kind}, at call {call}");
             assert!(has_panicked || call > 900);
         }
+    }
+}
+
+#[test]
+fn a_panic_in_a_keys_own_code_does_not_keep_its_shard_from_moving() {
+    for call in 0..12 {
+        let (lock, time) = (MemoryLock::new(), ManualClock::new());
+        let election = |identity| Election::new(lock.clone(), "work").identity(identity).shards(2);
+        let fuse = Box::leak(Box::new(AtomicI64::new(call)));
+        let controller = TouchyKeys { fuse, kind: "channel and empty poll", ran: Mutex::default() };
+        let first = Manager::new().controller(&controller).election(election("a"));
+        let second = Manager::new().election(election("b"));
+        let a = first.stepper(1, &time, 1).unwrap();
+        run_all(&[&a], &time, secs(10));
+        let b = second.stepper(1, &time, 2).unwrap();
+        run_all(&[&a, &b], &time, secs(15));
+        let seats = second.handle().snapshot().election.unwrap().seats;
+        assert!(seats.iter().any(|seat| seat.mine), "with a panic at call {call}");
     }
 }
 
