@@ -103,7 +103,7 @@ impl Client {
 
     pub(crate) fn write(&self, cx: &Context, call: &Call<'_>) -> Result<Vec<u8>> {
         let outcome = self.connection.send(cx, call);
-        self.informers.tell(cx, &self.connection, call, &outcome);
+        self.informers.record_write(cx, &self.connection, call, &outcome);
         outcome.map_err(|failure| failure.error)
     }
 }

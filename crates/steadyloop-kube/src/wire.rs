@@ -13,7 +13,7 @@ use crate::key::ObjectKey;
 /// The part of any object's `metadata` that the client itself acts on.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Head<'a> {
+pub(crate) struct RawMeta<'a> {
     #[serde(borrow)]
     pub(crate) name: Cow<'a, str>,
     #[serde(borrow)]
@@ -31,13 +31,13 @@ pub(crate) struct Head<'a> {
     managed_fields: Option<&'a RawValue>,
 }
 
-impl<'a> Head<'a> {
+impl<'a> RawMeta<'a> {
     /// Reads `object` up to the end of its `metadata`, which servers send before the bulk.
     pub(crate) fn of(object: &'a str) -> Result<Self> {
-        let mut head = None;
-        let read = serde_json::Deserializer::from_str(object).deserialize_map(FindHead(&mut head));
-        match head {
-            Some(head) => Ok(head),
+        let mut meta = None;
+        let read = serde_json::Deserializer::from_str(object).deserialize_map(FindMeta(&mut meta));
+        match meta {
+            Some(meta) => Ok(meta),
             None => read.map(|()| Self::default()).map_err(Error::undecodable),
         }
     }
@@ -50,7 +50,7 @@ impl<'a> Head<'a> {
         parse_version(&self.resource_version)
     }
 
-    /// `object`, of which this is the head, with `null` for its `managedFields`. They are often
+    /// `object`, whose metadata this is, with `null` for its `managedFields`. They are often
     /// half of its bytes, and cutting them out is much cheaper than decoding them.
     pub(crate) fn without_managed_fields(&self, object: &'a str) -> Cow<'a, str> {
         let Some(fields) = self.managed_fields.map(RawValue::get) else {
@@ -61,9 +61,9 @@ impl<'a> Head<'a> {
     }
 }
 
-struct FindHead<'s, 'a>(&'s mut Option<Head<'a>>);
+struct FindMeta<'s, 'a>(&'s mut Option<RawMeta<'a>>);
 
-impl<'a> Visitor<'a> for FindHead<'_, 'a> {
+impl<'a> Visitor<'a> for FindMeta<'_, 'a> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -87,14 +87,14 @@ impl<'a> Visitor<'a> for FindHead<'_, 'a> {
 #[derive(Deserialize)]
 pub(crate) struct RawPage<'a> {
     #[serde(default)]
-    pub(crate) metadata: PageHead,
+    pub(crate) metadata: ListMeta,
     #[serde(borrow, default)]
     items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct PageHead {
+pub(crate) struct ListMeta {
     pub(crate) resource_version: String,
     r#continue: Option<String>,
 }
@@ -138,8 +138,8 @@ pub(crate) fn watch_event(line: &[u8]) -> Result<(EventType, &str)> {
     Ok((event.r#type, event.object.get()))
 }
 
-/// The object of a line that adds or changes one, if the line starts as servers write it. This spares
-/// a pass over the object, but proves nothing: only a successful decoding of the result does.
+/// The object of an `ADDED` or `MODIFIED` line in the usual layout, found without parsing the line.
+/// If the result does not decode, the layout may be another, so fall back to [`watch_event`].
 pub(crate) fn object_if_put(line: &[u8]) -> Option<&str> {
     let starts = [r#"{"type":"MODIFIED","object":"#, r#"{"type":"ADDED","object":"#];
     let rest: &[u8] = starts.iter().find_map(|start| line.strip_prefix(start.as_bytes()))?;
@@ -162,7 +162,7 @@ pub(crate) fn decode<T: DeserializeOwned>(object: &str) -> Result<T> {
 }
 
 fn name_undecodable(error: serde_json::Error, object: &str) -> Error {
-    let key = Head::of(object).unwrap_or_default().key();
+    let key = RawMeta::of(object).unwrap_or_default().key();
     let what = if key.name().is_empty() { "the answer".to_owned() } else { key.to_string() };
     Error::undecodable(error).during(format_args!("decode {what}"))
 }

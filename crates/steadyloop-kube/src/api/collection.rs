@@ -96,20 +96,30 @@ impl Collection {
         Ok(self.namespaces.first().map_or("", String::as_str))
     }
 
-    pub(crate) fn call<'a>(&'a self, verb: Verb, key: &'a ObjectKey, part: &'a str) -> Call<'a> {
+    pub(crate) fn call<'a>(
+        &'a self,
+        verb: Verb,
+        key: &'a ObjectKey,
+        subresource: &'a str,
+    ) -> Call<'a> {
         let namespace = match (key.namespace(), self.sole_namespace()) {
             _ if !self.kind.is_namespaced() => "",
             ("", Ok("")) => self.client.namespace(),
             ("", sole) => sole.unwrap_or_default(),
             (namespace, _) => namespace,
         };
-        let target =
-            Target::Objects { kind: &self.kind, namespace, name: key.name(), subresource: part };
-        Call::new(verb, target).metadata_only(self.filter.is_metadata_only && part.is_empty())
+        let target = Target::Objects { kind: &self.kind, namespace, name: key.name(), subresource };
+        Call::new(verb, target)
+            .metadata_only(self.filter.is_metadata_only && subresource.is_empty())
     }
 
-    pub(crate) fn get(&self, cx: &Context, key: &ObjectKey, part: &str) -> Result<Option<Vec<u8>>> {
-        unless_missing(self.client.connection.read(cx, &self.call(Verb::Get, key, part)))
+    pub(crate) fn get(
+        &self,
+        cx: &Context,
+        key: &ObjectKey,
+        subresource: &str,
+    ) -> Result<Option<Vec<u8>>> {
+        unless_missing(self.client.connection.read(cx, &self.call(Verb::Get, key, subresource)))
     }
 
     /// A create or an update.
@@ -118,10 +128,10 @@ impl Collection {
         cx: &Context,
         verb: Verb,
         key: &ObjectKey,
-        part: &str,
+        subresource: &str,
         body: serde_json::Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
-        let call = self.call(verb, key, part).query("fieldManager", self.field_manager(""));
+        let call = self.call(verb, key, subresource).query("fieldManager", self.field_manager(""));
         let body = body.map_err(|error| Error::invalid(error.to_string()).during(&call))?;
         self.client.write(cx, &call.body(JSON, body))
     }
@@ -130,10 +140,10 @@ impl Collection {
         &self,
         cx: &Context,
         key: &ObjectKey,
-        part: &str,
+        subresource: &str,
         patch: Patch,
     ) -> Result<Vec<u8>> {
-        let call = self.call(Verb::Patch, key, part);
+        let call = self.call(Verb::Patch, key, subresource);
         let call = match patch {
             // kube-apiserver refuses to apply an unknown field unasked, and so must every server.
             Patch::Apply(_) | Patch::ApplyUnforced(_) => call

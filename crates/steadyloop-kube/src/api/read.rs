@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::key::ObjectKey;
 use crate::object::Object;
 use crate::transport::Lines;
-use crate::wire::{self, EventType, Head, RawPage};
+use crate::wire::{self, EventType, RawMeta, RawPage};
 
 pub(crate) const PAGE_SIZE: usize = 500;
 
@@ -163,7 +163,7 @@ impl<K: Object> Iterator for Watch<K> {
                 (EventType::Added, object) => WatchEvent::Added(wire::decode(object)?),
                 (EventType::Modified, object) => WatchEvent::Modified(wire::decode(object)?),
                 (EventType::Deleted, object) => WatchEvent::Deleted(wire::decode(object)?),
-                (_, object) => WatchEvent::Bookmark(Head::of(object)?.resource_version.into()),
+                (_, object) => WatchEvent::Bookmark(RawMeta::of(object)?.resource_version.into()),
             })
         })
     }

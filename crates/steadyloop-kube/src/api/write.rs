@@ -16,7 +16,7 @@ use crate::call::Verb;
 use crate::error::Result;
 use crate::key::ObjectKey;
 use crate::object::Object;
-use crate::wire::{self, Head};
+use crate::wire::{self, RawMeta};
 
 /// The server's answer to a write. It is decoded only if asked for, as most callers never do.
 pub struct Written<K> {
@@ -44,22 +44,22 @@ impl<K> Written<K> {
 
     /// The object's key, with the name that the server may have generated.
     pub fn key(&self) -> ObjectKey {
-        head_of(&self.body).key()
+        meta_of(&self.body).key()
     }
 
     /// The object's UID.
     pub fn uid(&self) -> String {
-        head_of(&self.body).uid.into_owned()
+        meta_of(&self.body).uid.into_owned()
     }
 
     /// The object's resource version after the write.
     pub fn version(&self) -> String {
-        head_of(&self.body).resource_version.into_owned()
+        meta_of(&self.body).resource_version.into_owned()
     }
 }
 
-fn head_of(body: &[u8]) -> Head<'_> {
-    wire::text(body).and_then(Head::of).unwrap_or_default()
+fn meta_of(body: &[u8]) -> RawMeta<'_> {
+    wire::text(body).and_then(RawMeta::of).unwrap_or_default()
 }
 
 impl<K> fmt::Debug for Written<K> {

@@ -4,7 +4,7 @@
 //! - Repeats become a count, and many similar messages become one event.
 //! - No flood of normal events keeps a warning out.
 
-mod ledger;
+mod correlator;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::object::{Object, Typed};
-use ledger::{Ledger, Topic, Unsent};
+use correlator::{AggregateKey, Correlator, Unsent};
 
 /// After this many tries an event is given up, so that an outage leaves no backlog for ever.
-const MOST_ATTEMPTS: u32 = 12;
+const MAX_ATTEMPTS: u32 = 12;
 
 /// Records events without ever blocking. Cheap to clone.
 ///
@@ -48,31 +48,32 @@ const MOST_ATTEMPTS: u32 = 12;
 #[derive(Clone)]
 pub struct Recorder {
     component: Arc<str>,
-    outbox: Option<Arc<Outbox>>,
+    sink: Option<Arc<EventSink>>,
 }
 
-struct Outbox {
+struct EventSink {
     events: Api<Event>,
-    ledger: Mutex<Ledger>,
+    correlator: Mutex<Correlator>,
     due: (Sender<ObjectKey>, Receiver<ObjectKey>),
 }
 
 impl Recorder {
     /// A recorder that sends events to the server, as coming from `component`.
     pub fn new(client: &Client, component: &str) -> Self {
-        let outbox = Outbox { events: client.api(), ledger: Mutex::default(), due: unbounded() };
-        Self { component: component.into(), outbox: Some(Arc::new(outbox)) }
+        let sink =
+            EventSink { events: client.api(), correlator: Mutex::default(), due: unbounded() };
+        Self { component: component.into(), sink: Some(Arc::new(sink)) }
     }
 
     /// A recorder that only logs, and need not be added to a manager.
     pub fn log_only(component: &str) -> Self {
-        Self { component: component.into(), outbox: None }
+        Self { component: component.into(), sink: None }
     }
 
     /// This recorder under another component's name. The two share one sender.
     #[must_use]
     pub fn named(&self, component: &str) -> Self {
-        Self { component: component.into(), outbox: self.outbox.clone() }
+        Self { component: component.into(), sink: self.sink.clone() }
     }
 
     /// Says that something ordinary happened. `reason` is one `CamelCase` word.
@@ -101,25 +102,25 @@ impl Recorder {
         let level = if is_warning { Level::Info } else { Level::Debug };
         let component = self.component.clone();
         log::log!(level, component = &*component; "{} {}: {reason}: {text}", about.kind.name(), about.key);
-        let Some(outbox) = &self.outbox else { return };
-        let topic = Topic { about, is_warning, component, reason: reason.to_owned() };
-        let due = outbox.ledger.lock().record(cx, topic, text);
+        let Some(sink) = &self.sink else { return };
+        let aggregate = AggregateKey { about, is_warning, component, reason: reason.to_owned() };
+        let due = sink.correlator.lock().record(cx, aggregate, text);
         if let Some(key) = due {
-            let _ = outbox.due.0.send(key);
+            let _ = sink.due.0.send(key);
         }
     }
 }
 
-impl Outbox {
+impl EventSink {
     fn send(&self, cx: &Context, key: &ObjectKey, unsent: &Unsent) -> Result<()> {
         let Unsent { event, may_exist } = unsent;
         if *may_exist {
-            let news = json!({
+            let patch = json!({
                 "count": event.count,
                 "lastTimestamp": event.last_timestamp,
                 "message": event.message,
             });
-            match self.events.patch(cx, key, Patch::Merge(news)) {
+            match self.events.patch(cx, key, Patch::Merge(patch)) {
                 // It expired, or the earlier try was not stored.
                 Err(error) if error.is_not_found() => {}
                 other => return other.map(drop),
@@ -134,8 +135,8 @@ impl Controller for Recorder {
     type Error = Error;
 
     fn sources(&self) -> Sources<'_, ObjectKey> {
-        match &self.outbox {
-            Some(outbox) => Sources::new().with(source::channel(outbox.due.1.clone())),
+        match &self.sink {
+            Some(sink) => Sources::new().with(source::channel(sink.due.1.clone())),
             None => Sources::new(),
         }
     }
@@ -145,14 +146,14 @@ impl Controller for Recorder {
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
-        let Some(outbox) = &self.outbox else { return Ok(Action::Done) };
-        let Some(unsent) = outbox.ledger.lock().check_out(key) else { return Ok(Action::Done) };
-        if let Err(error) = outbox.send(cx, key, &unsent) {
+        let Some(sink) = &self.sink else { return Ok(Action::Done) };
+        let Some(unsent) = sink.correlator.lock().begin_send(key) else { return Ok(Action::Done) };
+        if let Err(error) = sink.send(cx, key, &unsent) {
             let is_final = matches!(
                 error.kind(),
                 ErrorKind::Forbidden | ErrorKind::Invalid | ErrorKind::NotFound
             );
-            if !is_final && cx.attempt() < MOST_ATTEMPTS {
+            if !is_final && cx.attempt() < MAX_ATTEMPTS {
                 return Err(error);
             }
             // Events about the last moments of a namespace are routinely refused.
@@ -160,8 +161,8 @@ impl Controller for Recorder {
             let level = if is_routine { Level::Debug } else { Level::Warn };
             log::log!(level, "dropped an event: {error}");
         }
-        if outbox.ledger.lock().settle(key, &unsent) {
-            let _ = outbox.due.0.send(key.clone());
+        if sink.correlator.lock().finish_send(key, &unsent) {
+            let _ = sink.due.0.send(key.clone());
         }
         Ok(Action::Done)
     }

@@ -2,7 +2,7 @@
 //!
 //! Versions are ordered within one watch only, so each namespace has a core informer of its own.
 
-mod feed;
+mod list_watch;
 mod registry;
 mod sources;
 mod write_effect;
@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::object::Object;
-use feed::Scope;
+use list_watch::Scope;
 
 /// A cache of objects, kept up to date by a watch. Cheap to clone.
 ///
@@ -58,11 +58,11 @@ use feed::Scope;
 pub struct Informer<K> {
     kind: Kind,
     /// In the order of their namespaces.
-    parts: Arc<[Arc<Part<K>>]>,
+    informers: Arc<[Arc<ScopedInformer<K>>]>,
 }
 
 /// The cache of one namespace, or of all.
-struct Part<K> {
+struct ScopedInformer<K> {
     scope: Scope,
     cache: steadyloop::Informer<ObjectKey, K>,
     by_controller: OnceLock<steadyloop::informer::Index<String, ObjectKey, K>>,
@@ -75,18 +75,18 @@ pub struct Index<V, K>(Vec<steadyloop::informer::Index<V, ObjectKey, K>>);
 #[derive(Debug)]
 #[must_use = "the informer stops when this is dropped"]
 pub struct RunningInformer {
-    _parts: Vec<steadyloop::informer::RunningInformer>,
+    _informers: Vec<steadyloop::informer::RunningInformer>,
 }
 
 impl<K: Object> Informer<K> {
     pub(crate) fn shared(collection: &Collection) -> Self {
         let Collection { client, kind, filter, .. } = collection;
-        let parts = collection.namespaces().map(|namespace| {
+        let informers = collection.namespaces().map(|namespace| {
             let (kind, filter) = (kind.clone(), filter.clone());
             let scope = Scope { kind, namespace: namespace.to_owned(), filter };
-            client.informers.part(scope, &client.connection)
+            client.informers.get_or_create(scope, &client.connection)
         });
-        Self { kind: kind.clone(), parts: parts.collect() }
+        Self { kind: kind.clone(), informers: informers.collect() }
     }
 
     /// The cached object, or `None` if there is none. For a kind that has no namespaces, the key's
@@ -95,24 +95,25 @@ impl<K: Object> Informer<K> {
         if !self.kind.is_namespaced() && !key.namespace().is_empty() {
             return self.get(&ObjectKey::cluster(key.name()));
         }
-        self.part_for(key.namespace()).map_or(Ok(None), |part| Ok(part.cache.get(key)?))
+        self.informer_for(key.namespace()).map_or(Ok(None), |scoped| Ok(scoped.cache.get(key)?))
     }
 
     /// Every cached object, in the order of their keys.
     pub fn list(&self) -> Result<Vec<Arc<K>>> {
-        concat(self.parts.iter().map(|part| Ok(part.cache.list()?)))
+        concat(self.informers.iter().map(|scoped| Ok(scoped.cache.list()?)))
     }
 
     /// The cached objects of one namespace, in the order of their names.
     pub fn list_in(&self, namespace: &str) -> Result<Vec<Arc<K>>> {
-        let Some(part) = self.part_for(namespace) else { return Ok(Vec::new()) };
+        let Some(scoped) = self.informer_for(namespace) else { return Ok(Vec::new()) };
         let first = ObjectKey::new(namespace, "");
-        Ok(part.cache.list_from(&first, |key| key.namespace() == namespace)?)
+        Ok(scoped.cache.list_from(&first, |key| key.namespace() == namespace)?)
     }
 
     /// The cached objects that `owner` controls, found by its UID in an index.
     pub fn owned_by(&self, owner: &impl Object) -> Result<Vec<Arc<K>>> {
-        let mut owned = concat(self.parts.iter().map(|part| part.controlled_by(owner.uid())))?;
+        let mut owned =
+            concat(self.informers.iter().map(|scoped| scoped.controlled_by(owner.uid())))?;
         // A reference from another namespace is not valid, whatever UID it names.
         let owner = owner.key();
         if !owner.namespace().is_empty() {
@@ -131,20 +132,21 @@ impl<K: Object> Informer<K> {
         V: Ord + Send + Sync + 'static,
         I: IntoIterator<Item = V>,
     {
-        Index(self.parts.iter().map(|part| part.cache.index(values_of.clone())).collect())
+        Index(self.informers.iter().map(|scoped| scoped.cache.index(values_of.clone())).collect())
     }
 
     /// Whether the cache can be read.
     pub fn is_synced(&self) -> bool {
-        self.parts.iter().all(|part| part.cache.is_synced())
+        self.informers.iter().all(|scoped| scoped.cache.is_synced())
     }
 
     /// Runs the informer outside a manager until the result is dropped, and returns once it is
     /// synced. If `cx` stops first, the error says what stood in the way.
     pub fn start(&self, cx: &Context) -> Result<RunningInformer> {
-        let running = self.parts.iter().map(|part| part.cache.start(cx).map_err(Error::other));
-        let running = RunningInformer { _parts: running.collect::<Result<_>>()? };
-        self.parts.iter().try_for_each(|part| part.cache.wait_synced(cx))?;
+        let running =
+            self.informers.iter().map(|scoped| scoped.cache.start(cx).map_err(Error::other));
+        let running = RunningInformer { _informers: running.collect::<Result<_>>()? };
+        self.informers.iter().try_for_each(|scoped| scoped.cache.wait_synced(cx))?;
         Ok(running)
     }
 
@@ -153,12 +155,12 @@ impl<K: Object> Informer<K> {
         &self.kind
     }
 
-    fn part_for(&self, namespace: &str) -> Option<&Arc<Part<K>>> {
-        self.parts.iter().find(|part| part.scope.covers(namespace))
+    fn informer_for(&self, namespace: &str) -> Option<&Arc<ScopedInformer<K>>> {
+        self.informers.iter().find(|scoped| scoped.scope.covers(namespace))
     }
 }
 
-impl<K: Object> Part<K> {
+impl<K: Object> ScopedInformer<K> {
     fn controlled_by(&self, uid: &str) -> Result<Vec<Arc<K>>> {
         let controller_uid = |object: &K| object.controller().map(|owner| owner.uid.to_owned());
         Ok(self.by_controller.get_or_init(|| self.cache.index(controller_uid)).get(uid)?)
@@ -171,7 +173,7 @@ impl<V: Ord + 'static, K: Object> Index<V, K> {
     where
         V: Borrow<Q>,
     {
-        concat(self.0.iter().map(|part| Ok(part.get(value)?)))
+        concat(self.0.iter().map(|scoped| Ok(scoped.get(value)?)))
     }
 
     /// How many cached objects have `value`, at a cost that does not grow with their number.
@@ -179,7 +181,7 @@ impl<V: Ord + 'static, K: Object> Index<V, K> {
     where
         V: Borrow<Q>,
     {
-        self.0.iter().map(|part| Ok(part.count(value)?)).sum()
+        self.0.iter().map(|scoped| Ok(scoped.count(value)?)).sum()
     }
 }
 
@@ -193,7 +195,7 @@ fn concat<T>(mut lists: impl Iterator<Item = Result<Vec<T>>>) -> Result<Vec<T>> 
 
 impl<K> Clone for Informer<K> {
     fn clone(&self) -> Self {
-        Self { kind: self.kind.clone(), parts: self.parts.clone() }
+        Self { kind: self.kind.clone(), informers: self.informers.clone() }
     }
 }
 
@@ -205,7 +207,7 @@ impl<V, K> Clone for Index<V, K> {
 
 impl<K> fmt::Debug for Informer<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.parts.iter().map(|part| &part.cache)).finish()
+        f.debug_list().entries(self.informers.iter().map(|scoped| &scoped.cache)).finish()
     }
 }
 

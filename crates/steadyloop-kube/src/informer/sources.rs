@@ -14,14 +14,15 @@ use crate::object::{Object, Typed};
 impl<K: Object> Informer<K> {
     /// Queues each object that changes.
     pub fn keys<'a>(&self) -> Source<'a, ObjectKey> {
-        self.parts.iter().map(|part| part.cache.keys()).collect()
+        self.informers.iter().map(|scoped| scoped.cache.keys()).collect()
     }
 
     /// Queues an object when it appears, goes, or gets a new generation. For most kinds that is a
     /// change of the spec or the start of its deletion, and not of the status or the labels.
     pub fn generations<'a>(&self) -> Source<'a, ObjectKey> {
         self.map_changes(|change| {
-            let [before, after] = [change.before(), change.after()].map(|it| it?.generation());
+            let [before, after] =
+                [change.before(), change.after()].map(|object| object?.generation());
             (before.is_none() || before != after).then(|| change.key().clone())
         })
     }
@@ -48,7 +49,7 @@ impl<K: Object> Informer<K> {
     ) -> Source<'a, C> {
         self.map_changes(move |change| {
             [change.before(), change.after()]
-                .map(|it| it.map(&mut keys_of))
+                .map(|object| object.map(&mut keys_of))
                 .into_iter()
                 .flatten()
                 .flatten()
@@ -61,15 +62,15 @@ impl<K: Object> Informer<K> {
         keys_of: impl FnMut(&Change<ObjectKey, K>) -> I + Send + 'a,
     ) -> Source<'a, C> {
         let keys_of = Arc::new(Mutex::new(keys_of));
-        let sources = self.parts.iter().map(|part| {
+        let sources = self.informers.iter().map(|scoped| {
             let keys_of = Arc::clone(&keys_of);
-            part.cache.map_changes(move |change| keys_of.lock()(change))
+            scoped.cache.map_changes(move |change| keys_of.lock()(change))
         });
         sources.collect()
     }
 
     /// Queues nothing, and only makes sure that the cache runs and is synced.
     pub fn read_only<'a, C>(&self) -> Source<'a, C> {
-        self.parts.iter().map(|part| part.cache.read_only()).collect()
+        self.informers.iter().map(|scoped| scoped.cache.read_only()).collect()
     }
 }

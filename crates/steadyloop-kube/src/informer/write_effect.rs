@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use steadyloop::informer::Wrote;
 
-use super::feed::Scope;
+use super::list_watch::Scope;
 use crate::call::{Call, Target, Verb};
 use crate::error::Result;
 use crate::key::ObjectKey;
-use crate::wire::{self, Head};
+use crate::wire::{self, RawMeta};
 
-pub(super) enum Effect<'a> {
-    /// The object is, or was last, as in `object`.
+pub(super) enum WriteEffect<'a> {
+    /// The server returned the object: its present state, or its last if `is_gone`.
     Stored {
         object: &'a str,
-        head: Head<'a>,
+        meta: RawMeta<'a>,
         is_gone: bool,
     },
-    /// It is gone, and no version was told.
+    /// The object was deleted, and the server did not say at which version.
     Removed {
         key: ObjectKey,
         uid: Option<String>,
@@ -26,7 +26,7 @@ pub(super) enum Effect<'a> {
     Unknown,
 }
 
-impl<'a> Effect<'a> {
+impl<'a> WriteEffect<'a> {
     /// `None` if the answer is not about the object itself, as with a binding or a scale.
     pub(super) fn of_answer(call: &Call<'_>, answer: &'a [u8]) -> Option<Self> {
         let Target::Objects { subresource, .. } = call.target else { return None };
@@ -52,13 +52,13 @@ impl<'a> Effect<'a> {
 
     fn stored(call: &Call<'_>, answer: &'a [u8]) -> Option<Self> {
         let object = wire::text(answer).ok()?;
-        let head = Head::of(object).ok().filter(|head| !head.name.is_empty())?;
-        // The write that takes away the last thing to hold an object also deletes it.
-        let is_gone = match head.deletion_timestamp {
+        let meta = RawMeta::of(object).ok().filter(|meta| !meta.name.is_empty())?;
+        // A write that removes a terminating object's last finalizer also deletes it.
+        let is_gone = match meta.deletion_timestamp {
             None => call.verb == Verb::Delete,
-            Some(_) => call.verb.writes() && !is_held(call, &head, object),
+            Some(_) => call.verb.writes() && !is_held(call, &meta, object),
         };
-        Some(Self::Stored { object, head, is_gone })
+        Some(Self::Stored { object, meta, is_gone })
     }
 
     pub(super) fn as_seen_in(&self, scope: &Scope) -> impl Iterator<Item = Wrote<ObjectKey>> {
@@ -70,10 +70,10 @@ impl<'a> Effect<'a> {
             }
             // A watch never shows the version of an object that its selectors leave out. All that
             // there is to wait for is that the cache does not have it.
-            Self::Stored { object, head, is_gone } => {
-                let is_selected = selects(scope, head, object);
-                let version = || head.version().map_or(Wrote::unknown(), Wrote::version);
-                let absent = || Wrote::deleted_uid(head.key(), &*head.uid);
+            Self::Stored { object, meta, is_gone } => {
+                let is_selected = selects(scope, meta, object);
+                let version = || meta.version().map_or(Wrote::unknown(), Wrote::version);
+                let absent = || Wrote::deleted_uid(meta.key(), &*meta.uid);
                 (is_selected.then(version), (*is_gone || !is_selected).then(absent))
             }
         };
@@ -81,42 +81,45 @@ impl<'a> Effect<'a> {
     }
 }
 
-fn is_held(call: &Call<'_>, head: &Head<'_>, object: &str) -> bool {
+/// Whether a finalizer or a grace period keeps a terminating object from being removed.
+fn is_held(call: &Call<'_>, meta: &RawMeta<'_>, object: &str) -> bool {
     let is_namespace =
         matches!(call.target, Target::Objects { kind, .. } if kind.is("v1", "Namespace"));
     let has_spec_finalizers = || {
         let namespace: Value = serde_json::from_str(object).unwrap_or_default();
         namespace["spec"].is_null() || namespace.pointer("/spec/finalizers/0").is_some()
     };
-    head.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty())
-        || head.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
+    meta.finalizers.as_ref().is_some_and(|finalizers| !finalizers.is_empty())
+        || meta.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
         || is_namespace && has_spec_finalizers()
 }
 
-fn selects(scope: &Scope, head: &Head<'_>, object: &str) -> bool {
+fn selects(scope: &Scope, meta: &RawMeta<'_>, object: &str) -> bool {
     let labels = || -> BTreeMap<String, String> {
-        head.labels.and_then(|labels| serde_json::from_str(labels.get()).ok()).unwrap_or_default()
+        meta.labels.and_then(|labels| serde_json::from_str(labels.get()).ok()).unwrap_or_default()
     };
     let (selector, fields) = (&scope.filter.labels, &scope.filter.fields);
     (selector.is_empty() || selector.matches(&labels()))
         && (fields.is_empty() || fields_may_match(fields, object))
 }
 
-/// Says yes when it cannot tell, which at worst costs a short wait and a list.
+/// Evaluates a field selector. If it cannot, it assumes a match, which at worst costs a short wait
+/// and a list.
 fn fields_may_match(selector: &str, object: &str) -> bool {
     let Ok(object) = serde_json::from_str::<Value>(object) else { return true };
     selector.contains('\\')
         || selector.split(',').filter_map(|term| term.split_once('=')).all(|(path, wanted)| {
             let (path, negated) = path.strip_suffix('!').map_or((path, false), |path| (path, true));
             let (path, wanted) = (path.trim(), wanted.strip_prefix('=').unwrap_or(wanted));
-            let is_section_sent = path.split('.').next().is_some_and(|it| object.get(it).is_some());
+            let is_section_sent =
+                path.split('.').next().is_some_and(|name| object.get(name).is_some());
             let is_equal = match path.split('.').fold(&object, |value, name| &value[name]) {
                 Value::Null if !is_section_sent => return true,
                 Value::Null => matches!(wanted, "" | "false" | "0"),
                 Value::String(text) => text == wanted,
                 Value::Bool(flag) => wanted.parse() == Ok(*flag),
                 Value::Number(number) => {
-                    wanted.parse().is_ok_and(|it: serde_json::Number| it == *number)
+                    wanted.parse().is_ok_and(|wanted: serde_json::Number| wanted == *number)
                 }
                 _ => return true,
             };

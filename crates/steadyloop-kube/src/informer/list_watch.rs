@@ -13,9 +13,9 @@ use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::object::Object;
 use crate::transport::Lines;
-use crate::wire::{self, EventType, Head, RawPage};
+use crate::wire::{self, EventType, RawMeta, RawPage};
 
-/// What one watch covers.
+/// The kind, namespace and selectors of one list and watch.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Scope {
     pub(super) kind: Kind,
@@ -30,19 +30,19 @@ impl Scope {
     }
 }
 
-pub(super) struct Feed<K> {
+pub(super) struct ListWatcher<K> {
     scope: Scope,
     connection: Connection,
     decoded_as: PhantomData<fn() -> K>,
 }
 
-impl<K> Feed<K> {
+impl<K> ListWatcher<K> {
     pub(super) fn new(scope: Scope, connection: Connection) -> Self {
         Self { scope, connection, decoded_as: PhantomData }
     }
 }
 
-impl<K: Object> ListWatch for Feed<K> {
+impl<K: Object> ListWatch for ListWatcher<K> {
     type Key = ObjectKey;
     type Object = K;
 
@@ -65,7 +65,7 @@ impl<K: Object> ListWatch for Feed<K> {
     fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;
         let call = filter.watch(cx, kind, namespace, &after.to_string());
-        Ok(Box::new(Changes {
+        Ok(Box::new(WatchStream {
             lines: self.connection.stream(cx, &call)?,
             keeps_managed_fields: filter.keeps_managed_fields,
             cx: cx.clone(),
@@ -73,13 +73,13 @@ impl<K: Object> ListWatch for Feed<K> {
     }
 }
 
-struct Changes {
+struct WatchStream {
     lines: Box<dyn Lines>,
     keeps_managed_fields: bool,
     cx: Context,
 }
 
-impl Changes {
+impl WatchStream {
     fn next_event<K: Object>(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>> {
         let line = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))?;
         let quickly = line.and_then(wire::object_if_put);
@@ -92,15 +92,15 @@ impl Changes {
         if matches!(event, EventType::Added | EventType::Modified) {
             return Ok(Some(Event::Put(item(object, self.keeps_managed_fields)?)));
         }
-        let head = Head::of(object)?;
+        let meta = RawMeta::of(object)?;
         Ok(Some(match event {
-            EventType::Deleted => Event::Delete(head.key(), head.version()?),
-            _ => Event::Progress(head.version()?),
+            EventType::Deleted => Event::Delete(meta.key(), meta.version()?),
+            _ => Event::Progress(meta.version()?),
         }))
     }
 }
 
-impl<K: Object> Watch<ObjectKey, K> for Changes {
+impl<K: Object> Watch<ObjectKey, K> for WatchStream {
     fn next(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>, WatchError> {
         match self.next_event(cx) {
             Err(error) if error.kind() == ErrorKind::Stopped => Ok(None),
@@ -114,30 +114,30 @@ impl<K: Object> Watch<ObjectKey, K> for Changes {
 }
 
 fn item<K: Object>(object: &str, keeps_managed_fields: bool) -> Result<Item<ObjectKey, K>> {
-    let head = Head::of(object)?;
-    let (key, version) = (head.key(), head.version()?);
-    let item = match decode(&head, object, keeps_managed_fields) {
+    let meta = RawMeta::of(object)?;
+    let (key, version) = (meta.key(), meta.version()?);
+    let item = match decode(&meta, object, keeps_managed_fields) {
         Ok(object) => Item::new(key, version, object),
         Err(error) => Item::unreadable(key, version, error),
     };
-    Ok(item.uid(&*head.uid))
+    Ok(item.uid(&*meta.uid))
 }
 
 fn readable<K: Object>(object: &str, keeps_managed_fields: bool) -> Option<Item<ObjectKey, K>> {
-    let head = Head::of(object).ok()?;
-    let decoded: K = decode(&head, object, keeps_managed_fields).ok()?;
-    Some(Item::new(head.key(), head.version().ok()?, decoded).uid(&*head.uid))
+    let meta = RawMeta::of(object).ok()?;
+    let decoded: K = decode(&meta, object, keeps_managed_fields).ok()?;
+    Some(Item::new(meta.key(), meta.version().ok()?, decoded).uid(&*meta.uid))
 }
 
 fn decode<'a, K: Object>(
-    head: &Head<'a>,
+    meta: &RawMeta<'a>,
     object: &'a str,
     keeps_managed_fields: bool,
 ) -> Result<K> {
     wire::decode(&if keeps_managed_fields {
         object.into()
     } else {
-        head.without_managed_fields(object)
+        meta.without_managed_fields(object)
     })
 }
 
