@@ -56,7 +56,10 @@ impl<K: Object> ListWatch for ListWatcher<K> {
         let call = filter.list(kind, namespace, PAGE_SIZE, token.unwrap_or_default());
         let body = self.connection.read(cx, &call)?;
         let page = RawPage::of(&body)?;
-        let items = page.items().map(|object| item(object, filter.keeps_managed_fields));
+        let items = page.items().map(|object| {
+            let (meta, decoded) = decode(object, filter.keeps_managed_fields)?;
+            Ok(item(&meta, meta.version()?, decoded))
+        });
         let version = wire::parse_version(&page.metadata.resource_version)?;
         let next = page.next_token().unwrap_or_default();
         Ok(Page::new(items.collect::<Result<_>>()?, version).next_token(next))
@@ -82,15 +85,17 @@ struct WatchStream {
 impl WatchStream {
     fn next_event<K: Object>(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>> {
         let line = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))?;
-        let quickly = line.and_then(wire::object_if_put);
-        if let Some(item) = quickly.and_then(|object| readable(object, self.keeps_managed_fields)) {
-            return Ok(Some(Event::Put(item)));
+        if let Some(object) = line.and_then(wire::object_if_put)
+            && let Ok((meta, decoded @ Ok(_))) = decode(object, self.keeps_managed_fields)
+        {
+            return Ok(Some(Event::Put(item(&meta, meta.version()?, decoded))));
         }
         let Some((event, object)) = line.map(wire::watch_event).transpose()? else {
             return Ok(None);
         };
         if matches!(event, EventType::Added | EventType::Modified) {
-            return Ok(Some(Event::Put(item(object, self.keeps_managed_fields)?)));
+            let (meta, decoded) = decode(object, self.keeps_managed_fields)?;
+            return Ok(Some(Event::Put(item(&meta, meta.version()?, decoded))));
         }
         let meta = RawMeta::of(object)?;
         Ok(Some(match event {
@@ -113,32 +118,20 @@ impl<K: Object> Watch<ObjectKey, K> for WatchStream {
     }
 }
 
-fn item<K: Object>(object: &str, keeps_managed_fields: bool) -> Result<Item<ObjectKey, K>> {
+/// Fails if the metadata cannot be read. The inner error is for an object that does not fit `K`.
+fn decode<K: Object>(object: &str, keeps_managed_fields: bool) -> Result<(RawMeta<'_>, Result<K>)> {
     let meta = RawMeta::of(object)?;
-    let (key, version) = (meta.key(), meta.version()?);
-    let item = match decode(&meta, object, keeps_managed_fields) {
-        Ok(object) => Item::new(key, version, object),
-        Err(error) => Item::unreadable(key, version, error),
+    let kept =
+        if keeps_managed_fields { object.into() } else { meta.without_managed_fields(object) };
+    Ok((meta, wire::decode(&kept)))
+}
+
+fn item<K>(meta: &RawMeta<'_>, version: u64, decoded: Result<K>) -> Item<ObjectKey, K> {
+    let item = match decoded {
+        Ok(object) => Item::new(meta.key(), version, object),
+        Err(error) => Item::unreadable(meta.key(), version, error),
     };
-    Ok(item.uid(&*meta.uid))
-}
-
-fn readable<K: Object>(object: &str, keeps_managed_fields: bool) -> Option<Item<ObjectKey, K>> {
-    let meta = RawMeta::of(object).ok()?;
-    let decoded: K = decode(&meta, object, keeps_managed_fields).ok()?;
-    Some(Item::new(meta.key(), meta.version().ok()?, decoded).uid(&*meta.uid))
-}
-
-fn decode<'a, K: Object>(
-    meta: &RawMeta<'a>,
-    object: &'a str,
-    keeps_managed_fields: bool,
-) -> Result<K> {
-    wire::decode(&if keeps_managed_fields {
-        object.into()
-    } else {
-        meta.without_managed_fields(object)
-    })
+    item.uid(&*meta.uid)
 }
 
 impl From<Error> for WatchError {
