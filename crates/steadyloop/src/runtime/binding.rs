@@ -32,6 +32,7 @@ pub(super) struct SourceBinding<'a, K: Key> {
     start: Arc<Mutex<Start>>,
     /// After `source`, so that one which hangs while it stops is still reported.
     _watches: Vec<Arc<ActivityWatch>>,
+    _held: Vec<Arc<dyn Send + Sync>>,
 }
 
 enum BoundSource<'a, K> {
@@ -101,7 +102,7 @@ impl<'a, K: Key> SourceBinding<'a, K> {
         label: Option<String>,
         state: &Arc<ControllerState<K>>,
     ) -> Self {
-        let NamedSource { name, kind } = source;
+        let NamedSource { name, kind, held } = source;
         let (source, target) = match kind {
             SourceKind::Informer(informer, mapper) => {
                 let subscription = Some(Subscription::new(Arc::clone(&informer), &state.notify));
@@ -127,7 +128,7 @@ impl<'a, K: Key> SourceBinding<'a, K> {
         let watch = |activity: &Arc<Activity>| activity.watch(subject.clone(), &state.clock);
         let _watches = probe.activities().iter().map(watch).collect();
         let sink = Arc::new(QueueSink { state: Arc::clone(state), name, number });
-        Self { label, probe, sink, source, start: Arc::default(), _watches }
+        Self { label, probe, sink, source, start: Arc::default(), _watches, _held: held }
     }
 
     /// Starts the source if its time has come. A producer is returned, for the driver to run.

@@ -47,6 +47,7 @@ pub struct Source<'a, K> {
 pub(crate) struct NamedSource<'a, K> {
     pub(crate) name: Arc<str>,
     pub(crate) kind: SourceKind<'a, K>,
+    pub(crate) held: Vec<Arc<dyn Send + Sync>>,
 }
 
 pub(crate) enum SourceKind<'a, K> {
@@ -76,12 +77,20 @@ impl<'a, K> Source<'a, K> {
         self
     }
 
+    /// Keeps `value` alive until this source is dropped or, once a controller has it, has stopped.
+    pub fn holding(mut self, value: Arc<impl Send + Sync + 'static>) -> Self {
+        for part in &mut self.parts {
+            part.held.push(value.clone());
+        }
+        self
+    }
+
     fn none() -> Self {
         Self { parts: Vec::new() }
     }
 
     fn one(name: impl Into<Arc<str>>, kind: SourceKind<'a, K>) -> Self {
-        Self { parts: vec![NamedSource { name: name.into(), kind }] }
+        Self { parts: vec![NamedSource { name: name.into(), kind, held: Vec::new() }] }
     }
 }
 
