@@ -94,7 +94,7 @@ impl<T: Send + Sync + 'static> Prefix<T> {
 
     fn store(&self, key: &str, at: Option<u64>, value: &[u8], cx: &Context) -> Result<u64, Error> {
         let path = self.path(key);
-        let done = (self.change(&path, at, wire::put(&path, value, 0), cx))
+        let done = (self.change(key, at, wire::put(&path, value, 0), cx))
             .map_err(|error| error.during(format_args!("put {path:?}")))?;
         self.informer.wrote(cx, Wrote::version(done.header.revision));
         Ok(done.header.revision)
@@ -102,7 +102,7 @@ impl<T: Send + Sync + 'static> Prefix<T> {
 
     fn remove(&self, key: &str, at: Option<u64>, cx: &Context) -> Result<bool, Error> {
         let path = self.path(key);
-        let done = (self.change(&path, at, wire::delete(&path), cx))
+        let done = (self.change(key, at, wire::delete(&path), cx))
             .map_err(|error| error.during(format_args!("delete {path:?}")))?;
         let deletion = done.responses.first().and_then(|it| it.response_delete_range.as_ref());
         let existed = deletion.is_some_and(|deletion| deletion.deleted > 0);
@@ -115,12 +115,12 @@ impl<T: Send + Sync + 'static> Prefix<T> {
 
     fn change(
         &self,
-        path: &str,
+        key: &str,
         at: Option<u64>,
         operation: Value,
         cx: &Context,
     ) -> Result<Transaction, Error> {
-        let conditions = Vec::from_iter(at.map(|revision| wire::is_at(path, revision)));
+        let conditions = Vec::from_iter(at.map(|revision| wire::is_at(&self.path(key), revision)));
         let request = json!({ "compare": conditions, "success": [operation] });
         match self.gateway.call::<Transaction>("kv/txn", &request, Repeat::Never, cx) {
             Ok(done) if done.succeeded => Ok(done),
@@ -128,7 +128,7 @@ impl<T: Send + Sync + 'static> Prefix<T> {
             Ok(_) => Err(Error::new(ErrorKind::Conflict, "it has changed since it was read")),
             Err(error) => {
                 if error.is_outcome_unknown() {
-                    self.informer.wrote(cx, Wrote::unknown());
+                    self.informer.wrote(cx, Wrote::in_doubt(key.to_owned()));
                 }
                 Err(error)
             }

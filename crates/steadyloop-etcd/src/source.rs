@@ -33,6 +33,18 @@ struct Cursor {
     start: Vec<u8>,
 }
 
+/// The answer to a request for a watch, with etcd's present revision.
+enum Opened {
+    Watch {
+        body: Body,
+        revision: u64,
+    },
+    /// The whole cluster has gone back, as after a restore from a snapshot.
+    ClusterIsBehind {
+        revision: u64,
+    },
+}
+
 struct Changes<T> {
     source: Source<T>,
     endpoint: usize,
@@ -127,8 +139,7 @@ impl<T> Source<T> {
         Ok(read(to, options)?.kvs.is_empty())
     }
 
-    /// The watch, and etcd's present revision.
-    fn open(&self, attempt: &Attempt<'_>, after: u64) -> Result<(Body, u64), Fault> {
+    fn open(&self, attempt: &Attempt<'_>, after: u64) -> Result<Opened, Fault> {
         let mut request = wire::span(&self.prefix, self.prefix.as_bytes());
         // Not `after + 1`: when that very revision was compacted, older versions of etcd accept the
         // watch and leave out its deletions.
@@ -139,10 +150,18 @@ impl<T> Source<T> {
             Some(first) if first.canceled => Err(Fault::from_cancellation(&first.cancel_reason)),
             // etcd would wait in silence for the revision to come.
             Some(first) if first.created && first.header.revision < after => {
+                // A linearizable read gives the cluster's revision, however far this member lags.
+                let count = json!({ "key": wire::encode(format!("{}\0", self.prefix)), "count_only": true });
+                let revision = attempt.call::<Range>("kv/range", &count)?.header.revision;
+                if revision < after {
+                    return Ok(Opened::ClusterIsBehind { revision });
+                }
                 let revision = first.header.revision;
                 Err(Fault::unavailable(format!("it is at revision {revision}, behind {after}")))
             }
-            Some(first) if first.created => Ok((body, first.header.revision)),
+            Some(first) if first.created => {
+                Ok(Opened::Watch { body, revision: first.header.revision })
+            }
             _ => Err(Fault::Garbled("a watch that was never confirmed".into())),
         }
     }
@@ -176,8 +195,15 @@ impl<T: Send + Sync + 'static> ListWatch for Source<T> {
 
     fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<String, T>, WatchError> {
         let open = |attempt: &Attempt<'_>| Ok((self.open(attempt, after)?, attempt.endpoint));
-        let ((mut body, opened_at), endpoint) =
+        let (opened, endpoint) =
             self.gateway.run(&without_grace(cx), Repeat::Freely, open).map_err(classify)?;
+        let (mut body, opened_at) = match opened {
+            Opened::Watch { body, revision } => (body, revision),
+            Opened::ClusterIsBehind { revision } => {
+                let why = format!("etcd is at revision {revision}, and the cache is at {after}");
+                return Err(WatchError::expired(why));
+            }
+        };
         body.set_idle_timeout(self.gateway.idle_timeout);
         let source = Self::new(&self.gateway, &self.prefix, Arc::clone(&self.decode));
         Ok(Box::new(Changes {
@@ -188,6 +214,15 @@ impl<T: Send + Sync + 'static> ListWatch for Source<T> {
             after,
             unread: VecDeque::new(),
         }))
+    }
+
+    fn current_version(&self, key: &String, cx: &Context) -> Result<Option<u64>, WatchError> {
+        let request =
+            json!({ "key": wire::encode(format!("{}{key}", self.prefix)), "keys_only": true });
+        let range: Range = (self.gateway)
+            .call("kv/range", &request, Repeat::Freely, &without_grace(cx))
+            .map_err(classify)?;
+        Ok(range.kvs.first().map(|kv| kv.mod_revision))
     }
 }
 

@@ -22,6 +22,8 @@ fn a_silent_watch_is_reopened_and_passes_over_a_member_that_is_behind() {
     let stale = Member::start(move |call| match &*call.path {
         "watch" if opened.swap(true, Ordering::SeqCst) => watch(4, vec![]),
         "watch" => watch(5, vec![at(8, json!({}))]),
+        // A linearizable read waits for the member to catch up.
+        _ if call.body["count_only"] == true => reply(at(9, json!({}))),
         _ => reply(at(5, json!({}))),
     });
     let events = json!({ "events": [{ "kv": pair("/old", 8) }, { "kv": pair("/new", 9) }] });
@@ -94,6 +96,9 @@ fn a_reconcile_reads_its_write_though_the_watch_is_stuck_or_the_answer_is_lost()
                 let stored = reply(at(6, json!({ "succeeded": true })));
                 if is_answer_lost { refuse(14, "request timed out") } else { stored }
             }
+            _ if call.body["range_end"].is_null() => {
+                reply(at(6, json!({ "kvs": [pair("/b", 6)] })))
+            }
             _ if written.load(Ordering::SeqCst) => {
                 reply(at(6, json!({ "kvs": [pair("/a", 5), pair("/b", 6)] })))
             }
@@ -146,4 +151,41 @@ fn a_watch_that_was_silent_about_a_change_is_opened_again_where_it_was() {
 #[test]
 fn a_large_prefix_is_not_read_to_skip_a_short_history() {
     assert_eq!(start_after_silence([50_000, 50_000], vec![]), "5");
+}
+
+#[test]
+fn a_write_in_doubt_costs_a_read_of_its_key_and_no_list() {
+    let member = Member::start(|call| match &*call.path {
+        "watch" => watch(5, vec![]),
+        "kv/txn" => refuse(14, "request timed out"),
+        _ if call.body["range_end"].is_null() => reply(at(5, json!({}))),
+        _ => reply(at(5, json!({ "kvs": [pair("/a", 5)] }))),
+    });
+    let ((saw, seen), (trigger, stop)) = (unbounded(), Stop::new());
+    let keys = client(&[&member]).build().unwrap().prefix("/");
+    let manager = Manager::new().controller(Creator { keys, saw });
+    thread::scope(|scope| {
+        scope.spawn(|| manager.run_until(1, &stop).unwrap());
+        let tries = [seen.recv_timeout(LONG), seen.recv_timeout(LONG)];
+        trigger.stop();
+        assert_eq!(tries, [Ok(false), Ok(false)]);
+    });
+    let reads = member.calls.try_iter().filter(|call| call.path == "kv/range");
+    let is_list: Vec<_> = reads.map(|call| call.body["range_end"].is_string()).collect();
+    assert_eq!(is_list[..2], [true, false]);
+    assert!(!is_list[2..].contains(&true));
+}
+
+#[test]
+fn a_cluster_whose_revision_went_back_is_listed_again() {
+    let is_restored = AtomicBool::new(false);
+    let member = Member::start(move |call| match &*call.path {
+        "watch" => watch(5, vec![]),
+        _ if is_restored.swap(true, Ordering::SeqCst) => reply(at(5, json!({}))),
+        _ => reply(at(100, json!({}))),
+    });
+    let keys = client(&[&member]).build().unwrap().prefix("/");
+    let _running = keys.informer().start(&Context::background()).unwrap();
+    let calls = iter::from_fn(|| member.calls.recv_timeout(LONG).ok()).take(4);
+    assert_eq!(calls.filter(|call| call.body["range_end"].is_string()).count(), 2);
 }

@@ -4,6 +4,7 @@ mod access;
 mod learner;
 mod lock;
 mod quiet;
+mod restore;
 mod source;
 
 use steadyloop::Context;
