@@ -38,11 +38,12 @@ impl Filter {
         &self,
         kind: &'a Kind,
         namespace: &'a str,
-        limit: usize,
+        limit: Option<usize>,
         token: &str,
     ) -> Call<'a> {
         let call = self.call(Verb::List, kind, namespace);
-        call.query("limit", &limit.to_string()).query("continue", token)
+        let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
+        call.query("limit", &limit).query("continue", token)
     }
 
     /// The server ends the watch after five to ten minutes, at random so that the watches of many

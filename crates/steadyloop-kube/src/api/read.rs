@@ -1,5 +1,6 @@
 //! Reads that go to the server.
 
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::{fmt, iter};
 
@@ -69,20 +70,29 @@ impl<K: Object> Api<K> {
         body.map(|body| wire::decode(wire::text(&body)?)).transpose()
     }
 
-    /// All the objects as the server has them now, fetched in pages.
+    /// All the objects as the server has them now, fetched in pages. If the server forgets their
+    /// version before the last page, they are fetched again in one answer.
     pub fn list(&self, cx: &Context) -> Result<Vec<K>> {
         let mut items = Vec::new();
-        self.collection.each_item(cx, &mut |item| {
-            items.push(wire::decode(item)?);
-            Ok(())
-        })?;
+        for namespace in self.collection.namespaces() {
+            let earlier = items.len();
+            self.collection.each_page(cx, namespace, &mut |page, is_first| {
+                if is_first {
+                    items.truncate(earlier);
+                }
+                for item in page.items() {
+                    items.push(wire::decode(item)?);
+                }
+                Ok(())
+            })?;
+        }
         Ok(items)
     }
 
     /// At most `limit` objects: the first ones, or those after a page's [`next`](Page::next).
     pub fn page(&self, cx: &Context, limit: usize, next: Option<&str>) -> Result<Page<K>> {
         let namespace = self.collection.sole_namespace()?;
-        let body = self.collection.page(cx, namespace, limit, next.unwrap_or_default())?;
+        let body = self.collection.page(cx, namespace, Some(limit), next.unwrap_or_default())?;
         let page = RawPage::of(&body)?;
         let items = page.items().map(wire::decode).collect::<Result<_>>()?;
         Ok(Page { items, next: page.next_token(), version: page.metadata.resource_version })
@@ -117,24 +127,46 @@ impl Api<Pod> {
 }
 
 impl Collection {
-    fn page(&self, cx: &Context, namespace: &str, limit: usize, token: &str) -> Result<Vec<u8>> {
+    fn page(
+        &self,
+        cx: &Context,
+        namespace: &str,
+        limit: Option<usize>,
+        token: &str,
+    ) -> Result<Vec<u8>> {
         self.client.connection.read(cx, &self.filter.list(&self.kind, namespace, limit, token))
     }
 
-    fn each_item(&self, cx: &Context, take: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
-        for namespace in self.namespaces() {
-            let mut next = Some(String::new());
-            while let Some(token) = next {
-                let body = self.page(cx, namespace, PAGE_SIZE, &token)?;
-                let page = RawPage::of(&body)?;
-                page.items().try_for_each(&mut *take)?;
-                next = page.next_token();
-                if next == Some(token) {
-                    let error =
-                        Error::new(ErrorKind::Decode, "a page points to itself as the next one");
-                    return Err(error.during(format_args!("list {}", self.kind)));
-                }
+    /// Calls `take` with each page, and with whether it is a first page. A second first page means
+    /// that a continue token expired, and that the list has started again without paging.
+    fn each_page(
+        &self,
+        cx: &Context,
+        namespace: &str,
+        take: &mut dyn FnMut(&RawPage<'_>, bool) -> Result<()>,
+    ) -> Result<()> {
+        let mut limit = Some(PAGE_SIZE);
+        let mut used_tokens = BTreeSet::new();
+        let mut next = Some(String::new());
+        while let Some(token) = next {
+            if !used_tokens.insert(token.clone()) {
+                let error =
+                    Error::new(ErrorKind::Decode, "a page points to itself or an earlier one");
+                return Err(error.during(format_args!("list {}", self.kind)));
             }
+            let may_restart = limit.is_some() && !token.is_empty();
+            let body = match self.page(cx, namespace, limit, &token) {
+                Err(error) if may_restart && error.kind() == ErrorKind::Expired => {
+                    limit = None;
+                    used_tokens.clear();
+                    next = Some(String::new());
+                    continue;
+                }
+                body => body?,
+            };
+            let page = RawPage::of(&body)?;
+            take(&page, token.is_empty())?;
+            next = page.next_token();
         }
         Ok(())
     }

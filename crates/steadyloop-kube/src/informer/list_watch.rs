@@ -53,7 +53,7 @@ impl<K: Object> ListWatch for ListWatcher<K> {
     /// It names no version, so that the answer is a consistent read, and comes in pages.
     fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;
-        let call = filter.list(kind, namespace, PAGE_SIZE, token.unwrap_or_default());
+        let call = filter.list(kind, namespace, Some(PAGE_SIZE), token.unwrap_or_default());
         let body = self.connection.read(cx, &call)?;
         let page = RawPage::of(&body)?;
         let items = page.items().map(|object| {

@@ -161,6 +161,6 @@ fn a_page_that_points_to_itself_ends_the_list() {
     let (script, client) = Script::with_client();
     (0..3).for_each(|_| script.answer(200, json!({ "metadata": { "continue": "again" } })));
     let error = client.api::<Pod>().list(&Context::background()).unwrap_err();
-    assert_eq!(error.to_string(), "cannot list pods: a page points to itself as the next one");
+    assert_eq!(error.to_string(), "cannot list pods: a page points to itself or an earlier one");
     assert_eq!(script.take_calls().len(), 2);
 }
