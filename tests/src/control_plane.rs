@@ -20,7 +20,7 @@ use crate::program::{Program, eventually, free_port};
 #[derive(Debug)]
 pub struct ControlPlane {
     api_server: Option<Program>,
-    _etcd: Program,
+    etcd: Program,
     etcd_url: String,
     port: u16,
     flags: Vec<String>,
@@ -41,7 +41,7 @@ impl ControlPlane {
         let etcd_url = format!("http://127.0.0.1:{}", free_port());
         let mut plane = Self {
             api_server: None,
-            _etcd: start_etcd(folder.path(), &etcd_url),
+            etcd: start_etcd(folder.path(), &etcd_url),
             etcd_url,
             port: free_port(),
             flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
@@ -141,12 +141,31 @@ impl ControlPlane {
     /// Makes etcd forget its history. Started with `--watch-cache=false`, the server then answers
     /// 410 to a watch or a page from an earlier version.
     pub fn compact(&self) {
-        let etcdctl = |args: &[&str]| {
-            output_of(Program::command("etcdctl").args(["--endpoints", &self.etcd_url]).args(args))
-        };
-        let written = etcdctl(&["put", "compaction-marker", "now", "--write-out=json"]);
+        let written = self.etcdctl(&["put", "compaction-marker", "now", "--write-out=json"]);
         let revision = &serde_json::from_str::<Value>(&written).unwrap()["header"]["revision"];
-        etcdctl(&["compact", "--physical", &revision.to_string()]);
+        self.etcdctl(&["compact", "--physical", &revision.to_string()]);
+    }
+
+    /// Saves a snapshot of etcd, for [`restore`](Self::restore).
+    pub fn back_up(&self) {
+        self.etcdctl(&["snapshot", "save", "backup.db"]);
+    }
+
+    /// Stops both servers and starts them from the snapshot, so that resource versions go back.
+    pub fn restore(&mut self) {
+        self.kill_api_server();
+        self.etcd.terminate();
+        fs::remove_dir_all(self.folder().join("etcd")).unwrap();
+        self.etcdctl(&["snapshot", "restore", "backup.db", "--data-dir=etcd"]);
+        self.etcd = start_etcd(self.folder(), &self.etcd_url);
+        self.restart_api_server();
+    }
+
+    fn etcdctl(&self, args: &[&str]) -> String {
+        let mut etcdctl = Program::command("etcdctl");
+        output_of(
+            etcdctl.current_dir(self.folder()).args(["--endpoints", &self.etcd_url]).args(args),
+        )
     }
 
     fn write_files(&self) {

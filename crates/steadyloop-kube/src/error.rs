@@ -50,7 +50,7 @@ pub enum ErrorKind {
     Server,
     /// The server was not reached, or its answer was lost. A write may still have been stored.
     Connection,
-    /// An answer did not fit the type that was asked for.
+    /// An answer, or a cached object, did not fit the type that was asked for.
     Decode,
     /// The context was stopped.
     Stopped,
@@ -191,7 +191,8 @@ impl From<Stopped> for Error {
 
 impl From<NotSynced> for Error {
     fn from(error: NotSynced) -> Self {
-        Self::caused_by(ErrorKind::NotSynced, error)
+        let kind = if error.is_unreadable() { ErrorKind::Decode } else { ErrorKind::NotSynced };
+        Self::caused_by(kind, error)
     }
 }
 

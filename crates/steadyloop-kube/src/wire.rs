@@ -46,10 +46,6 @@ impl<'a> RawMeta<'a> {
         ObjectKey::new(&self.namespace, &self.name)
     }
 
-    pub(crate) fn version(&self) -> Result<u64> {
-        parse_version(&self.resource_version)
-    }
-
     /// `object`, whose metadata this is, with `null` for its `managedFields`. They are often
     /// half of its bytes, and cutting them out is much cheaper than decoding them.
     pub(crate) fn without_managed_fields(&self, object: &'a str) -> Cow<'a, str> {
@@ -87,6 +83,8 @@ impl<'a> Visitor<'a> for FindMeta<'_, 'a> {
 #[derive(Deserialize)]
 pub(crate) struct RawPage<'a> {
     #[serde(default)]
+    kind: String,
+    #[serde(default)]
     pub(crate) metadata: ListMeta,
     #[serde(borrow, default)]
     items: Option<Vec<&'a RawValue>>,
@@ -102,6 +100,13 @@ pub(crate) struct ListMeta {
 impl<'a> RawPage<'a> {
     pub(crate) fn of(body: &'a [u8]) -> Result<Self> {
         Ok(serde_json::from_str(text(body)?)?)
+    }
+
+    /// Any JSON object parses as an empty page, a proxy's `{"status": "ok"}` included.
+    pub(crate) fn is_list(&self) -> bool {
+        self.items.is_some()
+            || !self.metadata.resource_version.is_empty()
+            || self.kind.ends_with("List")
     }
 
     pub(crate) fn items(&self) -> impl Iterator<Item = &'a str> {
@@ -144,12 +149,6 @@ pub(crate) fn object_if_put(line: &[u8]) -> Option<&str> {
     let starts = [r#"{"type":"MODIFIED","object":"#, r#"{"type":"ADDED","object":"#];
     let rest: &[u8] = starts.iter().find_map(|start| line.strip_prefix(start.as_bytes()))?;
     str::from_utf8(rest.trim_ascii_end().strip_suffix(b"}")?).ok()
-}
-
-pub(crate) fn parse_version(version: &str) -> Result<u64> {
-    version.parse().map_err(|_| {
-        Error::new(ErrorKind::Decode, format!("the resource version {version:?} is not a number"))
-    })
 }
 
 pub(crate) fn text(bytes: &[u8]) -> Result<&str> {

@@ -2,11 +2,17 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use steadyloop::Context;
 use steadyloop::informer::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError};
 
+use super::versions::Versions;
+use super::write_effect::selects;
 use crate::api::{Filter, PAGE_SIZE};
+use crate::call::{Call, Target, Verb};
 use crate::connection::{Connection, broken};
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::ObjectKey;
@@ -33,12 +39,45 @@ impl Scope {
 pub(super) struct ListWatcher<K> {
     scope: Scope,
     connection: Connection,
+    versions: Arc<Versions>,
+    /// Set when a continue token expires. Another list in pages would take as long, and fail too.
+    lists_unpaged: AtomicBool,
+    /// Whether the next watch must check that the server was not restored from a backup. A list
+    /// clears it, and so does a watch that delivered events and was then closed normally.
+    may_be_restored: Arc<AtomicBool>,
+    /// The resource version of the last list, until a watch is opened from it.
+    listed_at: Mutex<Option<String>>,
     decoded_as: PhantomData<fn() -> K>,
 }
 
 impl<K> ListWatcher<K> {
-    pub(super) fn new(scope: Scope, connection: Connection) -> Self {
-        Self { scope, connection, decoded_as: PhantomData }
+    pub(super) fn new(scope: Scope, connection: Connection, versions: Arc<Versions>) -> Self {
+        Self {
+            scope,
+            connection,
+            versions,
+            lists_unpaged: AtomicBool::new(false),
+            may_be_restored: Arc::default(),
+            listed_at: Mutex::default(),
+            decoded_as: PhantomData,
+        }
+    }
+
+    /// Fails as expired if the server is behind `cached`, as after a restore from a backup.
+    /// kube-apiserver accepts a watch from such a version, and stays silent until it gets there.
+    fn check_server_version(&self, cached: u64, cx: &Context) -> Result<(), WatchError> {
+        let Scope { kind, namespace, filter } = &self.scope;
+        // Only the list's version matters. A label selector would make the server scan for a match.
+        // The field selector stays, because RBAC may allow no list without it.
+        let any =
+            Filter { fields: filter.fields.clone(), is_metadata_only: true, ..Filter::default() };
+        let body = self.connection.read(cx, &any.list(kind, namespace, Some(1), ""))?;
+        match self.versions.numeric(&RawPage::of(&body)?.metadata.resource_version) {
+            Some(version) if version < cached => Err(WatchError::expired(format!(
+                "the server is at version {version}, and the cache is at {cached}"
+            ))),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -53,54 +92,104 @@ impl<K: Object> ListWatch for ListWatcher<K> {
     /// It names no version, so that the answer is a consistent read, and comes in pages.
     fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;
-        let call = filter.list(kind, namespace, Some(PAGE_SIZE), token.unwrap_or_default());
-        let body = self.connection.read(cx, &call)?;
+        let limit = (!self.lists_unpaged.swap(false, Ordering::Relaxed)).then_some(PAGE_SIZE);
+        let call = filter.list(kind, namespace, limit, token.unwrap_or_default());
+        let body = self.connection.read(cx, &call).inspect_err(|error| {
+            let has_token_expired = token.is_some() && error.kind() == ErrorKind::Expired;
+            self.lists_unpaged.store(has_token_expired, Ordering::Relaxed);
+        })?;
         let page = RawPage::of(&body)?;
+        if !page.is_list() {
+            return Err(WatchError::failed("the answer is not a list"));
+        }
+        let version = self.versions.next(&page.metadata.resource_version);
         let items = page.items().map(|object| {
             let (meta, decoded) = decode(object, filter.keeps_managed_fields)?;
-            Ok(item(&meta, meta.version()?, decoded))
+            Ok(item(&meta, self.versions.of_listed(&meta.resource_version, object), decoded))
         });
-        let version = wire::parse_version(&page.metadata.resource_version)?;
+        let items = items.collect::<Result<_>>()?;
         let next = page.next_token().unwrap_or_default();
-        Ok(Page::new(items.collect::<Result<_>>()?, version).next_token(next))
+        self.may_be_restored.store(false, Ordering::Relaxed);
+        *self.listed_at.lock() = Some(page.metadata.resource_version);
+        Ok(Page::new(items, version).next_token(next))
     }
 
     fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;
-        let call = filter.watch(cx, kind, namespace, &after.to_string());
+        let is_opaque = self.versions.are_opaque();
+        let from = if is_opaque { self.listed_at.lock().clone() } else { Some(after.to_string()) };
+        let from = from.ok_or_else(|| {
+            WatchError::expired("its resource versions are not numbers, so a watch cannot resume")
+        })?;
+        let may_be_restored = self.may_be_restored.swap(true, Ordering::Relaxed);
+        let lines = self.connection.stream(cx, &filter.watch(cx, kind, namespace, &from))?;
+        *self.listed_at.lock() = None;
+        // Checked after the watch is open, because a later restore closes it and is checked in turn.
+        if may_be_restored && !is_opaque {
+            self.check_server_version(after, cx)?;
+        }
         Ok(Box::new(WatchStream {
-            lines: self.connection.stream(cx, &call)?,
+            lines,
             keeps_managed_fields: filter.keeps_managed_fields,
+            versions: Arc::clone(&self.versions),
+            has_delivered: false,
+            may_be_restored: Arc::clone(&self.may_be_restored),
             cx: cx.clone(),
         }))
+    }
+
+    /// A GET with no `resourceVersion`, which is a consistent read.
+    fn current_version(&self, key: &ObjectKey, cx: &Context) -> Result<Option<u64>, WatchError> {
+        let Scope { kind, filter, .. } = &self.scope;
+        let (namespace, name) = (key.namespace(), key.name());
+        let call = Call::new(Verb::Get, Target::Objects { kind, namespace, name, subresource: "" });
+        let body = match self.connection.read(cx, &call.metadata_only(filter.fields.is_empty())) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            Err(error) if error.status().is_some_and(|status| status.code == 405) => {
+                return Err(WatchError::refused(error));
+            }
+            answer => answer?,
+        };
+        let object = wire::text(&body)?;
+        let meta = RawMeta::of(object)?;
+        let version = self.versions.numeric(&meta.resource_version);
+        let version = version.ok_or_else(|| WatchError::refused("its version is not a number"))?;
+        Ok(selects(&self.scope, &meta, object).then_some(version))
     }
 }
 
 struct WatchStream {
     lines: Box<dyn Lines>,
     keeps_managed_fields: bool,
+    versions: Arc<Versions>,
+    has_delivered: bool,
+    may_be_restored: Arc<AtomicBool>,
     cx: Context,
 }
 
 impl WatchStream {
     fn next_event<K: Object>(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>> {
-        let line = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))?;
-        if let Some(object) = line.and_then(wire::object_if_put)
-            && let Ok((meta, decoded @ Ok(_))) = decode(object, self.keeps_managed_fields)
-        {
-            return Ok(Some(Event::Put(item(&meta, meta.version()?, decoded))));
-        }
-        let Some((event, object)) = line.map(wire::watch_event).transpose()? else {
+        let Some(line) = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))? else {
+            let has_ended_well = self.has_delivered && !cx.stop().is_stopped();
+            self.may_be_restored.store(!has_ended_well, Ordering::Relaxed);
             return Ok(None);
         };
+        self.has_delivered = true;
+        let version = |meta: &RawMeta<'_>| self.versions.next(&meta.resource_version);
+        if let Some(object) = wire::object_if_put(line)
+            && let Ok((meta, decoded @ Ok(_))) = decode(object, self.keeps_managed_fields)
+        {
+            return Ok(Some(Event::Put(item(&meta, version(&meta), decoded))));
+        }
+        let (event, object) = wire::watch_event(line)?;
         if matches!(event, EventType::Added | EventType::Modified) {
             let (meta, decoded) = decode(object, self.keeps_managed_fields)?;
-            return Ok(Some(Event::Put(item(&meta, meta.version()?, decoded))));
+            return Ok(Some(Event::Put(item(&meta, version(&meta), decoded))));
         }
         let meta = RawMeta::of(object)?;
         Ok(Some(match event {
-            EventType::Deleted => Event::Delete(meta.key(), meta.version()?),
-            _ => Event::Progress(meta.version()?),
+            EventType::Deleted => Event::Delete(meta.key(), version(&meta)),
+            _ => Event::Progress(version(&meta)),
         }))
     }
 }

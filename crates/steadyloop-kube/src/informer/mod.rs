@@ -5,11 +5,13 @@
 mod list_watch;
 mod registry;
 mod sources;
+mod versions;
 mod write_effect;
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use steadyloop::Context;
 
@@ -21,6 +23,7 @@ use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::object::Object;
 use list_watch::Scope;
+use versions::Versions;
 
 /// A cache of objects, kept up to date by a watch. Cheap to clone.
 ///
@@ -66,16 +69,24 @@ struct ScopedInformer<K> {
     scope: Scope,
     cache: steadyloop::Informer<ObjectKey, K>,
     by_controller: OnceLock<steadyloop::informer::Index<String, ObjectKey, K>>,
+    versions: Arc<Versions>,
+    has_warned_of_namespace: AtomicBool,
+    registry: Weak<Registry>,
 }
 
 /// Finds cached objects by a value other than their key. Made by [`Informer::index`].
-pub struct Index<V, K>(Vec<steadyloop::informer::Index<V, ObjectKey, K>>);
+pub struct Index<V, K> {
+    indexes: Vec<steadyloop::informer::Index<V, ObjectKey, K>>,
+    /// Keeps the informer registered, so that whoever asks for it next runs the indexed cache.
+    informer: Informer<K>,
+}
 
 /// Keeps an informer running outside a manager, until it is dropped. Made by [`Informer::start`].
-#[derive(Debug)]
 #[must_use = "the informer stops when this is dropped"]
 pub struct RunningInformer {
-    _informers: Vec<steadyloop::informer::RunningInformer>,
+    running: Vec<steadyloop::informer::RunningInformer>,
+    /// Keeps the informer shared, and told of writes.
+    _registered: Box<dyn Send + Sync>,
 }
 
 impl<K: Object> Informer<K> {
@@ -91,6 +102,9 @@ impl<K: Object> Informer<K> {
 
     /// The cached object, or `None` if there is none. For a kind that has no namespaces, the key's
     /// is ignored, as it is by an [`Api`](crate::Api).
+    ///
+    /// An object that exists but has never decoded is an error of kind
+    /// [`Decode`](crate::ErrorKind::Decode).
     pub fn get(&self, key: &ObjectKey) -> Result<Option<Arc<K>>> {
         if !self.kind.is_namespaced() && !key.namespace().is_empty() {
             return self.get(&ObjectKey::cluster(key.name()));
@@ -132,7 +146,8 @@ impl<K: Object> Informer<K> {
         V: Ord + Send + Sync + 'static,
         I: IntoIterator<Item = V>,
     {
-        Index(self.informers.iter().map(|scoped| scoped.cache.index(values_of.clone())).collect())
+        let indexes = self.informers.iter().map(|scoped| scoped.cache.index(values_of.clone()));
+        Index { indexes: indexes.collect(), informer: self.clone() }
     }
 
     /// Whether the cache can be read.
@@ -145,7 +160,10 @@ impl<K: Object> Informer<K> {
     pub fn start(&self, cx: &Context) -> Result<RunningInformer> {
         let running =
             self.informers.iter().map(|scoped| scoped.cache.start(cx).map_err(Error::other));
-        let running = RunningInformer { _informers: running.collect::<Result<_>>()? };
+        let running = RunningInformer {
+            running: running.collect::<Result<_>>()?,
+            _registered: Box::new(self.clone()),
+        };
         self.informers.iter().try_for_each(|scoped| scoped.cache.wait_synced(cx))?;
         Ok(running)
     }
@@ -156,7 +174,19 @@ impl<K: Object> Informer<K> {
     }
 
     fn informer_for(&self, namespace: &str) -> Option<&Arc<ScopedInformer<K>>> {
-        self.informers.iter().find(|scoped| scoped.scope.covers(namespace))
+        let found = self.informers.iter().find(|scoped| scoped.scope.covers(namespace));
+        if found.is_none()
+            && !self.informers[0].has_warned_of_namespace.swap(true, Ordering::Relaxed)
+        {
+            let covered =
+                Vec::from_iter(self.informers.iter().map(|scoped| &scoped.scope.namespace));
+            log::warn!(
+                "the informer of {} covers only {covered:?}, so it finds nothing in {namespace:?}; \
+                 add that namespace with `within_each`, or read the server with `Api::get`",
+                self.kind
+            );
+        }
+        found
     }
 }
 
@@ -173,7 +203,7 @@ impl<V: Ord + 'static, K: Object> Index<V, K> {
     where
         V: Borrow<Q>,
     {
-        concat(self.0.iter().map(|scoped| Ok(scoped.get(value)?)))
+        concat(self.indexes.iter().map(|scoped| Ok(scoped.get(value)?)))
     }
 
     /// How many cached objects have `value`, at a cost that does not grow with their number.
@@ -181,7 +211,7 @@ impl<V: Ord + 'static, K: Object> Index<V, K> {
     where
         V: Borrow<Q>,
     {
-        self.0.iter().map(|scoped| Ok(scoped.count(value)?)).sum()
+        self.indexes.iter().map(|scoped| Ok(scoped.count(value)?)).sum()
     }
 }
 
@@ -201,7 +231,7 @@ impl<K> Clone for Informer<K> {
 
 impl<V, K> Clone for Index<V, K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { indexes: self.indexes.clone(), informer: self.informer.clone() }
     }
 }
 
@@ -213,6 +243,12 @@ impl<K> fmt::Debug for Informer<K> {
 
 impl<V, K> fmt::Debug for Index<V, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.indexes.fmt(f)
+    }
+}
+
+impl fmt::Debug for RunningInformer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.running.fmt(f)
     }
 }

@@ -12,18 +12,21 @@ use crate::object::{Object, Typed};
 
 /// Mappers run once all the caches that a controller names are synced, and may read them.
 impl<K: Object> Informer<K> {
-    /// Queues each object that changes.
+    /// Queues each object that changes, and each that has never decoded, so that it shows as failing.
     pub fn keys<'a>(&self) -> Source<'a, ObjectKey> {
-        self.informers.iter().map(|scoped| scoped.cache.keys()).collect()
+        self.source(steadyloop::Informer::keys)
     }
 
     /// Queues an object when it appears, goes, or gets a new generation. For most kinds that is a
-    /// change of the spec or the start of its deletion, and not of the status or the labels.
+    /// change of the spec or the start of its deletion, and not of the status or the labels. An
+    /// object that has never decoded is queued at every change.
     pub fn generations<'a>(&self) -> Source<'a, ObjectKey> {
-        self.map_changes(|change| {
-            let [before, after] =
-                [change.before(), change.after()].map(|object| object?.generation());
-            (before.is_none() || before != after).then(|| change.key().clone())
+        self.source(|cache| {
+            cache.keys_if(|change| {
+                let [before, after] =
+                    [change.before(), change.after()].map(|object| object?.generation());
+                before.is_none() || before != after
+            })
         })
     }
 
@@ -62,15 +65,24 @@ impl<K: Object> Informer<K> {
         keys_of: impl FnMut(&Change<ObjectKey, K>) -> I + Send + 'a,
     ) -> Source<'a, C> {
         let keys_of = Arc::new(Mutex::new(keys_of));
-        let sources = self.informers.iter().map(|scoped| {
+        self.source(|cache| {
             let keys_of = Arc::clone(&keys_of);
-            scoped.cache.map_changes(move |change| keys_of.lock()(change))
-        });
-        sources.collect()
+            cache.map_changes(move |change| keys_of.lock()(change))
+        })
     }
 
     /// Queues nothing, and only makes sure that the cache runs and is synced.
     pub fn read_only<'a, C>(&self) -> Source<'a, C> {
-        self.informers.iter().map(|scoped| scoped.cache.read_only()).collect()
+        self.source(steadyloop::Informer::read_only)
+    }
+
+    /// Joins the sources of all namespaces. Each keeps its informer registered, and so told of
+    /// writes, after `self` is dropped.
+    fn source<'a, C>(
+        &self,
+        source_of: impl Fn(&steadyloop::Informer<ObjectKey, K>) -> Source<'a, C>,
+    ) -> Source<'a, C> {
+        let informers = self.informers.iter();
+        informers.map(|scoped| source_of(&scoped.cache).holding(Arc::clone(scoped))).collect()
     }
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use steadyloop::informer::Wrote;
 
 use super::list_watch::Scope;
+use super::versions::Versions;
 use crate::call::{Call, Target, Verb};
 use crate::error::Result;
 use crate::key::ObjectKey;
@@ -13,20 +14,21 @@ use crate::wire::{self, RawMeta};
 
 pub(super) enum WriteEffect<'a> {
     /// The server returned the object: its present state, or its last if `is_gone`.
-    Stored {
-        object: &'a str,
-        meta: RawMeta<'a>,
-        is_gone: bool,
-    },
+    Stored { object: &'a str, meta: RawMeta<'a>, is_gone: bool },
     /// The object was deleted, and the server did not say at which version.
-    Removed {
-        key: ObjectKey,
-        uid: Option<String>,
-    },
+    Removed { key: ObjectKey, uid: Option<String> },
+    /// The write may or may not have been stored, and a read of this object can tell.
+    InDoubt(ObjectKey),
+    /// The same, but the server was to choose the name, so only a list can tell.
     Unknown,
 }
 
 impl<'a> WriteEffect<'a> {
+    pub(super) fn in_doubt(call: &Call<'_>) -> Self {
+        let key = call.key();
+        if key.name().is_empty() { Self::Unknown } else { Self::InDoubt(key) }
+    }
+
     /// `None` if the answer is not about the object itself, as with a binding or a scale.
     pub(super) fn of_answer(call: &Call<'_>, answer: &'a [u8]) -> Option<Self> {
         let Target::Objects { subresource, .. } = call.target else { return None };
@@ -44,9 +46,11 @@ impl<'a> WriteEffect<'a> {
 
     pub(super) fn of_read_back(call: &Call<'_>, answer: &'a Result<Vec<u8>>) -> Self {
         match answer {
-            Ok(object) => Self::stored(&call.read_back(), object).unwrap_or(Self::Unknown),
+            Ok(object) => {
+                Self::stored(&call.read_back(), object).unwrap_or_else(|| Self::in_doubt(call))
+            }
             Err(error) if error.is_not_found() => Self::Removed { key: call.key(), uid: None },
-            Err(_) => Self::Unknown,
+            Err(_) => Self::in_doubt(call),
         }
     }
 
@@ -61,8 +65,13 @@ impl<'a> WriteEffect<'a> {
         Some(Self::Stored { object, meta, is_gone })
     }
 
-    pub(super) fn as_seen_in(&self, scope: &Scope) -> impl Iterator<Item = Wrote<ObjectKey>> {
+    pub(super) fn as_seen_in(
+        &self,
+        scope: &Scope,
+        versions: &Versions,
+    ) -> impl Iterator<Item = Wrote<ObjectKey>> {
         let (shown, absent) = match self {
+            Self::InDoubt(key) => (Some(Wrote::in_doubt(key.clone())), None),
             Self::Unknown => (Some(Wrote::unknown()), None),
             Self::Removed { key, uid: None } => (None, Some(Wrote::deleted(key.clone()))),
             Self::Removed { key, uid: Some(uid) } => {
@@ -72,7 +81,11 @@ impl<'a> WriteEffect<'a> {
             // there is to wait for is that the cache does not have it.
             Self::Stored { object, meta, is_gone } => {
                 let is_selected = selects(scope, meta, object);
-                let version = || meta.version().map_or(Wrote::unknown(), Wrote::version);
+                let version = || {
+                    versions
+                        .numeric(&meta.resource_version)
+                        .map_or(Wrote::unknown(), Wrote::version)
+                };
                 let absent = || Wrote::deleted_uid(meta.key(), &*meta.uid);
                 (is_selected.then(version), (*is_gone || !is_selected).then(absent))
             }
@@ -94,7 +107,7 @@ fn is_held(call: &Call<'_>, meta: &RawMeta<'_>, object: &str) -> bool {
         || is_namespace && has_spec_finalizers()
 }
 
-fn selects(scope: &Scope, meta: &RawMeta<'_>, object: &str) -> bool {
+pub(super) fn selects(scope: &Scope, meta: &RawMeta<'_>, object: &str) -> bool {
     let labels = || -> BTreeMap<String, String> {
         meta.labels.and_then(|labels| serde_json::from_str(labels.get()).ok()).unwrap_or_default()
     };

@@ -4,22 +4,22 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::{Value, from_value, json};
-use steadyloop::{Manager, ManualClock};
+use steadyloop::{Context, Manager, ManualClock};
 use steadyloop_kube::{ErrorKind, Informer, Object, ObjectKey};
 
 use crate::script::{Closures, Script, idle, key, object, reconciled, status};
 
-const PODS: &str = "/api/v1/pods";
+pub(crate) const PODS: &str = "/api/v1/pods";
 
-fn pod(name: &str, version: u64) -> Value {
+pub(crate) fn pod(name: &str, version: u64) -> Value {
     object(name, version, json!({}))
 }
 
-fn names(pods: Vec<Arc<Pod>>) -> Vec<String> {
+pub(crate) fn names(pods: Vec<Arc<Pod>>) -> Vec<String> {
     pods.iter().map(|pod| pod.key().name().to_owned()).collect()
 }
 
-fn manager_of(pods: &Informer<Pod>) -> Manager<'_> {
+pub(crate) fn manager_of(pods: &Informer<Pod>) -> Manager<'_> {
     Manager::new().controller(Closures(|| pods.keys(), idle))
 }
 
@@ -211,4 +211,51 @@ fn an_event_is_read_however_its_line_is_laid_out() {
     let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
     reconciled(&stepper, 0);
     assert_eq!(names(pods.list().unwrap()), ["turned", "usual", "with-more"]);
+}
+
+#[test]
+fn an_object_that_never_decoded_is_an_error_and_its_key_fails() {
+    for source in [Informer::<Pod>::keys, Informer::generations] {
+        let (script, client) = Script::with_client();
+        script.list(1, &[json!({ "metadata": pod("bad", 1)["metadata"], "spec": 7 })]);
+        let pods = client.informer::<Pod>();
+        let read = |_: &Context| pods.get(&key("bad")).map(drop);
+        let manager = Manager::new().controller(Closures(|| source(&pods), read));
+        let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+        assert!(reconciled(&stepper, 10).len() > 2, "it is queued, and retried");
+        let error = pods.get(&key("bad")).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Decode);
+        assert!(error.to_string().contains("default/bad"), "{error}");
+
+        script.show(PODS, "MODIFIED", pod("bad", 2));
+        assert_eq!(reconciled(&stepper, 60), ["default/bad"]);
+    }
+}
+
+#[test]
+fn informers_that_nobody_uses_are_given_back() {
+    let (_, client) = Script::with_client();
+    // Each cache holds the transport.
+    let holders = || Arc::strong_count(client.transport());
+    let before = holders();
+    for tenant in 0..100 {
+        let pods = client.api::<Pod>().within(&format!("tenant-{tenant}")).informer();
+        let kept = (pods.keys(), pods.index(|_| [()]));
+        drop(pods);
+        assert_eq!(holders(), before + 1);
+        drop(kept);
+    }
+    assert_eq!(holders(), before);
+}
+
+#[test]
+fn an_index_keeps_its_cache_shared() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[pod("web", 1)]);
+    let index = client.informer::<Pod>().index(|_| [()]);
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&stepper, 0);
+    assert_eq!(index.count(&()).unwrap(), 1);
 }

@@ -10,3 +10,4 @@ mod own_writes;
 mod redirects;
 mod requests;
 mod script;
+mod versions;

@@ -160,14 +160,99 @@ fn a_binding_is_read_back_rather_than_listed() {
     assert_eq!(case.next_run(), NextRun::AfterTheWatch);
 }
 
+fn timed_out() -> io::Result<(u16, Value)> {
+    Err(io::ErrorKind::TimedOut.into())
+}
+
 #[test]
-fn only_a_failure_that_may_have_been_stored_forces_a_list() {
-    for (answer, expected) in [
-        (Err(io::ErrorKind::TimedOut.into()), NextRun::AfterAList),
-        (Ok((504, status(504, "Timeout"))), NextRun::AfterAList),
-        (Err(io::ErrorKind::ConnectionRefused.into()), NextRun::AtOnce),
-        (Ok((409, status(409, "Conflict"))), NextRun::AtOnce),
-    ] {
-        assert_eq!(Case { answers: vec![answer], ..Case::default() }.next_run(), expected);
+fn a_failure_that_stored_nothing_is_not_waited_for() {
+    for answer in [Err(io::ErrorKind::ConnectionRefused.into()), Ok((409, status(409, "Conflict")))]
+    {
+        assert_eq!(Case { answers: vec![answer], ..Case::default() }.next_run(), NextRun::AtOnce);
     }
+}
+
+#[test]
+fn a_named_write_in_doubt_waits_for_the_version_that_a_read_finds() {
+    let create = |pods: &Api<Pod>, cx: &Context| {
+        drop(pods.create(cx, &serde_json::from_value(old(0, json!({}))).unwrap()));
+    };
+    for write in [Case::default().write, create] {
+        for failure in [timed_out(), Ok((504, status(504, "Timeout")))] {
+            let answers = vec![failure, Ok((200, old(3, json!({}))))];
+            let shown = vec![("MODIFIED", old(2, json!({}))), ("MODIFIED", old(3, json!({})))];
+            let case = Case { write, answers, shown, ..Case::default() };
+            assert_eq!(case.next_run(), NextRun::AfterTheWatch);
+        }
+    }
+}
+
+#[test]
+fn a_write_in_doubt_that_was_not_stored_is_retried_after_one_read() {
+    let answers = vec![timed_out(), Ok((200, old(1, json!({}))))];
+    assert_eq!(Case { answers, ..Case::default() }.next_run(), NextRun::AtOnce);
+}
+
+#[test]
+fn an_object_that_a_read_finds_gone_or_not_selected_must_leave_the_cache() {
+    let mut bound = old(9, json!({}));
+    bound["spec"] = json!({ "nodeName": "a" });
+    let released = old(9, json!({ "labels": { "released": "" } }));
+    for found in [(404, status(404, "NotFound")), (200, released), (200, bound)] {
+        let case = Case {
+            narrowed: |all| {
+                all.within("default").labels("!released".parse().unwrap()).fields("spec.nodeName=")
+            },
+            answers: vec![timed_out(), Ok(found)],
+            shown: vec![("DELETED", old(2, json!({})))],
+            ..Case::default()
+        };
+        assert_eq!(case.next_run(), NextRun::AfterTheWatch);
+    }
+}
+
+#[test]
+fn a_read_back_that_fails_is_repeated_rather_than_listed() {
+    let bound = Ok((201, json!({ "status": "Success" })));
+    let case = Case {
+        write: |pods, cx| drop(pods.create_subresource(cx, &key("old"), "binding", &json!({}))),
+        answers: vec![bound, timed_out(), timed_out(), Ok((200, old(2, json!({}))))],
+        shown: vec![("MODIFIED", old(2, json!({})))],
+        ..Case::default()
+    };
+    assert_eq!(case.next_run(), NextRun::AfterTheWatch);
+}
+
+#[test]
+fn a_list_settles_a_write_that_has_no_name_or_may_not_be_read() {
+    let write = |pods: &Api<Pod>, cx: &Context| drop(pods.create(cx, &Pod::default()));
+    let unnamed = Case { write, answers: vec![timed_out()], ..Case::default() };
+    assert_eq!(unnamed.next_run(), NextRun::AfterAList);
+    for code in [403, 405] {
+        let answers = vec![timed_out(), Ok((code, status(code, "Refused")))];
+        assert_eq!(Case { answers, ..Case::default() }.next_run(), NextRun::AfterAList);
+    }
+}
+
+#[test]
+fn a_source_hears_of_writes_after_its_informer_was_dropped() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[]);
+    script.answer(200, old(2, json!({})));
+    let (poke, pokes) = unbounded();
+    let sources = || {
+        Source::from_iter([client.informer::<Pod>().read_only(), source::channel(pokes.clone())])
+    };
+    let manager = Manager::new().controller(Closures(sources, |cx: &Context| {
+        (Case::default().write)(&client.api(), cx);
+        Ok(())
+    }));
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    for runs in [1, 0] {
+        poke.send(key("owner")).unwrap();
+        assert_eq!(reconciled(&stepper, 0).len(), runs);
+    }
+    script.show("/api/v1/pods", "ADDED", old(2, json!({})));
+    assert_eq!(reconciled(&stepper, 0).len(), 1);
+    assert!(client.informer::<Pod>().get(&key("old")).unwrap().is_some());
 }

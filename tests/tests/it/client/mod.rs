@@ -5,6 +5,7 @@ mod connections;
 mod discovery;
 mod leases;
 mod real_server;
+mod versions;
 mod webhooks;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
