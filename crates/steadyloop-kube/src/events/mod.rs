@@ -5,6 +5,7 @@
 //! - No flood of normal events keeps a warning out.
 
 mod correlator;
+mod forgotten;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::object::{Object, Typed};
 use correlator::{AggregateKey, Correlator, Unsent};
+use forgotten::ForgottenCheck;
 
 /// After this many tries an event is given up, so that an outage leaves no backlog for ever.
 const MAX_ATTEMPTS: u32 = 12;
@@ -55,13 +57,18 @@ struct EventSink {
     events: Api<Event>,
     correlator: Mutex<Correlator>,
     due: (Sender<ObjectKey>, Receiver<ObjectKey>),
+    forgotten: ForgottenCheck,
 }
 
 impl Recorder {
     /// A recorder that sends events to the server, as coming from `component`.
     pub fn new(client: &Client, component: &str) -> Self {
-        let sink =
-            EventSink { events: client.api(), correlator: Mutex::default(), due: unbounded() };
+        let sink = EventSink {
+            events: client.api(),
+            correlator: Mutex::default(),
+            due: unbounded(),
+            forgotten: ForgottenCheck::new(component),
+        };
         Self { component: component.into(), sink: Some(Arc::new(sink)) }
     }
 
@@ -103,6 +110,7 @@ impl Recorder {
         let component = self.component.clone();
         log::log!(level, component = &*component; "{} {}: {reason}: {text}", about.kind.name(), about.key);
         let Some(sink) = &self.sink else { return };
+        sink.forgotten.recorded(cx.now());
         let aggregate = AggregateKey { about, is_warning, component, reason: reason.to_owned() };
         let due = sink.correlator.lock().record(cx, aggregate, text);
         if let Some(key) = due {
@@ -135,10 +143,9 @@ impl Controller for Recorder {
     type Error = Error;
 
     fn sources(&self) -> Sources<'_, ObjectKey> {
-        match &self.sink {
-            Some(sink) => Sources::new().with(source::channel(sink.due.1.clone())),
-            None => Sources::new(),
-        }
+        let Some(sink) = &self.sink else { return Sources::new() };
+        sink.forgotten.manager_started();
+        Sources::new().with(source::channel(sink.due.1.clone()))
     }
 
     fn config(&self) -> Config {

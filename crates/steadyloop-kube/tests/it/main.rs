@@ -6,6 +6,7 @@ mod events;
 mod https;
 mod kubeconfigs;
 mod leadership;
+mod mistakes;
 mod own_writes;
 mod redirects;
 mod requests;
