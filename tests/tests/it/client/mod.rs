@@ -7,6 +7,7 @@ mod leases;
 mod real_server;
 mod versions;
 mod webhooks;
+mod writes_in_doubt;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod};
 use serde_json::{Value, from_value, json};

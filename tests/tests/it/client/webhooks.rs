@@ -47,7 +47,7 @@ impl Webhook {
     }
 }
 
-fn client_config(plane: &ControlPlane, port: u16) -> Value {
+pub(super) fn client_config(plane: &ControlPlane, port: u16) -> Value {
     let authority = ByteString(plane.authority().pem().into());
     json!({ "url": format!("https://127.0.0.1:{port}"), "caBundle": authority })
 }
@@ -59,7 +59,13 @@ fn create(client: &Client, kind: &Kind, mut object: Value, cx: &Context) -> Resu
 }
 
 /// Sends `operation` on the pods that are labelled `case: NAME` to a webhook.
-fn admit_pods(plane: &ControlPlane, phase: &str, name: &str, operation: &str, webhook: &Value) {
+pub(super) fn admit_pods(
+    plane: &ControlPlane,
+    phase: &str,
+    name: &str,
+    operation: &str,
+    webhook: &Value,
+) {
     let kind = format!("{phase}WebhookConfiguration");
     let plural = format!("{}s", kind.to_lowercase());
     let kind = Kind::cluster("admissionregistration.k8s.io/v1", &kind, &plural);
@@ -80,14 +86,14 @@ fn admit_pods(plane: &ControlPlane, phase: &str, name: &str, operation: &str, we
     create(&plane.client(), &kind, configuration, &Context::background()).unwrap();
 }
 
-fn labelled_pod(name: &str, case: &str) -> Pod {
+pub(super) fn labelled_pod(name: &str, case: &str) -> Pod {
     let mut pod = pod(name);
     pod.metadata.labels = Some([("case".to_owned(), case.to_owned())].into());
     pod
 }
 
 /// Repeats `write` on pods of new names until a webhook has come into force.
-fn until_refused(write: impl Fn(&str) -> Result<()>) {
+pub(super) fn until_refused(write: impl Fn(&str) -> Result<()>) {
     let mut probes = (0..).map(|number| format!("probe-{number}"));
     eventually("the webhook is called", || write(&probes.next()?).err());
 }
