@@ -51,7 +51,7 @@ pub(crate) enum Target<'a> {
     Path(&'a str),
 }
 
-/// Prints as the attempt that an error names: `patch pods/status default/web`.
+/// A request. Error messages print it as `patch pods/status default/web`.
 pub(crate) struct Call<'a> {
     pub(crate) verb: Verb,
     pub(crate) target: Target<'a>,
@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
         Self { accept, ..self }
     }
 
-    /// A server that cannot cut objects down to their metadata sends them whole.
+    /// Asks for `PartialObjectMetadata`. A server that does not support it sends whole objects.
     pub(crate) fn metadata_only(self, wanted: bool) -> Self {
         let accept = match self.verb {
             _ if !wanted => JSON,

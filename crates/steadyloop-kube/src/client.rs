@@ -52,7 +52,7 @@ impl Client {
         }
     }
 
-    /// This client with a rate limit of its own. Watches and leases are never held back by one.
+    /// This client with a rate limit of its own. Watches and leases are never rate limited.
     #[must_use]
     #[doc(alias = "QPS")]
     pub fn with_rate(&self, rate: Rate) -> Self {
@@ -61,7 +61,7 @@ impl Client {
         client
     }
 
-    /// This client under the name that owns the fields that it writes. Without one, server-side
+    /// This client with `fieldManager` set on its writes. Without one, server-side
     /// apply uses `steadyloop`; two programs that apply to one object need different names.
     #[must_use]
     pub fn with_field_manager(&self, name: &str) -> Self {
@@ -95,7 +95,7 @@ impl Client {
         self.api().informer()
     }
 
-    /// What carries this client's requests, for those that have no method here. Such requests
+    /// The underlying transport, for requests that have no method here. Such requests
     /// bypass the rate limit and the informers.
     pub fn transport(&self) -> &Arc<dyn Transport> {
         &self.connection.transport

@@ -33,9 +33,9 @@ pub fn condition(
     }
 }
 
-/// Puts `condition` in the place of the one of its type, and returns whether anything changed.
+/// Adds `condition` or replaces the one of its type, and returns whether anything changed.
 ///
-/// The transition time moves only when the status does, so saying the same again changes nothing.
+/// `lastTransitionTime` changes only with the status, so setting the same condition again is a no-op.
 ///
 /// ```
 /// use steadyloop::Context;

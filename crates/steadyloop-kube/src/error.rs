@@ -54,7 +54,7 @@ pub enum ErrorKind {
     Decode,
     /// The context was stopped.
     Stopped,
-    /// A write was not sent, because the leadership under which the work runs is over.
+    /// A write was not sent, because this replica lost the leadership or the shard.
     Deposed,
     /// An informer was read before its first list arrived.
     NotSynced,
@@ -143,13 +143,13 @@ impl Error {
         error
     }
 
-    /// Says what was being tried, unless that is known already.
+    /// Adds the verb and the object to the message, unless it has them already.
     pub(crate) fn during(mut self, attempt: impl fmt::Display) -> Self {
         self.0.attempt.get_or_insert_with(|| attempt.to_string());
         self
     }
 
-    /// For a caller that says itself what was being tried.
+    /// Removes the verb and the object, for a caller whose own message names them.
     pub(crate) fn without_attempt(mut self) -> Self {
         self.0.attempt = None;
         self
@@ -224,7 +224,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// In words, since this is what `unwrap` and a failing `main` print.
+/// A readable message and not the fields, since `unwrap` and a failing `main` print this.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({:?})", report(self), self.kind())

@@ -35,7 +35,7 @@ pub struct LeaseLock {
 }
 
 impl LeaseLock {
-    /// A lock in `client`'s namespace, which the client's rate limit never holds back.
+    /// A lock in `client`'s namespace, exempt from the client's rate limit.
     pub fn new(client: &Client) -> Self {
         let leases = client.with_rate(Rate::UNLIMITED).api().within(client.namespace());
         Self { leases, seen: Mutex::default() }
@@ -127,7 +127,7 @@ fn fill_in(spec: &mut LeaseSpec, record: &Record, cx: &Context) -> Result<(), Bo
     if spec.holder_identity != holder {
         (spec.holder_identity, spec.acquire_time) = (holder, Some(MicroTime(now)));
     }
-    // Rounded up, so that others never wait less than the holder counts on.
+    // Rounded up, so that no candidate takes over while the holder still believes that it leads.
     let seconds = record.duration.as_nanos().div_ceil(1_000_000_000).max(1);
     spec.lease_duration_seconds = Some(i32::try_from(seconds).unwrap_or(i32::MAX));
     spec.lease_transitions = Some(i32::try_from(record.term)?);

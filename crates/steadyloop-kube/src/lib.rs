@@ -52,7 +52,7 @@
 //! The default feature `k8s-openapi-0-29` names that release. A later one will be a feature of its
 //! own, so no update of this crate changes the types that a program uses.
 
-// Refused now, so that no program comes to rely on it before there is another release to choose.
+// A build without the feature fails already, so that adding a second release breaks no program.
 #[cfg(not(feature = "k8s-openapi-0-29"))]
 compile_error!("choose a release of k8s-openapi: keep the default feature `k8s-openapi-0-29`");
 

@@ -123,7 +123,7 @@ impl<'a> Owner<'a> {
 }
 
 /// A reference that makes `owner` the controller of the object that holds it, so that the object
-/// is deleted with its owner and wakes it through [`Informer::owners`](crate::Informer::owners).
+/// is deleted with its owner and queues it through [`Informer::owners`](crate::Informer::owners).
 #[doc(alias = "NewControllerRef")]
 pub fn controller_reference<K: Typed>(owner: &K) -> OwnerReference {
     let kind = K::served_as();

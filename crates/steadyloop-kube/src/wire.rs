@@ -1,4 +1,4 @@
-//! The server's JSON, read no further than needed.
+//! Partial decoding of the server's JSON: metadata, list pages and watch events.
 
 use std::borrow::Cow;
 use std::fmt;

@@ -1,4 +1,4 @@
-//! The requests behind [`Api`](super::Api), in bytes.
+//! The untyped requests behind [`Api`](super::Api), which take and return JSON as bytes.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ pub(crate) struct Collection {
     pub(crate) client: Client,
     pub(crate) kind: Kind,
     pub(crate) filter: Filter,
-    /// Empty for all of them.
+    /// An empty set means all namespaces.
     namespaces: BTreeSet<String>,
 }
 
@@ -146,7 +146,8 @@ impl Collection {
     ) -> Result<Vec<u8>> {
         let call = self.call(Verb::Patch, key, subresource);
         let call = match patch {
-            // kube-apiserver refuses to apply an unknown field unasked, and so must every server.
+            // kube-apiserver always rejects an unknown field in an apply. `Strict` makes other
+            // servers do the same.
             Patch::Apply(_) | Patch::ApplyUnforced(_) => call
                 .query("fieldManager", self.field_manager(DEFAULT_FIELD_MANAGER))
                 .query("fieldValidation", "Strict"),
@@ -167,7 +168,7 @@ impl Collection {
         Ok(unless_missing(self.client.write(cx, &call))?.is_some())
     }
 
-    /// Server-side apply wants an object to say what it is, and refuses `managedFields`.
+    /// Server-side apply requires `apiVersion`, `kind` and a name, and rejects `managedFields`.
     fn identified(&self, key: &ObjectKey, mut object: Value) -> Value {
         if let Some(fields) = object.as_object_mut() {
             fields.entry("apiVersion").or_insert_with(|| self.kind.api_version().into());

@@ -1,4 +1,4 @@
-//! What a call can be told besides the object.
+//! Patch types, and the options of deletes and log requests.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::call::Call;
 
 /// A change to part of an object, usually written with `json!`.
 ///
-/// A `metadata.resourceVersion` in it is a precondition: if the object has moved on, the patch
+/// A `metadata.resourceVersion` in it is a precondition: if the object has changed, the patch
 /// fails with a conflict.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -44,7 +44,7 @@ impl Patch {
 #[must_use]
 pub struct Delete(pub(crate) DeleteOptions);
 
-/// What becomes of the objects that a deleted one owns.
+/// The `propagationPolicy`: what becomes of the dependents of a deleted object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Propagation {

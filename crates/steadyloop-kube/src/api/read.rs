@@ -27,7 +27,7 @@ pub struct Page<K> {
     pub items: Vec<K>,
     /// The resource version of the whole list, to [watch](Api::watch) from.
     pub version: String,
-    /// The token that asks for the next page, unless this is the last.
+    /// The continue token for the next page, unless this is the last.
     pub next: Option<String>,
 }
 
@@ -41,12 +41,12 @@ pub enum WatchEvent<K> {
     Modified(K),
     /// The object, in its last state, was deleted or no longer matches.
     Deleted(K),
-    /// Nothing changed up to this resource version.
+    /// A bookmark: the watch has reached this resource version.
     Bookmark(String),
 }
 
 /// The changes of one watch request, as an iterator that blocks. It ends after an error, a stop
-/// included, or when the server closes it. An [`Informer`](crate::Informer) goes on by itself.
+/// included, or when the server closes it. An [`Informer`](crate::Informer) reconnects instead.
 pub struct Watch<K> {
     cx: Context,
     lines: Option<Box<dyn Lines>>,
@@ -70,8 +70,8 @@ impl<K: Object> Api<K> {
         body.map(|body| wire::decode(wire::text(&body)?)).transpose()
     }
 
-    /// All the objects as the server has them now, fetched in pages. If the server forgets their
-    /// version before the last page, they are fetched again in one answer.
+    /// All the objects as the server has them now, fetched in pages. If a continue token
+    /// expires, they are fetched again without paging.
     pub fn list(&self, cx: &Context) -> Result<Vec<K>> {
         let mut items = Vec::new();
         for namespace in self.collection.namespaces() {

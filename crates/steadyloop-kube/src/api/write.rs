@@ -1,4 +1,4 @@
-//! Writes. Each tells the client's informers, and is refused to a deposed leader.
+//! Writes. Each is reported to the client's informers, and none is sent once leadership is lost.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -76,7 +76,7 @@ impl<K: Object + Serialize> Api<K> {
         self.collection.put(cx, Verb::Create, &object.key(), "", to_vec(object)).map(Written::new)
     }
 
-    /// Creates `object`, or makes the fields that it sets true of the existing one, by server-side
+    /// Creates `object`, or sets the fields that it has on the existing one, by server-side
     /// apply. Fields that this client applied before and now leaves out are removed.
     pub fn apply(&self, cx: &Context, object: &K) -> Result<Written<K>> {
         self.patch(cx, &object.key(), Patch::Apply(to_value(object)?))
@@ -161,13 +161,13 @@ impl<K: Object> Api<K> {
 }
 
 impl<K: Object + Resource> Api<K> {
-    /// Keeps `object` from going away until `finalizer` is removed. Writes nothing if it is there
+    /// Adds `finalizer`, which blocks the deletion of `object`. Writes nothing if it is there
     /// already, and fails with a conflict if `object` is out of date.
     pub fn add_finalizer(&self, cx: &Context, object: &K, finalizer: &str) -> Result<()> {
         self.collection.set_finalizer(cx, &object.key(), object.meta(), finalizer, true)
     }
 
-    /// Lets `object` go, once what it stood for has been cleaned up. Writes nothing if `finalizer`
+    /// Removes `finalizer` after cleanup, so that the deletion can finish. Writes nothing if it
     /// is not there, and fails with a conflict if `object` is out of date.
     pub fn remove_finalizer(&self, cx: &Context, object: &K, finalizer: &str) -> Result<()> {
         self.collection.set_finalizer(cx, &object.key(), object.meta(), finalizer, false)
@@ -189,7 +189,8 @@ impl Collection {
         }
         let others = present.filter(|name| *name != finalizer);
         let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
-        // A merge patch replaces the list, so the version protects the finalizers of others.
+        // A merge patch replaces the whole list. The `resourceVersion` precondition keeps it from
+        // dropping a finalizer that another controller has just added.
         let patch = json!({
             "metadata": { "finalizers": finalizers, "resourceVersion": metadata.resource_version }
         });

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::kind::Kind;
 use crate::wire;
 
-/// A server that lacks the first form answers in the second, with a plain list of its groups.
+/// A server without aggregated discovery falls back to plain JSON, and returns an `APIGroupList`.
 pub(super) const ACCEPT: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
@@ -79,7 +79,7 @@ pub(super) fn group_versions(answer: &str) -> Result<Option<Vec<GroupVersion>>> 
 impl Version {
     fn served(self, api_version: &str) -> Result<Served> {
         if self.freshness == "Stale" {
-            // The code with which the server answers a request for this version alone.
+            // 503 is what a discovery request for this one group version would get.
             let message =
                 format!("the discovery of {api_version} is stale: its server does not answer");
             return Err(Status::failure(&message, "ServiceUnavailable").with_code(503).into());

@@ -4,7 +4,7 @@ use std::{iter, mem};
 
 use serde_json::Value;
 
-/// More than a group, a version and a kind can have together.
+/// Longer than any valid `apiVersion` and `kind` together. It bounds what is copied into each item.
 const MAX_TYPE_LENGTH: usize = 400;
 
 /// The objects in a document, each with its place in the lists around it, such as ` items[2]`.
@@ -34,7 +34,7 @@ fn take_items(value: &mut Value) -> Option<Vec<Value>> {
     }
 }
 
-/// The items of a `PodList` may leave their type to it.
+/// The items of a typed list, such as a `PodList`, may omit `apiVersion` and `kind`.
 fn inherit_type(item: &mut Value, list: &Value) {
     let kind: &str = item_kind(list).unwrap_or_default();
     let api_version: &str = list["apiVersion"].as_str().unwrap_or_default();

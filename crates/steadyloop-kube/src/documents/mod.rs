@@ -56,7 +56,7 @@ fn json_or_flow_yaml(text: &str) -> Result<Vec<Document>, Malformed> {
     match json::parse(text) {
         Ok(documents) => Ok(documents),
         Err(json::Fault::Content(fault)) => Err(fault),
-        // The reader that got further is the one that the file was written for.
+        // If both parsers fail, the one that got further has the more useful error.
         Err(json::Fault::Syntax(not_json)) => yaml::parse(text)
             .map_err(|not_yaml| if not_yaml.line > not_json.line { not_yaml } else { not_json }),
     }

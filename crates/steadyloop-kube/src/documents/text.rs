@@ -44,7 +44,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Malformed> {
     if !text.contains(BYTE_ORDER_MARK) {
         return Ok(text);
     }
-    // Files that were joined with `cat` have a mark at the start of each.
+    // Files that were joined with `cat` have a byte order mark at the start of each.
     Ok(text.split_inclusive('\n').map(|line| line.trim_start_matches(BYTE_ORDER_MARK)).collect())
 }
 

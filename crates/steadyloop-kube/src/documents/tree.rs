@@ -125,9 +125,9 @@ impl Tree {
         self.warnings.push(format!("{field:?} {about}"));
     }
 
-    /// Ends the document that began on `line`. An empty one is none.
+    /// Ends the document that began on `line`. An empty one gives `None`.
     pub(super) fn finish(&mut self, line: usize, value: Value) -> Result<Option<Document>, String> {
-        // kubectl would drop the first object without a word.
+        // kubectl would silently drop the first object.
         if mem::take(&mut self.has_second_kind) & mem::take(&mut self.has_second_metadata) {
             return Err("two objects are in one document; put a line of --- between them".into());
         }

@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
             Event::Alias { .. } => None,
             _ => return Err(NOT_A_KEY.to_owned()),
         };
-        // Both are sound YAML, in which a stray character becomes part of the key.
+        // A no-break space or a `//` comment before a key is valid YAML, and would join the key.
         if unquoted.as_ref().is_some_and(|key| {
             key.starts_with(NO_BREAK_SPACE) || key.starts_with('/') && self.line < self.last_line
         }) {

@@ -20,7 +20,7 @@ const MAX_WAITING: usize = 1000;
 const MAX_MESSAGES: usize = 9;
 /// An aggregate that was quiet this long is forgotten, and so starts afresh.
 const FORGET_AFTER: Duration = Duration::from_secs(600);
-/// Writes on one aggregate: this many at once, and then one in each `REFILL`.
+/// The spam filter: a token bucket for each aggregate, with this burst and one token per `REFILL`.
 const BURST: u32 = 25;
 const REFILL: Duration = Duration::from_secs(300);
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -101,7 +101,7 @@ impl Correlator {
     }
 
     /// Removes an event that was sent or given up, unless it recurred while it was being sent.
-    /// Returns whether it did, and so must be sent again.
+    /// Returns whether it recurred, and so must be sent again.
     pub(super) fn finish_send(&mut self, key: &ObjectKey, sent: &Unsent) -> bool {
         let waiting = self.waiting(sent.event.type_.as_deref() == Some("Warning"));
         let has_recurred =

@@ -83,7 +83,7 @@ impl Recorder {
         Self { component: component.into(), sink: self.sink.clone() }
     }
 
-    /// Says that something ordinary happened. `reason` is one `CamelCase` word.
+    /// Records a `Normal` event. `reason` is one `CamelCase` word.
     pub fn normal(
         &self,
         cx: &Context,
@@ -94,7 +94,7 @@ impl Recorder {
         self.record(cx, about.into(), false, reason, message.to_string());
     }
 
-    /// Says that something went wrong. `reason` is one `CamelCase` word.
+    /// Records a `Warning` event. `reason` is one `CamelCase` word.
     pub fn warning(
         &self,
         cx: &Context,
@@ -129,7 +129,7 @@ impl EventSink {
                 "message": event.message,
             });
             match self.events.patch(cx, key, Patch::Merge(patch)) {
-                // It expired, or the earlier try was not stored.
+                // The Event's TTL ran out, or the earlier create was not stored. Create it below.
                 Err(error) if error.is_not_found() => {}
                 other => return other.map(drop),
             }
@@ -163,7 +163,7 @@ impl Controller for Recorder {
             if !is_final && cx.attempt() < MAX_ATTEMPTS {
                 return Err(error);
             }
-            // Events about the last moments of a namespace are routinely refused.
+            // The server routinely rejects events in a terminating namespace.
             let is_routine = error.is_not_found() || error.message().contains("being terminated");
             let level = if is_routine { Level::Debug } else { Level::Warn };
             log::log!(level, "dropped an event: {error}");
@@ -190,7 +190,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// For an object that is not at hand, or whose kind is known only at run time.
+    /// For an object of which you have only the key, or whose kind is known only at run time.
     pub fn new(kind: &Kind, key: &ObjectKey, uid: &str) -> Self {
         Self { kind: kind.clone(), key: key.clone(), uid: uid.to_owned() }
     }

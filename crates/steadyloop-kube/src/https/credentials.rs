@@ -163,7 +163,7 @@ impl Authenticator {
     }
 
     fn reread(&self, cx: &Context) -> Result<Arc<Credential>> {
-        // A file can be missing, or a key ahead of its certificate, in the middle of a rotation.
+        // During a rotation a file can be missing, or the key can be newer than the certificate.
         let credential = self.auth.read().or_else(|error| {
             log::warn!("keeping the last credentials: {error}");
             self.latest.lock().as_deref().cloned().ok_or(error)

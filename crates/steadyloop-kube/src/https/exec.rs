@@ -23,7 +23,7 @@ const MAX_OUTPUT: u64 = 1 << 20;
 pub(super) struct ExecPlugin {
     pub(super) command: PathBuf,
     pub(super) provide_cluster_info: bool,
-    /// What it is told about the cluster, if it asks for that.
+    /// The `ExecCredential`'s `spec.cluster`, if `provideClusterInfo` is set.
     #[serde(skip)]
     pub(super) cluster: Option<Value>,
     api_version: String,

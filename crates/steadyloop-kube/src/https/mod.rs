@@ -102,7 +102,8 @@ impl HttpsTransport {
         outgoing.headers_mut().extend(request.headers().clone());
 
         let mut response = self.send_with_credentials(cx, stop, &outgoing)?;
-        // Once set, it stays set: another host may not choose what is asked with our credentials.
+        // After a redirect to another host, no later hop gets credentials, even back on the API
+        // server. That host could otherwise choose which authenticated request is made.
         let mut has_left_server = false;
         for _ in 0..MAX_REDIRECTS {
             let Some(target) = redirect::target(&outgoing, &response) else { break };
@@ -119,7 +120,7 @@ impl HttpsTransport {
         Ok(response)
     }
 
-    /// A 401 was not carried out, so even a create is sent again if there are new credentials.
+    /// A request that got a 401 had no effect, so even a create is retried with new credentials.
     fn send_with_credentials(
         &self,
         cx: &Context,
@@ -224,7 +225,7 @@ impl Lines for BodyLines {
         cx.stop().check()?;
         match self.body.next_line(&mut self.line, MAX_LINE) {
             Ok(more) => Ok(more.then_some(&self.line)),
-            // A quiet watch cannot be told from a dead one. Either way, it is opened again.
+            // An idle watch looks like a dead connection, so the idle timeout ends it without an error.
             Err(error) if error.kind() == steadyloop_http::ErrorKind::TimedOut => Ok(None),
             Err(error) => Err(error.into()),
         }

@@ -11,8 +11,8 @@ use super::exec::ExecPlugin;
 use super::misconfigured;
 use crate::error::{ErrorKind, Result};
 
-/// A plugin on a thread of its own. It outlives the requests that give up on it, or one that is
-/// slower than a Lease's renewal could never finish. Dropping this kills it.
+/// An exec plugin on a thread of its own. It keeps running when a request times out, because a
+/// plugin slower than a Lease's renew deadline could otherwise never finish. Dropping this kills it.
 pub(super) struct PluginRun {
     outcome: Arc<OnceLock<Result<Arc<Credential>>>>,
     finished: Stop,
@@ -35,7 +35,7 @@ impl PluginRun {
             match published.get_or_init(|| plugin.run(&cancelled, timeout).map(Arc::new)) {
                 Ok(credential) => keep(Arc::clone(credential)),
                 Err(error) if error.kind() == ErrorKind::Stopped => {}
-                // No request may be left to report it.
+                // Logged here, because every request that waited for it may have timed out.
                 Err(error) => log::warn!("{error}"),
             }
             finish.stop();

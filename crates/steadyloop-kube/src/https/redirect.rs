@@ -6,14 +6,14 @@ use http::{HeaderMap, Method, Request, Response, Uri};
 /// Where to send `request` next. With `None`, the response is the answer.
 pub(super) fn target<A, B>(request: &Request<A>, response: &Response<B>) -> Option<Uri> {
     let keeps_method = match response.status().as_u16() {
-        // These turn a write into a GET, whose success would pass for that of the write.
+        // These turn a write into a GET, whose success would be mistaken for the write's.
         301..=303 => matches!(*request.method(), Method::GET | Method::HEAD),
         307 | 308 => true,
         _ => false,
     };
     let location = response.headers().get(LOCATION).filter(|_| keeps_method)?;
     let target = resolve(request.uri(), location.to_str().ok()?)?;
-    // The body may be a Secret, and the answer must not be open to forgery.
+    // Never from HTTPS to HTTP: the body may be a Secret, and the response could be forged.
     let is_as_safe =
         target.scheme_str() == Some("https") || target.scheme() == request.uri().scheme();
     let has_login = target.authority()?.as_str().contains('@');
@@ -46,7 +46,7 @@ pub(super) fn is_same_origin(left: &Uri, right: &Uri) -> bool {
     origin(left) == origin(right)
 }
 
-/// The headers that are known to say nothing of who the user is.
+/// The headers that are safe to send to another host: no credentials, and no impersonation.
 pub(super) fn public_headers(headers: &HeaderMap) -> HeaderMap {
     let public =
         headers.iter().filter(|(name, _)| [ACCEPT, CONTENT_TYPE, USER_AGENT].contains(name));

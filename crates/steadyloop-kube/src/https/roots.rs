@@ -10,7 +10,7 @@ use super::credentials::{DataOrFile, RELOAD_INTERVAL};
 use super::misconfigured;
 use crate::error::Result;
 
-/// Keeps HTTP clients trusting what a file holds. While it is unusable, the last roots stay.
+/// Reloads a CA bundle into the HTTP clients. While the file is unusable, the last roots stay.
 pub(super) struct RootsFile {
     path: PathBuf,
     clients: [steadyloop_http::Client; 2],
@@ -20,7 +20,7 @@ pub(super) struct RootsFile {
 #[derive(Default)]
 struct Loaded {
     pem: Vec<u8>,
-    /// Counts changes, so that a request can tell whether it failed under roots that are now gone.
+    /// Counts changes, so that a failed handshake is retried only if the roots have changed since.
     generation: u64,
     next_reload: Option<Instant>,
 }

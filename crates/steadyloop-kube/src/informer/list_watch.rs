@@ -89,7 +89,7 @@ impl<K: Object> ListWatch for ListWatcher<K> {
         self.scope.to_string()
     }
 
-    /// It names no version, so that the answer is a consistent read, and comes in pages.
+    /// A list with no `resourceVersion`, which is a consistent read and can be paged.
     fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;
         let limit = (!self.lists_unpaged.swap(false, Ordering::Relaxed)).then_some(PAGE_SIZE);

@@ -117,7 +117,8 @@ impl Registry {
         }
     }
 
-    /// Tells each informer whose scope covers a write what its cache must come to show.
+    /// Reports a write to each informer that covers it, so that the reconcile's key waits until
+    /// those caches show it. This does the job of kube-controller-manager's expectations.
     pub(crate) fn record_write(
         &self,
         cx: &Context,
