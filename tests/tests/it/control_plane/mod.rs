@@ -7,6 +7,7 @@ mod outage;
 mod quotas;
 mod scheduling;
 mod services;
+mod undecodable;
 mod under_faults;
 mod volumes;
 
