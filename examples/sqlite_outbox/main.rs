@@ -4,13 +4,12 @@
 //! `sqlite_outbox DATABASE LISTEN RECEIVER` is the service alone; the last two are `IP:PORT`.
 
 mod http;
-mod outbox;
 mod service;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
+use std::path::{self, Path};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -20,9 +19,9 @@ use steadyloop::service::Operation;
 use steadyloop::{BoxError, Context};
 use steadyloop_examples::{eventually, log_warnings, until_interrupted};
 use steadyloop_process::{Process, Program};
+use steadyloop_sql::Database;
 
 use http::Reply;
-use outbox::Outbox;
 
 const MESSAGES: usize = 30;
 const TAKEN_BEFORE_THE_CRASH: usize = 10;
@@ -33,7 +32,9 @@ fn main() -> Result<(), BoxError> {
     match &env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => demonstrate(&cx),
         [database, listen, receiver] => {
-            service::run(Outbox::new(database.into()), listen.parse()?, receiver.parse()?, &cx)
+            // Absolute, so that a name such as `a=b.db` is not read as PostgreSQL's settings.
+            let database = Database::new(&path::absolute(database)?.to_string_lossy())?;
+            service::run(database, listen.parse()?, receiver.parse()?, &cx)
         }
         _ => Err("usage: sqlite_outbox [DATABASE LISTEN RECEIVER]".into()),
     }
@@ -88,8 +89,9 @@ fn demonstrate(cx: &Context) -> Result<(), BoxError> {
     receiver.lock().unwrap().is_back = true;
     let (_receiving, receiver_address) = start_receiver(receiver.clone(), cx)?;
     let (service, _) = start_service(&database, receiver_address, cx)?;
-    let outbox = Outbox::new(database);
-    eventually(cx, "an empty outbox", || outbox.tenants(cx).ok().filter(Vec::is_empty))?;
+    let outbox = Database::new(&database.to_string_lossy())?;
+    let rows = || outbox.query(cx, "SELECT id FROM outbox", &[]);
+    eventually(cx, "an empty outbox", || rows().ok().filter(Vec::is_empty))?;
     assert!(service.stop().success());
 
     let Receiver { taken, throttled, .. } = &*receiver.lock().unwrap();

@@ -71,6 +71,7 @@ mod settle;
 mod shrink;
 mod sim;
 mod simulation;
+mod store;
 mod timeline;
 
 pub use call::{Call, Injected};
@@ -80,3 +81,4 @@ pub use fault::Fault;
 pub use process::Process;
 pub use sim::{Sim, Standalone};
 pub use simulation::{Report, Simulation};
+pub use store::SimStore;

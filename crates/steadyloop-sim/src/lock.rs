@@ -20,14 +20,14 @@ impl Sim {
 impl Lock for FaultyLock {
     fn read(&self, name: &str, cx: &Context) -> Result<Option<Record>, BoxError> {
         let Self(sim) = self;
-        sim.read(format_args!("read lock {name}"), || sim.0.lock.read(name, cx))?
+        sim.read(format_args!("read lock {name}"), || sim.0.store.read(name, cx))?
     }
 
     fn write(&self, name: &str, record: &Record, cx: &Context) -> Result<Option<Record>, BoxError> {
         let Self(sim) = self;
         sim.write(format_args!("write lock {name}"), || {
-            let before = sim.0.lock.read(name, cx)?.unwrap_or_default();
-            let stored = sim.0.lock.write(name, record, cx)?;
+            let before = sim.0.store.read(name, cx)?.unwrap_or_default();
+            let stored = sim.0.store.write(name, record, cx)?;
             // Shard membership is stored as locks too. Those are left out of the timeline.
             match stored.as_ref().filter(|_| !name.contains("-member-")) {
                 Some(Record { term, .. }) if *term != before.term => {
@@ -42,11 +42,11 @@ impl Lock for FaultyLock {
 
     fn list(&self, prefix: &str, cx: &Context) -> Result<Vec<(String, Record)>, BoxError> {
         let Self(sim) = self;
-        sim.read("list locks", || sim.0.lock.list(prefix, cx))?
+        sim.read("list locks", || sim.0.store.list(prefix, cx))?
     }
 
     fn remove(&self, name: &str, revision: &str, cx: &Context) -> Result<(), BoxError> {
         let Self(sim) = self;
-        sim.write(format_args!("remove lock {name}"), || sim.0.lock.remove(name, revision, cx))?
+        sim.write(format_args!("remove lock {name}"), || sim.0.store.remove(name, revision, cx))?
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, mem, ops, thread};
 
 use parking_lot::{Mutex, MutexGuard};
-use steadyloop::election::MemoryLock;
+use steadyloop::durable::MemoryStore;
 use steadyloop::{Context, ManualClock, Panic};
 
 use crate::checks::Checks;
@@ -69,7 +69,8 @@ pub struct Standalone(Sim);
 pub(crate) struct SimInner {
     pub(crate) seed: u64,
     pub(crate) time: ManualClock,
-    pub(crate) lock: MemoryLock,
+    /// The durable keys, and the locks.
+    pub(crate) store: MemoryStore,
     pub(crate) is_standalone: bool,
     cx: Context,
     test: Arc<Actor>,
@@ -138,7 +139,7 @@ impl Sim {
         };
         let sim = Self(Arc::new(SimInner {
             seed,
-            lock: MemoryLock::new(),
+            store: MemoryStore::new(),
             is_standalone,
             cx: Context::background().with_clock(time.clock()).with_seed(seed),
             test: Actor::new(&"test".into()),

@@ -46,6 +46,7 @@
 //! |---|---|
 //! | get keys from channels, timers and polls | [`source`] |
 //! | cache a collection that can be watched | [`Informer`] |
+//! | keep keys, retries and timers in a database | [`durable`] |
 //! | run one replica at a time, or share the keys | [`Election`] |
 //! | find out why a key is stuck | [`observe`] |
 //! | test without threads or sleeps | [`ManualClock`], [`step`] |
@@ -58,6 +59,7 @@ mod backoff;
 mod clock;
 mod context;
 mod controller;
+pub mod durable;
 pub mod election;
 mod failure;
 mod fan_out;

@@ -12,7 +12,7 @@ use crate::stop::Stopped;
 /// A steady rate, with a burst that may be spent at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
-    interval: Duration,
+    pub(crate) interval: Duration,
     burst: u32,
 }
 
@@ -30,6 +30,11 @@ impl Rate {
     #[must_use]
     pub fn burst(self, burst: u32) -> Self {
         Self { burst: burst.max(1), ..self }
+    }
+
+    /// The most that a bucket may owe and still give a token.
+    pub(crate) fn allowed_debt(self) -> Duration {
+        self.interval.saturating_mul(self.burst - 1)
     }
 }
 
@@ -61,7 +66,7 @@ impl TokenBucket {
         let checked = self.checked.unwrap_or(now);
         self.debt = self.debt.saturating_sub(now.saturating_duration_since(checked));
         self.checked = Some(now.max(checked));
-        self.debt.saturating_sub(self.rate.interval.saturating_mul(self.rate.burst - 1))
+        self.debt.saturating_sub(self.rate.allowed_debt())
     }
 }
 

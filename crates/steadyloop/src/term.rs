@@ -24,6 +24,7 @@ pub(crate) struct HandoverVote {
 
 #[derive(Debug)]
 struct TermInner {
+    lock: Arc<str>,
     token: u64,
     clock: Clock,
     state: Mutex<TermState>,
@@ -48,7 +49,7 @@ struct TermState {
 const NOT_ASKED_YET: &str = "a controller has not yet looked for keys that have vanished";
 
 impl Term {
-    pub(crate) fn new(token: u64, valid_until: Instant, clock: &Clock) -> Self {
+    pub(crate) fn new(lock: Arc<str>, token: u64, valid_until: Instant, clock: &Clock) -> Self {
         let end = Stop::new();
         let state = TermState {
             valid_until,
@@ -58,6 +59,7 @@ impl Term {
             next_voter: 0,
         };
         Self(Arc::new(TermInner {
+            lock,
             token,
             clock: clock.clone(),
             state: Mutex::new(state),
@@ -69,6 +71,11 @@ impl Term {
 
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The name of the lock.
+    pub(crate) fn lock(&self) -> &Arc<str> {
+        &self.0.lock
     }
 
     pub(crate) fn token(&self) -> u64 {

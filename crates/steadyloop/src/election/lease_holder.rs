@@ -119,7 +119,12 @@ impl LeaseHolder {
         self.last_claim = Some(claim.term);
         let valid_until = self.next_deadline(election, cx);
         if self.write(&claim, election, cx)? {
-            let term = Term::new(self.elector.record().term, valid_until, &cx.clock);
+            let term = Term::new(
+                Arc::clone(&self.name),
+                self.elector.record().term,
+                valid_until,
+                &cx.clock,
+            );
             self.last_claim = Some(term.token());
             let (lock, token) = (Arc::clone(&self.name), term.token());
             self.slot

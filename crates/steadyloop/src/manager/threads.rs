@@ -275,7 +275,7 @@ impl Run<'_> {
         let grace = Arc::new(cx.clock.stop_alarm(cx.cutoff()));
         let _begin_grace = set_on_stop(&grace, self.settings.grace, cx.stop(), cx.clock());
         let _wake_on_close = instance.notify().notify_on(&closing);
-        thread::scope(|scope| {
+        let result = thread::scope(|scope| {
             let mut workers = Threads::new(scope);
             let mut producers = Threads::new(scope);
             let mut run_until_closed = || {
@@ -307,7 +307,9 @@ impl Run<'_> {
                 instance.report_left_keys();
             }
             result
-        })
+        });
+        instance.flush(&cx);
+        result
     }
 
     /// Moves changes into the controller's queue until it closes.

@@ -36,7 +36,8 @@ pub struct ControllerStatus {
     pub ready: bool,
     /// How many keys it can reconcile at once.
     pub workers: usize,
-    /// How many keys wait for a worker. On a standby none does.
+    /// How many keys wait for a worker. On a standby none does, except that a
+    /// [durable source](crate::durable) counts its stored changes on every replica.
     pub depth: usize,
     /// How many keys are kept in case this replica becomes their leader.
     pub deferred: usize,

@@ -16,6 +16,8 @@ pub(crate) enum ReasonKind {
     Sent,
     /// A poll or an informer saw it appear or change.
     Changed,
+    /// A durable source read a change of it.
+    Stored,
     /// A poll or an informer saw a deletion. No list may bring it back.
     Vanished,
     /// A poll or a first list named it, and it is not known to have changed.
@@ -50,7 +52,9 @@ impl ReasonKind {
 impl EnqueueReason {
     pub(crate) fn new(kind: ReasonKind) -> Self {
         let priority = match kind {
-            ReasonKind::Sent | ReasonKind::Changed | ReasonKind::Vanished => Priority::Fresh,
+            ReasonKind::Sent | ReasonKind::Changed | ReasonKind::Stored | ReasonKind::Vanished => {
+                Priority::Fresh
+            }
             ReasonKind::Retry => Priority::Retry,
             _ => Priority::Resync,
         };

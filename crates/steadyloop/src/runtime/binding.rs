@@ -45,6 +45,8 @@ enum BoundSource<'a, K> {
     Producer(Arc<dyn Producer<K> + 'a>, Option<Trigger>),
     Handle(Handle<K>),
     Dynamic(Dynamic<K>),
+    /// A durable source that is not the one that its controller started with.
+    Misplaced,
     /// A handle or a dynamic set that has been let go, and may serve another controller by now.
     Detached,
 }
@@ -113,6 +115,7 @@ impl<'a, K: Key> SourceBinding<'a, K> {
                 let target = ProbeTarget::Producer(producer.status());
                 (BoundSource::Producer(producer, None), target)
             }
+            SourceKind::Durable(_) => (BoundSource::Misplaced, ProbeTarget::Passive),
             SourceKind::Handle(handle) => (BoundSource::Handle(handle), ProbeTarget::Passive),
             SourceKind::Dynamic(dynamic) => (BoundSource::Dynamic(dynamic), ProbeTarget::Passive),
         };
@@ -196,6 +199,10 @@ impl<'a, K: Key> SourceBinding<'a, K> {
             BoundSource::Dynamic(dynamic) if !dynamic.attach(&state.notify) => {
                 return is_taken("Dynamic");
             }
+            BoundSource::Misplaced => {
+                let problem = "it may have one `durable::source`, and none in a `source::Dynamic`";
+                return Err(RunError::setup(&state.name, problem));
+            }
             _ => {}
         }
         Ok(None)
@@ -228,7 +235,7 @@ impl<'a, K: Key> SourceBinding<'a, K> {
         match &self.source {
             BoundSource::Informer { mapper, .. } => mapper.is_some(),
             BoundSource::Producer(producer, _) => producer.can_list(),
-            BoundSource::Handle(_) | BoundSource::Detached => false,
+            BoundSource::Handle(_) | BoundSource::Misplaced | BoundSource::Detached => false,
             BoundSource::Dynamic(_) => true,
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::dispatcher::{Dispatcher, Producers};
+use super::leader_gate::LeaderGate;
 use super::state::ControllerState;
 use super::status::Monitor;
 use super::stuck::StuckWatch;
@@ -20,6 +21,7 @@ use crate::key::key_text;
 use crate::notify::Notify;
 use crate::observe::{NoticeKind, PastReconcile, Reporter};
 use crate::run_error::RunError;
+use crate::source::{Host, SourceKind};
 
 /// Far more threads than a process can use, and few enough to set up at once.
 const MOST_WORKERS: usize = 100_000;
@@ -70,6 +72,8 @@ pub(crate) trait Instance<'a>: Send + Sync {
     fn drain(&self) -> Result<(), RunError>;
     /// Reports the keys that a drain should have run. The workers must have ended.
     fn report_left_keys(&self);
+    /// Stores the last outcomes, if it has a durable source. The workers must have ended.
+    fn flush(&self, cx: &Context);
 }
 
 struct Running<'a, C: Controller> {
@@ -97,11 +101,20 @@ impl<C: Controller> AnyController for C {
             let problem = format!("it may have up to {MOST_WORKERS} workers, not {workers}");
             return Err(RunError::setup(&name, &problem));
         }
-        let sources = Panic::catch(|| self.sources())
+        let mut sources = Panic::catch(|| self.sources())
             .map_err(|panic| RunError::panicked(&name, "naming its sources", panic))?;
         let leases = leases.filter(|_| !config.on_every_replica);
         let is_sharded = leases.as_ref().is_some_and(|leases| leases.is_sharded());
-        let state = Arc::new(ControllerState::new(name, config, workers, reporter, leases, &cx));
+        let durable = sources.0.parts.iter_mut().find_map(|part| match &part.kind {
+            SourceKind::Durable(ledger) => Some((Arc::clone(ledger), part)),
+            _ => None,
+        });
+        let ledger = durable.as_ref().map(|(ledger, _)| Arc::clone(ledger));
+        let state = ControllerState::new(name, config, workers, reporter, leases, ledger, &cx);
+        let state = Arc::new(state);
+        if let Some((ledger, part)) = durable {
+            part.kind = SourceKind::Producer(ledger.producer(host(self, &state, workers), &cx));
+        }
         let dispatcher = Dispatcher::new(sources.0, Arc::clone(&state), cx.clone())?;
         if is_sharded && !dispatcher.can_list() {
             let problem = "with shards it needs an informer or a poll, to find a new shard's keys";
@@ -115,6 +128,19 @@ impl<C: Controller> AnyController for C {
             fatal: Mutex::new(None),
             state,
         }))
+    }
+}
+
+fn host<'a, C: Controller>(
+    controller: &'a C,
+    state: &Arc<ControllerState<C::Key>>,
+    workers: usize,
+) -> Host<'a, C::Key> {
+    let (for_terms, for_shards) = (Arc::clone(state), Arc::clone(state));
+    Host {
+        workers,
+        terms: Box::new(move || for_terms.gate.as_ref().map(LeaderGate::terms).unwrap_or_default()),
+        shard_of: Box::new(move |key| shard_of(controller, key, &for_shards)),
     }
 }
 
@@ -234,6 +260,12 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
             self.state.announce(NoticeKind::KeysDropped(left), Vec::new());
         }
     }
+
+    fn flush(&self, cx: &Context) {
+        if let Some(ledger) = &self.state.ledger {
+            self.state.guarding_keys(|| ledger.flush(cx));
+        }
+    }
 }
 
 impl<C: Controller> Drop for Running<'_, C> {
@@ -242,6 +274,9 @@ impl<C: Controller> Drop for Running<'_, C> {
         self.state.waiters.dismiss_all();
         if let Some(gate) = &self.state.gate {
             gate.close();
+        }
+        if let Some(ledger) = &self.state.ledger {
+            ledger.close();
         }
     }
 }

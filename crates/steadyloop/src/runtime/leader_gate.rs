@@ -90,6 +90,12 @@ impl<K: Key> LeaderGate<K> {
         self.leases.shard_of(bytes)
     }
 
+    /// For each shard, its term if it has been taken up.
+    pub(super) fn terms(&self) -> Vec<Option<Term>> {
+        let taken_up = |shard: &Option<HeldShard>| shard.as_ref()?.cx.as_ref()?.term.clone();
+        self.shards.read().iter().map(taken_up).collect()
+    }
+
     pub(super) fn is_standby(&self) -> bool {
         !self.is_sharded() && !is_taken_up(&self.shards.read()[0])
     }

@@ -14,10 +14,13 @@ const SHARD_RETRY: Duration = Duration::from_millis(100);
 pub(super) enum Verdict {
     Succeeded(Action),
     Failed(Retry),
-    /// It did not run, because this replica has won its shard but may not work on it yet.
+    /// It did not run, because this replica has won its shard but may not work on it yet, or
+    /// cannot read its stored state.
     Postponed,
     /// It did not run, because this replica does not hold its shard.
     NotOurs,
+    /// It did not run, because its stored state says when it will.
+    NotDue,
 }
 
 /// What is known of the key from before.
@@ -59,7 +62,9 @@ pub(super) fn decide(
         Verdict::Failed(Retry::NotBefore(delay)) => {
             forget_failures(Timer::new(delay, TimerKind::Embargo, ReasonKind::Retry))
         }
-        Verdict::Failed(Retry::Backoff | Retry::OnChange) | Verdict::NotOurs => Release::default(),
+        Verdict::Failed(Retry::Backoff | Retry::OnChange) | Verdict::NotOurs | Verdict::NotDue => {
+            Release::default()
+        }
         Verdict::Postponed => {
             let timer =
                 Timer { delay: SHARD_RETRY, kind: TimerKind::Replaceable, reason: history.reason };

@@ -24,6 +24,7 @@ use crate::key::Key;
 use crate::notify::Notify;
 use crate::observe::{NoticeKind, Reporter};
 use crate::queue::{Consumer, SharedQueue};
+use crate::source::Ledger;
 use crate::write_log::Completions;
 
 pub(super) struct ControllerState<K> {
@@ -37,6 +38,8 @@ pub(super) struct ControllerState<K> {
 
     /// Present under an election.
     pub(super) gate: Option<LeaderGate<K>>,
+    /// Present with a durable source, which then keeps the failures and timers.
+    pub(super) ledger: Option<Arc<dyn Ledger<K>>>,
     pub(super) debouncer: Debouncer<K>,
     pub(super) queue: Arc<SharedQueue<K>>,
     /// Holds a token when there may be room under `max_waiting`.
@@ -69,6 +72,7 @@ impl<K: Key> ControllerState<K> {
         workers: usize,
         reporter: Reporter,
         leases: Option<Arc<HeldLeases>>,
+        ledger: Option<Arc<dyn Ledger<K>>>,
         cx: &Context,
     ) -> Self {
         let queue = SharedQueue::new(cx, config.backoff, config.retry_rate, Consumer::Controller);
@@ -80,6 +84,7 @@ impl<K: Key> ControllerState<K> {
             reporter,
             ready: AtomicBool::new(false),
             gate: leases.map(|leases| LeaderGate::new(leases, &notify)),
+            ledger,
             debouncer: Debouncer::new(config.debounce),
             queue,
             room: crossbeam_channel::bounded(1),

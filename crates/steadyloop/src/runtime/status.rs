@@ -141,7 +141,7 @@ impl<K: Key> Monitor for ControllerState<K> {
         totals.dropped = forgotten + self.left_by_drain.load(Ordering::Relaxed);
         let is_standby = self.gate.as_ref().is_some_and(LeaderGate::is_standby);
         let depth = if is_standby { 0 } else { counts.waiting };
-        ControllerStatus {
+        let mut status = ControllerStatus {
             name: Arc::clone(&self.name),
             ready: self.ready.load(Ordering::Acquire),
             workers: self.history.workers(),
@@ -156,7 +156,11 @@ impl<K: Key> Monitor for ControllerState<K> {
             failing_count: self.failures.count(),
             hot: self.hot_loops.hot(now),
             recent,
+        };
+        if let Some(ledger) = &self.ledger {
+            ledger.report(&mut status);
         }
+        status
     }
 
     fn sources(&self) -> Vec<SourceStatus> {
@@ -173,6 +177,7 @@ impl<K: Key> Monitor for ControllerState<K> {
             && self.sources.lock().iter().all(SourceProbe::is_settled)
             && self.notify.is_idle()
             && self.queue.is_idle()
+            && self.ledger.as_ref().is_none_or(|ledger| ledger.is_idle())
     }
 
     fn busy_parts(&self) -> Vec<String> {

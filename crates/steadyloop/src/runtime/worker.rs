@@ -19,7 +19,8 @@ use crate::controller::Controller;
 use crate::failure::{BoxError, Panic, report, safe_log};
 use crate::key::{Key, key_text};
 use crate::observe::{NoticeKind, Outcome, Reconciled};
-use crate::queue::{Checkout, Priority, Release};
+use crate::queue::{Checkout, Priority, ReasonKind, Release};
+use crate::source::{Ledger, Turn};
 use crate::term::TermWork;
 use crate::wait_error::WaitError;
 use crate::write_log::{BarrierEnd, CacheWrites, WriteLog};
@@ -48,6 +49,8 @@ struct Ending {
     /// What becomes of the key if its caches show all that it wrote.
     release: Release,
     at: Instant,
+    /// Whether a durable source has taken `release` over.
+    is_stored: bool,
 }
 
 /// A key that holds no worker, and does not run again until the caches show its writes.
@@ -78,9 +81,18 @@ pub(super) fn shard_of<C: Controller>(
     gate.shard_of(&bytes.unwrap_or_default())
 }
 
+impl Ending {
+    /// The part of `release` that is the queue's to do.
+    fn for_queue(&self, release: Release) -> Release {
+        let is_extra_run =
+            release.timer.is_some_and(|timer| timer.reason.kind == ReasonKind::HiddenWrite);
+        if self.is_stored && !is_extra_run { Release::default() } else { release }
+    }
+}
+
 impl<K: Key> Parked<K> {
     pub(super) fn release(self, barrier: BarrierEnd, state: &ControllerState<K>) {
-        let Ending { verdict, history, release, at } = self.ending;
+        let Ending { verdict, history, release, at, .. } = self.ending;
         // The backoff was drawn, and logged, when the reconcile ended.
         let backoff = |_| release.next_run().unwrap_or_default();
         let mut release = decide(verdict, barrier, history, state.config.max_attempts, backoff);
@@ -88,7 +100,7 @@ impl<K: Key> Parked<K> {
             timer.delay =
                 timer.delay.saturating_sub(state.clock.now().saturating_duration_since(at));
         }
-        state.queue.release(&self.checkout, release);
+        state.queue.release(&self.checkout, self.ending.for_queue(release));
     }
 }
 
@@ -107,18 +119,19 @@ impl<C: Controller> Worker<'_, C> {
         let history = KeyHistory { failures, reason: checkout.reason };
         cx.attempt = failures.saturating_add(1);
         let Some(gate) = &state.gate else {
-            return self.reconcile(checkout, history, None, cx);
+            return self.take_turn(checkout, history, None, cx);
         };
         let shard = shard_of(self.controller, key, state);
         let verdict = match state.guarding_keys(|| gate.admit(key, checkout.reason, shard)) {
             Some(Admission::Granted(Context { stop, cutoff, term, .. }, in_flight)) => {
                 let sequence = gate.sequence();
                 let cx = Context { stop, cutoff, term, ..cx.clone() };
-                let mut finished = self.reconcile(checkout, history, Some(in_flight), &cx);
+                let mut finished = self.take_turn(checkout, history, Some(in_flight), &cx);
                 let Ending { verdict, release, at, .. } = finished.ending;
-                let runs_again = release.next_run().is_some();
+                // What a durable source has stored, any replica can go on with.
+                let runs_again = finished.ending.for_queue(release).next_run().is_some();
                 match verdict {
-                    Verdict::Failed(_) if runs_again => {}
+                    Verdict::Failed(_) | Verdict::Postponed if runs_again => {}
                     // The end of the term made it fail, so it has not really given up.
                     Verdict::Failed(_) if cx.stop().is_stopped() => {
                         finished.ending = self.ending(Verdict::Postponed, history, at);
@@ -136,6 +149,34 @@ impl<C: Controller> Worker<'_, C> {
                 Verdict::NotOurs
             }
         };
+        self.pass_over(verdict, history, cx)
+    }
+
+    /// Reconciles the key, unless a durable source says that it is not to run now.
+    fn take_turn(
+        &self,
+        checkout: &Checkout<C::Key>,
+        history: KeyHistory,
+        in_flight: Option<TermWork>,
+        cx: &Context,
+    ) -> Finished {
+        let Some(ledger) = self.state.ledger.as_deref() else {
+            return self.reconcile(checkout, history, in_flight, None, cx);
+        };
+        let turn = self.state.guarding_keys(|| ledger.begin(&checkout.key, checkout.reason, cx));
+        match turn.unwrap_or(Turn::InMemory) {
+            Turn::Run { failures } => {
+                let cx = Context { attempt: failures.saturating_add(1), ..cx.clone() };
+                let history = KeyHistory { failures, ..history };
+                self.reconcile(checkout, history, in_flight, Some(ledger), &cx)
+            }
+            Turn::InMemory => self.reconcile(checkout, history, in_flight, None, cx),
+            Turn::Skip => self.pass_over(Verdict::NotDue, history, cx),
+            Turn::Postpone => self.pass_over(Verdict::Postponed, history, cx),
+        }
+    }
+
+    fn pass_over(&self, verdict: Verdict, history: KeyHistory, cx: &Context) -> Finished {
         Finished {
             ending: self.ending(verdict, history, cx.now()),
             writes: Vec::new(),
@@ -155,6 +196,7 @@ impl<C: Controller> Worker<'_, C> {
         }
         if finished.writes.is_empty() {
             let Ending { release, at, .. } = finished.ending;
+            let release = finished.ending.for_queue(release);
             return self.state.queue.release_and_take(checkout, release, at);
         }
         self.release(checkout, finished);
@@ -166,7 +208,7 @@ impl<C: Controller> Worker<'_, C> {
         let Finished { ending, writes, .. } = finished;
         let queue = &self.state.queue;
         if writes.is_empty() {
-            return queue.release(&checkout, ending.release);
+            return queue.release(&checkout, ending.for_queue(ending.release));
         }
         let began = queue.started(&checkout);
         queue.park(&checkout, ending.at);
@@ -182,6 +224,7 @@ impl<C: Controller> Worker<'_, C> {
         checkout: &Checkout<C::Key>,
         history: KeyHistory,
         in_flight: Option<TermWork>,
+        ledger: Option<&dyn Ledger<C::Key>>,
         cx: &Context,
     ) -> Finished {
         let (state, key) = (self.state, &checkout.key);
@@ -211,7 +254,10 @@ impl<C: Controller> Worker<'_, C> {
         if outcome == Outcome::Requeued(Duration::ZERO) {
             state.advise(Advice::RequeueAtOnce);
         }
-        let ending = self.ending(verdict, history, at);
+        let ending = Ending { is_stored: ledger.is_some(), ..self.ending(verdict, history, at) };
+        if let Some(ledger) = ledger {
+            state.guarding_keys(|| ledger.finish(key, ending.release, outcome.error(), cx));
+        }
         let mut writes = cx.writes.as_ref().map(WriteLog::take).unwrap_or_default();
         state.guarding_keys(|| {
             self.record(checkout, &outcome, &ending, mem::take(&mut writes.versions))
@@ -224,7 +270,7 @@ impl<C: Controller> Worker<'_, C> {
         let backoff = |failures| self.state.queue.retry_delay(failures);
         let release =
             decide(verdict, BarrierEnd::Reached, history, self.state.config.max_attempts, backoff);
-        Ending { verdict, history, release, at }
+        Ending { verdict, history, release, at, is_stored: false }
     }
 
     /// Tells the history, the hot-loop detector and the observers.

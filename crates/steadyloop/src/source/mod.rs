@@ -7,12 +7,14 @@
 //! | a hint that it is worth asking, or a calendar | [`poll_with`] |
 //! | calling you, and perhaps waiting | [`Handle`] |
 //! | a list and a watch | [`Informer::keys`](crate::Informer::keys) and its neighbours |
+//! | writing to your database | [`durable::source`](crate::durable::source) |
 //! | sources that come and go | [`Dynamic`] |
 
 mod channel;
 mod dynamic;
 mod handle;
 mod informer;
+mod ledger;
 mod poll;
 mod poll_call;
 mod producer;
@@ -28,6 +30,7 @@ pub use dynamic::Dynamic;
 pub(crate) use dynamic::Edit;
 pub use handle::Handle;
 pub(crate) use informer::{Mapped, Mapper};
+pub(crate) use ledger::{Host, Ledger, Turn};
 pub use poll::{every, poll, poll_versions, poll_with};
 pub use poll_call::{PollCall, PollWaker};
 pub(crate) use producer::{Producer, ProducerStatus};
@@ -53,6 +56,8 @@ pub(crate) struct NamedSource<'a, K> {
 pub(crate) enum SourceKind<'a, K> {
     Informer(Arc<dyn AnyInformer>, Option<Box<dyn Mapper<K> + 'a>>),
     Producer(Arc<dyn Producer<K> + 'a>),
+    /// The controller turns it into a producer when it starts.
+    Durable(Arc<dyn Ledger<K>>),
     Handle(Handle<K>),
     Dynamic(Dynamic<K>),
 }
@@ -89,7 +94,7 @@ impl<'a, K> Source<'a, K> {
         Self { parts: Vec::new() }
     }
 
-    fn one(name: impl Into<Arc<str>>, kind: SourceKind<'a, K>) -> Self {
+    pub(crate) fn one(name: impl Into<Arc<str>>, kind: SourceKind<'a, K>) -> Self {
         Self { parts: vec![NamedSource { name: name.into(), kind, held: Vec::new() }] }
     }
 }

@@ -57,6 +57,16 @@ pub(super) struct Progress {
 }
 
 impl ProducerStatus {
+    pub(crate) fn awaiting_first_list() -> Self {
+        let progress = Progress { awaits_first_list: true, ..Progress::default() };
+        Self { progress: Mutex::new(progress), ..Self::default() }
+    }
+
+    /// Returns whether it was not synced before.
+    pub(crate) fn mark_synced(&self) -> bool {
+        std::mem::take(&mut self.progress.lock().awaits_first_list)
+    }
+
     pub(crate) fn report(&self, name: &Arc<str>) -> SourceStatus {
         let progress = self.progress.lock();
         SourceStatus {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 /// A module may use only those before it.
 const ORDER: &str = "failure wait_error run_error key action thread_name stop clock random backoff notify term \
-    write_log observe context rate fan_out nudge loops queue informer election source controller runtime manager service";
+    write_log observe context rate fan_out nudge loops queue informer election source durable controller runtime \
+    manager service";
 
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

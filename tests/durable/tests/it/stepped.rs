@@ -1,0 +1,389 @@
+//! The guarantees of a durable source, on the memory store and virtual time.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use steadyloop::durable::{
+    self, Change, KeyState, MemoryStore, Settled, Settlement, Store, Summary,
+};
+use steadyloop::election::{Lock, Record};
+use steadyloop::observe::{Cause, ControllerStatus, PastReconcile};
+use steadyloop::step::StepKind;
+use steadyloop::{
+    Action, BoxError, Context, Controller, Election, Manager, ManualClock, Retry, RunErrorKind,
+    source,
+};
+
+use crate::probe::{DAY, MINUTE, Probe, QUEUE};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct World {
+    store: MemoryStore,
+    time: ManualClock,
+}
+
+impl World {
+    fn owing(keys: &[&str]) -> Self {
+        let world = Self { store: MemoryStore::new(), time: ManualClock::new() };
+        world.enqueue(keys);
+        world
+    }
+
+    fn enqueue(&self, keys: &[&str]) {
+        self.store.begin(QUEUE, keys).commit();
+    }
+
+    fn summary(&self) -> Summary {
+        self.store.summary(QUEUE, 9, &Context::background()).unwrap()
+    }
+
+    fn answering(&self, answer: Result<Action, &'static str>) -> Probe<MemoryStore> {
+        Probe::new(&self.store, move |_, _| answer.map_err(str::to_owned))
+    }
+
+    /// One life of a process, which ends in a crash.
+    fn live(
+        &self,
+        probe: &impl Controller,
+        span: Duration,
+    ) -> (Vec<PastReconcile>, ControllerStatus) {
+        let manager = Manager::new().controller(probe);
+        let stepper = manager.stepper(2, &self.time, 0).unwrap();
+        let reconciles = stepper.run_for(span).unwrap();
+        (reconciles, manager.handle().snapshot().controllers.remove(0))
+    }
+
+    fn attempts(&self, probe: &impl Controller, span: Duration) -> Vec<u32> {
+        self.live(probe, span).0.iter().map(|reconcile| reconcile.attempt).collect()
+    }
+}
+
+fn keys(reconciles: Vec<PastReconcile>) -> Vec<String> {
+    reconciles.into_iter().map(|reconcile| reconcile.key.trim_matches('"').to_owned()).collect()
+}
+
+#[test]
+fn attempts_backoff_and_giving_up_survive_restarts_and_only_a_change_revives() {
+    let world = World::owing(&["a"]);
+    let probe = world.answering(Err("no\0plan"));
+    // The tries are at 0, 1, 3, 7 and 15 minutes.
+    assert_eq!(world.attempts(&probe, 2 * MINUTE), [1, 2]);
+    let (reconciles, status) = world.live(&probe, MINUTE / 2);
+    assert_eq!((reconciles.len(), status.delayed), (0, 1));
+    let failing = &status.failing[0];
+    assert_eq!((&*failing.key, &*failing.error, failing.failures), ("\"a\"", "no\u{fffd}plan", 2));
+    assert_eq!((failing.next_try, failing.failing_for), (Some(MINUTE / 2), 5 * MINUTE / 2));
+    assert_eq!(world.attempts(&probe, DAY), [3, 4, 5]);
+
+    let (reconciles, status) = world.live(&probe, DAY);
+    assert_eq!((reconciles.len(), status.failing_count, status.delayed), (0, 1, 0));
+    assert!(status.failing[0].gave_up && status.failing[0].next_try.is_none());
+
+    world.enqueue(&["a"]);
+    assert_eq!(world.attempts(&probe, SECOND), [1]);
+    world.enqueue(&["a"]);
+    assert_eq!(world.attempts(&world.answering(Ok(Action::Done)), DAY), [2]);
+    assert_eq!(world.summary(), Summary::default());
+}
+
+#[test]
+fn a_renewal_due_in_30_days_happens_and_takes_no_memory_meanwhile() {
+    let world = World::owing(&["a", "b"]);
+    let probe = world.answering(Ok(Action::RequeueAfter(30 * DAY)));
+    let manager = Manager::new().controller(&probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    assert_eq!(stepper.run_for(DAY).unwrap().len(), 2);
+    // A timer in the queue would be counted beside the stored one.
+    assert_eq!(manager.handle().snapshot().controllers[0].delayed, 2);
+    assert!(manager.handle().is_idle());
+    drop(stepper);
+    assert_eq!(world.attempts(&probe, 29 * DAY - SECOND), [0u32; 0]);
+    let causes = Vec::from_iter(world.live(&probe, SECOND).0.into_iter().map(|past| past.cause));
+    assert_eq!(causes, [Cause::Requeue, Cause::Requeue]);
+}
+
+#[test]
+fn a_key_that_asks_to_run_again_at_once_does() {
+    let world = World::owing(&["a"]);
+    let runs = AtomicUsize::new(0);
+    let probe: Probe<_> = Probe::new(&world.store, move |_, _| {
+        Ok(if runs.fetch_add(1, SeqCst) < 9 {
+            Action::RequeueAfter(Duration::ZERO)
+        } else {
+            Action::Done
+        })
+    });
+    assert_eq!(world.attempts(&probe, SECOND).len(), 10);
+}
+
+#[test]
+fn a_commit_out_of_order_is_reconciled_and_a_rollback_is_not() {
+    let world = World::owing(&[]);
+    let manager = Manager::new().controller(world.answering(Ok(Action::Done)));
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    let (early, undone) =
+        (world.store.begin(QUEUE, &["early"]), world.store.begin(QUEUE, &["undone"]));
+    world.enqueue(&["late"]);
+    assert_eq!(keys(stepper.run_for(SECOND).unwrap()), ["late"]);
+    drop(undone);
+    early.commit();
+    assert_eq!(keys(stepper.run_for(SECOND).unwrap()), ["early"]);
+}
+
+#[test]
+fn an_enqueue_during_a_reconcile_runs_the_key_again_even_after_a_crash() {
+    let world = World::owing(&["a"]);
+    let store = world.store.clone();
+    let probe = Probe::new(&world.store, move |key: &String, cx| {
+        store.enqueue(QUEUE, &[key], cx).unwrap();
+        Ok(Action::Done)
+    });
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    let step = |may_reconcile: bool| {
+        let mut due = stepper.due().into_iter();
+        let step = due.find(|step| may_reconcile || step.kind() != StepKind::Reconcile)?;
+        Some(stepper.step(&step).unwrap())
+    };
+    while step(true).unwrap().is_none() {}
+    while step(false).is_some() {}
+    drop(stepper);
+    assert_eq!(world.summary().changes, 1);
+    assert_eq!(world.attempts(&world.answering(Ok(Action::Done)), SECOND), [1]);
+}
+
+#[test]
+fn not_before_holds_a_change_back_across_restarts_even_after_giving_up() {
+    let world = World::owing(&["a"]);
+    let mut probe = world.answering(Err("throttled"));
+    probe.retry = Retry::NotBefore(10 * MINUTE);
+    probe.config = probe.config.max_attempts(2);
+    assert_eq!(world.attempts(&probe, MINUTE), [1]);
+    for next in [2, 1] {
+        world.enqueue(&["a"]);
+        assert_eq!(world.attempts(&probe, 8 * MINUTE), [0u32; 0]);
+        assert_eq!(world.summary().changes, 0);
+        assert_eq!(world.attempts(&probe, 2 * MINUTE), [next]);
+    }
+}
+
+#[test]
+fn another_sources_keys_are_kept_too_and_its_listings_spend_no_attempts() {
+    let world = World::owing(&[]);
+    let mut probe = world.answering(Err("no plan"));
+    probe.other_source = Some(Arc::new(|| source::every(10 * SECOND, "a".to_owned())));
+    assert_eq!(world.attempts(&probe, 2 * MINUTE), [1, 2]);
+    assert_eq!(world.attempts(&probe, 20 * MINUTE), [3, 4, 5]);
+    assert_eq!(world.attempts(&probe, 20 * MINUTE), [0u32; 0]);
+
+    let handle = source::Handle::new();
+    handle.add("a".to_owned());
+    handle.add("too long to store ".repeat(200));
+    probe.other_source = Some(Arc::new(move || handle.source()));
+    assert_eq!(world.attempts(&probe, MINUTE), [1, 1, 2, 2]);
+}
+
+#[test]
+fn a_key_that_does_not_parse_is_reported_and_holds_up_no_other() {
+    let long = "1".repeat(5000);
+    let world = World::owing(&["x", "x", &long, "1\0", "007"]);
+    let probe: Probe<_, u32> = Probe::new(&world.store, |_, _| Ok(Action::RequeueAfter(MINUTE)));
+    let (reconciles, status) = world.live(&probe, MINUTE + SECOND);
+    assert_eq!(keys(reconciles), ["7", "7"]);
+    assert_eq!((status.failing_count, status.depth, status.delayed), (3, 0, 1));
+    let failing = status.failing.iter().find(|failing| failing.key == "\"x\"").unwrap();
+    assert!(failing.gave_up && failing.error.contains("invalid digit"), "{failing:?}");
+}
+
+#[test]
+fn work_resumes_after_an_hours_outage_and_nothing_runs_twice() {
+    let world = World::owing(&["a"]);
+    let store = world.store.clone();
+    let probe = Probe::new(&world.store, move |key: &String, _| {
+        store.set_reachable(key != "a");
+        Ok(Action::Done)
+    });
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    let error = || manager.handle().snapshot().controllers.remove(0).sources.remove(0).last_error;
+    assert_eq!(keys(stepper.run_for(60 * MINUTE).unwrap()), ["a"]);
+    assert_eq!(error().unwrap(), "the store is unreachable");
+    world.enqueue(&["b"]);
+    world.store.set_reachable(true);
+    assert_eq!(keys(stepper.run_for(3 * SECOND).unwrap()), ["b"]);
+    assert_eq!((error(), world.summary().changes), (None, 0));
+}
+
+#[test]
+fn a_deposed_leader_stores_nothing_and_steps_down() {
+    let world = World::owing(&["a"]);
+    let store = world.store.clone();
+    let probe: Probe<_> = Probe::new(&world.store, move |_, cx| {
+        let mut usurped: Record = store.read("leader", cx).unwrap().unwrap();
+        usurped.holder = Some("another".to_owned());
+        usurped.term += 1;
+        store.write("leader", &usurped, cx).unwrap();
+        Ok(Action::RequeueAfter(DAY))
+    });
+    let election = Election::new(world.store.clone(), "leader");
+    let manager = Manager::new().controller(probe).election(election);
+    let error = manager.stepper(1, &world.time, 0).unwrap().run_for(MINUTE).unwrap_err();
+    assert_eq!(error.kind(), RunErrorKind::LeadershipLost);
+    assert_eq!((world.summary().changes, world.summary().timers), (1, 0));
+}
+
+#[test]
+fn a_clean_stop_stores_the_last_outcome() {
+    let world = World::owing(&["a"]);
+    let manager = Manager::new().controller(world.answering(Ok(Action::Done)));
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    while stepper.step(&stepper.due()[0]).unwrap().is_none() {}
+    assert_eq!(world.summary().changes, 1);
+    stepper.stop();
+    assert_eq!(world.summary().changes, 0);
+}
+
+#[test]
+fn a_second_durable_source_is_refused() {
+    let world = World::owing(&[]);
+    let mut probe = world.answering(Ok(Action::Done));
+    probe.other_source = Some(Arc::new(|| durable::source(MemoryStore::new(), "other")));
+    let error = Manager::new().controller(probe).stepper(1, &world.time, 0).unwrap_err();
+    assert!(format!("{error:?}").contains("may have one `durable::source`"), "{error:?}");
+}
+
+/// Counts the rows that are read, and holds the row of the key `held` while there is one.
+#[derive(Clone, Default)]
+struct Watched {
+    store: MemoryStore,
+    rows_read: Arc<AtomicUsize>,
+    held: Arc<Mutex<Option<&'static str>>>,
+}
+
+impl Store for Watched {
+    fn enqueue(&self, queue: &str, keys: &[&str], cx: &Context) -> Result<(), BoxError> {
+        self.store.enqueue(queue, keys, cx)
+    }
+
+    fn changes(
+        &self,
+        queue: &str,
+        after: u64,
+        limit: usize,
+        cx: &Context,
+    ) -> Result<Vec<Change>, BoxError> {
+        self.store
+            .changes(queue, after, limit, cx)
+            .inspect(|rows| _ = self.rows_read.fetch_add(rows.len(), SeqCst))
+    }
+
+    fn timers(
+        &self,
+        queue: &str,
+        after: (SystemTime, &str),
+        now: SystemTime,
+        limit: usize,
+        cx: &Context,
+    ) -> Result<Vec<(String, KeyState)>, BoxError> {
+        self.store
+            .timers(queue, after, now, limit, cx)
+            .inspect(|rows| _ = self.rows_read.fetch_add(rows.len(), SeqCst))
+    }
+
+    fn state(&self, queue: &str, key: &str, cx: &Context) -> Result<Option<KeyState>, BoxError> {
+        self.store.state(queue, key, cx)
+    }
+
+    fn settle(
+        &self,
+        queue: &str,
+        settlements: &[Settlement],
+        cx: &Context,
+    ) -> Result<Vec<Settled>, BoxError> {
+        let held = *self.held.lock().unwrap();
+        let settle = |settlement: &Settlement| match held {
+            Some(key) if key == settlement.key => Ok(Settled::Held),
+            _ => Ok(self.store.settle(queue, std::slice::from_ref(settlement), cx)?[0]),
+        };
+        settlements.iter().map(settle).collect()
+    }
+
+    fn summary(&self, queue: &str, limit: usize, cx: &Context) -> Result<Summary, BoxError> {
+        self.store.summary(queue, limit, cx)
+    }
+
+    fn update_debt(
+        &self,
+        name: &str,
+        update: &mut dyn FnMut(Duration) -> Duration,
+        cx: &Context,
+    ) -> Result<(), BoxError> {
+        self.store.update_debt(name, update, cx)
+    }
+
+    fn subscribe(
+        &self,
+        queue: &str,
+        hint: Arc<dyn Fn() + Send + Sync>,
+        cx: &Context,
+    ) -> Box<dyn Any + Send> {
+        self.store.subscribe(queue, hint, cx)
+    }
+}
+
+#[test]
+fn an_outcome_whose_row_is_held_waits_without_a_second_reconcile_and_holds_up_no_other() {
+    let watched = Watched { held: Arc::new(Mutex::new(Some("a"))), ..Watched::default() };
+    let world = World { store: watched.store.clone(), time: ManualClock::new() };
+    let probe: Probe<_> = Probe::new(&watched, |_, _| Ok(Action::Done));
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    world.enqueue(&["a", "b"]);
+    assert_eq!(keys(stepper.run_for(MINUTE).unwrap()), ["a", "b"]);
+    assert_eq!(world.summary().changes, 1);
+    *watched.held.lock().unwrap() = None;
+    assert_eq!((stepper.run_for(SECOND).unwrap().len(), world.summary().changes), (0, 0));
+}
+
+#[test]
+fn a_backlog_is_read_about_once_whatever_the_hints_and_never_held_whole() {
+    const KEYS: usize = 20_000;
+    let watched = Watched::default();
+    let numbers: Vec<String> = (0..KEYS).map(|number| number.to_string()).collect();
+    watched.store.begin(QUEUE, &Vec::from_iter(numbers.iter().map(String::as_str))).commit();
+    let (rows_read, store, ran) =
+        (watched.rows_read.clone(), watched.store.clone(), AtomicUsize::new(0));
+    let most_ahead = Arc::new(AtomicUsize::new(0));
+    let ahead = most_ahead.clone();
+    let probe: Probe<_, usize> = Probe::new(&watched, move |_, cx| {
+        ahead.fetch_max(rows_read.load(SeqCst) - ran.fetch_add(1, SeqCst), SeqCst);
+        store.enqueue(QUEUE, &[], cx).unwrap();
+        Ok(Action::Done)
+    });
+    let manager = Manager::new().controller(probe);
+    assert_eq!(
+        manager.stepper(1, &ManualClock::new(), 0).unwrap().run_for(SECOND).unwrap().len(),
+        KEYS
+    );
+    assert!(most_ahead.load(SeqCst) < 6000, "{most_ahead:?} rows were read ahead, or twice");
+}
+
+#[test]
+fn a_stuck_key_with_many_changes_holds_up_no_other() {
+    let world = World::owing(&["busy"]);
+    let store = world.store.clone();
+    let probe: Probe<_> = Probe::new(&world.store, |_, _| Ok(Action::Done));
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    store.begin(QUEUE, &["busy"; 10_000]).commit();
+    world.enqueue(&["other"]);
+    while let Some(step) = stepper.due().into_iter().find(|step| step.kind() != StepKind::Reconcile)
+    {
+        stepper.step(&step).unwrap();
+    }
+    assert_eq!(world.summary().changes, 2);
+    assert_eq!(keys(stepper.run_for(SECOND).unwrap()), ["busy", "other"]);
+}
