@@ -142,9 +142,10 @@ impl Config {
         Self { debounce, ..self }
     }
 
-    /// Stops taking keys from [channels](crate::source::channel) while this many wait for a worker
-    /// or a debounce, so that a bounded channel holds its senders back. Keys that wait for a retry or
-    /// another look do not count, and other sources are never held. By default there is no limit.
+    /// Stops taking keys from [channels](crate::source::channel) while this many sent or changed
+    /// keys wait for a worker or a debounce, so that a bounded channel holds its senders back. Lists,
+    /// retries and requeues do not count, and other sources are never held. A standby runs nothing, so
+    /// its senders wait until it leads. By default there is no limit.
     pub fn max_waiting(self, keys: usize) -> Self {
         Self { max_waiting: Some(keys.max(1)), ..self }
     }

@@ -54,6 +54,9 @@ use crate::stop::Stopped;
 ///
 ///     fn watch(&self, after: u64, _: &Context) -> Result<BoxWatch<u64, String>, WatchError> {
 ///         let ((orders, watches), (watch, events)) = (&mut *self.0.lock().unwrap(), unbounded());
+///         if after > orders.len() as u64 {
+///             return Err(WatchError::expired("the orders have gone back"));
+///         }
 ///         for missed in items(orders).skip(after as usize) {
 ///             watch.send(Event::Put(missed)).map_err(WatchError::failed)?;
 ///         }
@@ -91,6 +94,9 @@ pub trait ListWatch: Send + Sync + 'static {
     ) -> Result<Page<Self::Key, Self::Object>, WatchError>;
 
     /// Opens a stream of the changes after version `after`. It must end when `cx` stops.
+    ///
+    /// If `after` is too old, or is ahead of the collection as it is after a restore, return
+    /// [`WatchError::expired`]. A watch that waited for that version would leave the cache stale.
     fn watch(
         &self,
         after: u64,

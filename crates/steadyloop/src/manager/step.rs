@@ -255,7 +255,11 @@ impl<'m> Stepper<'m> {
     /// Stops as a manager does when it is asked to, releasing its lock.
     pub fn stop(mut self) {
         self.stop.stop();
-        self.controllers.drain(..).for_each(|controller| controller.instance.flush(&self.cx));
+        for Stepped { instance, .. } in self.controllers.drain(..) {
+            instance.close(false);
+            instance.report_left_keys(false);
+            instance.flush(&self.cx);
+        }
         if let Some(election) = &self.election {
             election.campaign.lock().resign(&self.cx);
         }

@@ -303,9 +303,7 @@ impl Run<'_> {
                 instance.close(false);
             }
             workers.join();
-            if self.settings.drain.is_some() && !own_stop.is_stopped() {
-                instance.report_left_keys();
-            }
+            instance.report_left_keys(self.settings.drain.is_some() && !own_stop.is_stopped());
             result
         });
         instance.flush(&cx);

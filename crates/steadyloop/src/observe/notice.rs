@@ -44,8 +44,9 @@ pub enum NoticeKind {
     /// A shard should move to another replica, and has stayed here for a lease duration, for this
     /// reason.
     ShardKept(Arc<str>),
-    /// This many keys may never run: a drain left them, or they vanished while another replica had
-    /// them and were too many to remember.
+    /// This many keys may never run: a drain left them, they had vanished and their leader stopped
+    /// before it had finished them, or they vanished while another replica had them and were too many
+    /// to remember.
     KeysDropped(u64),
     /// The observer or the logger fell behind, and missed this many notices or lines.
     NoticesDropped(u64),

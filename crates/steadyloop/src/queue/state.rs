@@ -97,6 +97,8 @@ pub(crate) struct Timer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     pub(crate) waiting: usize,
+    /// Those of the waiting keys that were sent or have changed.
+    pub(crate) fresh: usize,
     pub(crate) processing: usize,
     pub(crate) parked: usize,
     pub(crate) delayed: usize,
@@ -250,6 +252,7 @@ impl<K: Clone + Eq> QueueState<K> {
     pub(super) fn counts(&self) -> Counts {
         Counts {
             waiting: self.waiting(),
+            fresh: self.lists.len(List::Fresh),
             processing: self.lists.len(List::Processing),
             parked: self.lists.len(List::Parked),
             delayed: self.timers.len(),

@@ -129,6 +129,11 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         if drain && self.sync_deadline.is_none() {
             self.map_changes();
         }
+        let owes_vanished = self.state.gate.as_ref().is_some_and(|gate| gate.owed.vanished() > 0);
+        if owes_vanished && !self.is_closed {
+            // A deleted child's owner is still listed, and the next leader will find it.
+            self.list_again(ReasonKind::Handover);
+        }
         self.is_closed = true;
         self.bindings.iter_mut().for_each(SourceBinding::close);
     }

@@ -70,8 +70,9 @@ pub(crate) trait Instance<'a>: Send + Sync {
     /// Dispatches until the workers have run all that is due, or the queue is ended. The producers
     /// must have ended.
     fn drain(&self) -> Result<(), RunError>;
-    /// Reports the keys that a drain should have run. The workers must have ended.
-    fn report_left_keys(&self);
+    /// Reports the keys that a drain should have run, or under an election those that vanished and
+    /// are unfinished. The controller must be closed, and its workers must have ended.
+    fn report_left_keys(&self, was_drained: bool);
     /// Stores the last outcomes, if it has a durable source. The workers must have ended.
     fn flush(&self, cx: &Context);
 }
@@ -253,9 +254,14 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         }
     }
 
-    fn report_left_keys(&self) {
-        let waiting = (self.state.queue.due() + self.state.debouncer.len()) as u64;
-        let left = self.state.left_by_drain.fetch_add(waiting, Ordering::Relaxed) + waiting;
+    fn report_left_keys(&self, was_drained: bool) {
+        let ControllerState { queue, debouncer, gate, left_at_stop, .. } = &*self.state;
+        let waiting = if was_drained { queue.due() + debouncer.len() } else { 0 };
+        let left_by_drain = left_at_stop.load(Ordering::Relaxed) + waiting as u64;
+        let vanished = gate.as_ref().map_or(0, |gate| gate.owed.vanished());
+        // Not the sum, since a key may be in both.
+        let left = left_by_drain.max(vanished as u64);
+        left_at_stop.store(left, Ordering::Relaxed);
         if left > 0 {
             self.state.announce(NoticeKind::KeysDropped(left), Vec::new());
         }

@@ -131,16 +131,23 @@ impl<K: Key> LeaderGate<K> {
     /// Returns the key if it is to be queued. With shards that is nearly always, since only a worker
     /// can ask the controller for a key's shard.
     pub(super) fn accept(&self, key: K, reason: EnqueueReason) -> Option<K> {
+        if reason.kind.is_listing() {
+            self.clear_owed(&key, |_| true);
+        }
+        if reason.kind == ReasonKind::Handover {
+            return None;
+        }
         if self.is_sharded() {
-            match reason.kind {
-                ReasonKind::Sent | ReasonKind::Vanished => self.owed.add(&key, reason),
-                kind if kind.is_listing() => self.clear_owed(&key, |_| true),
-                _ => {}
+            if matches!(reason.kind, ReasonKind::Sent | ReasonKind::Vanished) {
+                self.owed.add(&key, reason);
             }
-            return (reason.kind != ReasonKind::Handover).then_some(key);
+            return Some(key);
         }
         let shards = self.shards.read();
         if is_taken_up(&shards[0]) || reason.kind == ReasonKind::Sent {
+            if reason.kind == ReasonKind::Vanished {
+                self.owed.add(&key, reason);
+            }
             return Some(key);
         }
         self.has_passed_over.store(true, Ordering::SeqCst);

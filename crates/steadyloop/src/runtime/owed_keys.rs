@@ -1,4 +1,5 @@
 //! The queued keys that no list would bring back, and that so keep their shard from being handed over.
+//! A stop reports those that vanished.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::RandomState;
@@ -112,6 +113,11 @@ impl<K: Key> OwedKeys<K> {
         let mut all: Vec<(&Hashed<K>, &Owed)> = table.by_key.iter().collect();
         all.sort_unstable_by_key(|(_, owed)| owed.sequence);
         all.into_iter().map(|(hashed, owed)| (Arc::clone(&hashed.key), owed.reason)).collect()
+    }
+
+    pub(super) fn vanished(&self) -> usize {
+        let table = self.table.lock();
+        table.by_key.values().filter(|owed| owed.reason.kind == ReasonKind::Vanished).count()
     }
 
     pub(super) fn awaited_by(&self, shard: usize) -> usize {

@@ -103,7 +103,7 @@ impl<K: Key> Sink<K> for QueueSink<K> {
 
     fn room(&self) -> usize {
         self.state.config.max_waiting.map_or(usize::MAX, |limit| {
-            limit.saturating_sub(self.state.queue.counts().waiting + self.state.debouncer.len())
+            limit.saturating_sub(self.state.queue.counts().fresh + self.state.debouncer.len())
         })
     }
 

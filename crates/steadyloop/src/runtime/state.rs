@@ -53,8 +53,8 @@ pub(super) struct ControllerState<K> {
     pub(super) history: ReconcileHistory<K>,
     pub(super) sources: Mutex<Vec<SourceProbe>>,
     pub(super) next_resync: Mutex<Option<Instant>>,
-    /// Keys that a drain left.
-    pub(super) left_by_drain: AtomicU64,
+    /// Keys that a drain or a stop left, and that may never run.
+    pub(super) left_at_stop: AtomicU64,
     advice_given: [AtomicBool; 2],
 }
 
@@ -95,7 +95,7 @@ impl<K: Key> ControllerState<K> {
             history: ReconcileHistory::new(workers),
             sources: Mutex::default(),
             next_resync: Mutex::default(),
-            left_by_drain: AtomicU64::new(0),
+            left_at_stop: AtomicU64::new(0),
             advice_given: Default::default(),
             notify,
             config,

@@ -138,7 +138,7 @@ impl<K: Key> Monitor for ControllerState<K> {
         totals.adds = counts.adds;
         let (remembered, forgotten) =
             self.gate.as_ref().map_or((0, 0), LeaderGate::remembered_and_dropped);
-        totals.dropped = forgotten + self.left_by_drain.load(Ordering::Relaxed);
+        totals.dropped = forgotten + self.left_at_stop.load(Ordering::Relaxed);
         let is_standby = self.gate.as_ref().is_some_and(LeaderGate::is_standby);
         let depth = if is_standby { 0 } else { counts.waiting };
         let mut status = ControllerStatus {

@@ -192,7 +192,7 @@ impl<C: Controller> Worker<'_, C> {
         finished: Finished,
     ) -> Option<Checkout<C::Key>> {
         if matches!(finished.ending.verdict, Verdict::Postponed) && self.state.queue.is_draining() {
-            self.state.left_by_drain.fetch_add(1, Ordering::Relaxed);
+            self.state.left_at_stop.fetch_add(1, Ordering::Relaxed);
         }
         if finished.writes.is_empty() {
             let Ending { release, at, .. } = finished.ending;

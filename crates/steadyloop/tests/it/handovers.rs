@@ -126,6 +126,24 @@ fn a_shard_stays_and_says_why_until_its_vanished_keys_are_cleaned_up() {
 }
 
 #[test]
+fn a_leader_that_stops_reports_the_vanished_keys_that_it_has_not_finished() {
+    for (shards, fails) in [(None, true), (Some(8), true), (None, false), (Some(8), false)] {
+        let (world, time) = (World::with_rows(40), ManualClock::new());
+        let election = Election::new(world.lock.clone(), "work");
+        let election = shards.into_iter().fold(election, Election::shards);
+        let (manager, notices) = with_notices(world.replica("a", 1).election(election));
+        let leader = manager.stepper(1, &time, 1).unwrap();
+        run_all(&[&leader], &time, secs(10));
+        world.clean_up_fails.store(fails, Ordering::SeqCst);
+        world.rows.lock().unwrap().retain(|key| key.len() > 2);
+        run_all(&[&leader], &time, secs(5));
+        leader.stop();
+        let heard: Vec<_> = notices.try_iter().map(|notice| notice.kind).collect();
+        assert_eq!(heard, Vec::from_iter(fails.then_some(NoticeKind::KeysDropped(10))));
+    }
+}
+
+#[test]
 fn a_clean_up_that_asks_to_run_again_keeps_its_shard_too() {
     let (world, time) = (World::with_rows(40), ManualClock::new());
     let [first, second] = ["a", "b"].map(|identity| world.replica(identity, 1));

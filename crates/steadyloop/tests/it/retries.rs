@@ -245,3 +245,31 @@ fn a_cap_on_waiting_keys_holds_a_bounded_channels_sender_back() {
     (0..1000).for_each(|_| _ = ended.recv_timeout(PATIENT).unwrap());
     manager.stop().unwrap();
 }
+
+#[test]
+fn retries_that_are_due_leave_room_under_the_cap() {
+    let ((sender, sent), (start, started), (finish, may_finish)) =
+        (bounded(0), unbounded(), unbounded::<()>());
+    let time = ManualClock::new();
+    let probe = Probe::on(move || source::channel(sent.clone())).doing(move |key, cx| {
+        start.send(key)?;
+        if cx.attempt() > 1 {
+            let _ = may_finish.recv();
+        }
+        Err("down".into())
+    });
+    let manager = probe.configured(Config::new().max_waiting(2)).manager();
+    let manager = Threaded::start(manager.clock(time.clock()), 1);
+    for key in numbered("k", 10) {
+        sender.send(key).unwrap();
+        started.recv_timeout(PATIENT).unwrap();
+    }
+    while manager.handle.snapshot().controllers[0].depth < 9 {
+        time.advance(secs(1));
+    }
+    for key in ["fresh", "fresh too"] {
+        sender.send_timeout(key, PATIENT).unwrap();
+    }
+    drop(finish);
+    manager.stop().unwrap();
+}
