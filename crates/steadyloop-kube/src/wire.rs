@@ -99,14 +99,16 @@ pub(crate) struct ListMeta {
 
 impl<'a> RawPage<'a> {
     pub(crate) fn of(body: &'a [u8]) -> Result<Self> {
-        Ok(serde_json::from_str(text(body)?)?)
-    }
-
-    /// Any JSON object parses as an empty page, a proxy's `{"status": "ok"}` included.
-    pub(crate) fn is_list(&self) -> bool {
-        self.items.is_some()
-            || !self.metadata.resource_version.is_empty()
-            || self.kind.ends_with("List")
+        let page: Self = serde_json::from_str(text(body)?)?;
+        // Any JSON object parses as an empty page, a proxy's `{"status": "ok"}` included.
+        let is_list = page.items.is_some()
+            || !page.metadata.resource_version.is_empty()
+            || page.kind.ends_with("List");
+        if is_list {
+            Ok(page)
+        } else {
+            Err(Error::new(ErrorKind::Decode, "the answer is not a list"))
+        }
     }
 
     pub(crate) fn items(&self) -> impl Iterator<Item = &'a str> {

@@ -18,6 +18,8 @@ use crate::transport::Lines;
 use crate::wire::{self, EventType, RawMeta, RawPage};
 
 pub(crate) const PAGE_SIZE: usize = 500;
+/// A list with more pages than this may never end.
+const MOST_PAGES: usize = 100_000;
 
 /// One page of a list.
 #[derive(Clone, Debug)]
@@ -149,9 +151,11 @@ impl Collection {
         let mut used_tokens = BTreeSet::new();
         let mut next = Some(String::new());
         while let Some(token) = next {
-            if !used_tokens.insert(token.clone()) {
-                let error =
-                    Error::new(ErrorKind::Decode, "a page points to itself or an earlier one");
+            if !used_tokens.insert(token.clone()) || used_tokens.len() > MOST_PAGES {
+                let problem = format!(
+                    "a page points to itself or an earlier one, or there are over {MOST_PAGES}"
+                );
+                let error = Error::new(ErrorKind::Decode, problem);
                 return Err(error.during(format_args!("list {}", self.kind)));
             }
             let may_restart = limit.is_some() && !token.is_empty();

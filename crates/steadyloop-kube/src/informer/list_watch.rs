@@ -1,5 +1,6 @@
 //! Lists and watches, decoded object by object straight into the type that a cache keeps.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -45,9 +46,18 @@ pub(super) struct ListWatcher<K> {
     /// Whether the next watch must check that the server was not restored from a backup. A list
     /// clears it, and so does a watch that delivered events and was then closed normally.
     may_be_restored: Arc<AtomicBool>,
-    /// The resource version of the last list, until a watch is opened from it.
-    listed_at: Mutex<Option<String>>,
+    /// Whether any list has had a number as its version.
+    has_listed_a_number: AtomicBool,
+    /// Taken by the first try to open a watch after it.
+    last_list: Mutex<Option<LastList>>,
     decoded_as: PhantomData<fn() -> K>,
+}
+
+#[derive(Default)]
+struct LastList {
+    version: String,
+    /// Kept only if `version` is empty, since a watch from there first sends every object again.
+    object_versions: BTreeMap<ObjectKey, String>,
 }
 
 impl<K> ListWatcher<K> {
@@ -58,7 +68,8 @@ impl<K> ListWatcher<K> {
             versions,
             lists_unpaged: AtomicBool::new(false),
             may_be_restored: Arc::default(),
-            listed_at: Mutex::default(),
+            has_listed_a_number: AtomicBool::new(false),
+            last_list: Mutex::default(),
             decoded_as: PhantomData,
         }
     }
@@ -71,7 +82,13 @@ impl<K> ListWatcher<K> {
         // The field selector stays, because RBAC may allow no list without it.
         let any =
             Filter { fields: filter.fields.clone(), is_metadata_only: true, ..Filter::default() };
-        let body = self.connection.read(cx, &any.list(kind, namespace, Some(1), ""))?;
+        let body = match self.connection.read(cx, &any.list(kind, namespace, Some(1), "")) {
+            // An authorizer may insist on the label selector, and then the real list must decide.
+            Err(error) if error.kind() == ErrorKind::Forbidden => {
+                return Err(WatchError::expired(error));
+            }
+            body => body?,
+        };
         match self.versions.numeric(&RawPage::of(&body)?.metadata.resource_version) {
             Some(version) if version < cached => Err(WatchError::expired(format!(
                 "the server is at version {version}, and the cache is at {cached}"
@@ -99,31 +116,41 @@ impl<K: Object> ListWatch for ListWatcher<K> {
             self.lists_unpaged.store(has_token_expired, Ordering::Relaxed);
         })?;
         let page = RawPage::of(&body)?;
-        if !page.is_list() {
-            return Err(WatchError::failed("the answer is not a list"));
+        let listed_at = &page.metadata.resource_version;
+        if listed_at.is_empty() && self.has_listed_a_number.load(Ordering::Relaxed) {
+            return Err(WatchError::failed("the list has no version, unlike those before it"));
         }
-        let version = self.versions.next(&page.metadata.resource_version);
+        let version = self.versions.next(listed_at);
+        self.has_listed_a_number.fetch_or(!self.versions.are_opaque(), Ordering::Relaxed);
+        let earlier_pages = self.last_list.lock().take().filter(|_| token.is_some());
+        let mut object_versions = earlier_pages.unwrap_or_default().object_versions;
         let items = page.items().map(|object| {
             let (meta, decoded) = decode(object, filter.keeps_managed_fields)?;
+            if listed_at.is_empty() && !meta.resource_version.is_empty() {
+                object_versions.insert(meta.key(), meta.resource_version.to_string());
+            }
             Ok(item(&meta, self.versions.of_listed(&meta.resource_version, object), decoded))
         });
         let items = items.collect::<Result<_>>()?;
         let next = page.next_token().unwrap_or_default();
         self.may_be_restored.store(false, Ordering::Relaxed);
-        *self.listed_at.lock() = Some(page.metadata.resource_version);
+        *self.last_list.lock() = Some(LastList { version: listed_at.clone(), object_versions });
         Ok(Page::new(items, version).next_token(next))
     }
 
     fn watch(&self, after: u64, cx: &Context) -> Result<BoxWatch<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;
         let is_opaque = self.versions.are_opaque();
-        let from = if is_opaque { self.listed_at.lock().clone() } else { Some(after.to_string()) };
-        let from = from.ok_or_else(|| {
-            WatchError::expired("its resource versions are not numbers, so a watch cannot resume")
-        })?;
+        let LastList { version: from, object_versions } = match self.last_list.lock().take() {
+            _ if !is_opaque => LastList { version: after.to_string(), ..LastList::default() },
+            Some(last_list) => last_list,
+            None => {
+                let why = "its resource versions are not numbers, so a watch cannot resume";
+                return Err(WatchError::expired(why));
+            }
+        };
         let may_be_restored = self.may_be_restored.swap(true, Ordering::Relaxed);
         let lines = self.connection.stream(cx, &filter.watch(cx, kind, namespace, &from))?;
-        *self.listed_at.lock() = None;
         // Checked after the watch is open, because a later restore closes it and is checked in turn.
         if may_be_restored && !is_opaque {
             self.check_server_version(after, cx)?;
@@ -132,6 +159,7 @@ impl<K: Object> ListWatch for ListWatcher<K> {
             lines,
             keeps_managed_fields: filter.keeps_managed_fields,
             versions: Arc::clone(&self.versions),
+            listed: object_versions,
             has_delivered: false,
             may_be_restored: Arc::clone(&self.may_be_restored),
             cx: cx.clone(),
@@ -162,6 +190,8 @@ struct WatchStream {
     lines: Box<dyn Lines>,
     keeps_managed_fields: bool,
     versions: Arc<Versions>,
+    /// The listed objects that the watch may yet send again, unchanged.
+    listed: BTreeMap<ObjectKey, String>,
     has_delivered: bool,
     may_be_restored: Arc<AtomicBool>,
     cx: Context,
@@ -175,23 +205,40 @@ impl WatchStream {
             return Ok(None);
         };
         self.has_delivered = true;
-        let version = |meta: &RawMeta<'_>| self.versions.next(&meta.resource_version);
         if let Some(object) = wire::object_if_put(line)
             && let Ok((meta, decoded @ Ok(_))) = decode(object, self.keeps_managed_fields)
         {
-            return Ok(Some(Event::Put(item(&meta, version(&meta), decoded))));
+            return Ok(Some(put(&meta, decoded, &self.versions, &mut self.listed)));
         }
         let (event, object) = wire::watch_event(line)?;
         if matches!(event, EventType::Added | EventType::Modified) {
             let (meta, decoded) = decode(object, self.keeps_managed_fields)?;
-            return Ok(Some(Event::Put(item(&meta, version(&meta), decoded))));
+            return Ok(Some(put(&meta, decoded, &self.versions, &mut self.listed)));
         }
         let meta = RawMeta::of(object)?;
+        let version = &*meta.resource_version;
         Ok(Some(match event {
-            EventType::Deleted => Event::Delete(meta.key(), version(&meta)),
-            _ => Event::Progress(version(&meta)),
+            EventType::Deleted => Event::Delete(meta.key(), self.versions.next(version)),
+            _ => self.versions.numeric(version).map_or_else(no_event, Event::Progress),
         }))
     }
+}
+
+fn put<K>(
+    meta: &RawMeta<'_>,
+    decoded: Result<K>,
+    versions: &Versions,
+    listed: &mut BTreeMap<ObjectKey, String>,
+) -> Event<ObjectKey, K> {
+    let version = &*meta.resource_version;
+    if !listed.is_empty() && listed.remove(&meta.key()).is_some_and(|listed| listed == version) {
+        return no_event();
+    }
+    Event::Put(item(meta, versions.next(version), decoded))
+}
+
+fn no_event<K>() -> Event<ObjectKey, K> {
+    Event::Together(Vec::new())
 }
 
 impl<K: Object> Watch<ObjectKey, K> for WatchStream {

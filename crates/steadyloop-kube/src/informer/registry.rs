@@ -89,7 +89,7 @@ impl Registry {
         if let Some(known) = alike.find_map(|entry| entry.informer.upgrade()) {
             return Arc::<dyn Any + Send + Sync>::downcast(known).expect("its type was compared");
         }
-        let versions = Arc::new(Versions::default());
+        let versions = Arc::new(Versions::new(scope.to_string()));
         let source = ListWatcher::new(scope.clone(), connection.clone(), Arc::clone(&versions));
         let created = Arc::new(ScopedInformer {
             scope: scope.clone(),

@@ -8,13 +8,17 @@ const FIRST_COUNT: u64 = 1 << 63;
 
 /// Versions are taken as numbers until one is not. From then on they are all opaque, and events
 /// are counted in the order of their arrival.
-#[derive(Default)]
 pub(super) struct Versions {
+    informer: String,
     /// Zero while versions are numbers.
     count: AtomicU64,
 }
 
 impl Versions {
+    pub(super) fn new(informer: String) -> Self {
+        Self { informer, count: AtomicU64::new(0) }
+    }
+
     pub(super) fn are_opaque(&self) -> bool {
         self.count.load(Ordering::Relaxed) > 0
     }
@@ -27,7 +31,13 @@ impl Versions {
     /// The number of a list or an event.
     pub(super) fn next(&self, version: &str) -> u64 {
         self.numeric(version).unwrap_or_else(|| {
-            self.count.fetch_max(FIRST_COUNT, Ordering::Relaxed);
+            if self.count.fetch_max(FIRST_COUNT, Ordering::Relaxed) == 0 {
+                log::warn!(
+                    "the resource versions of {} are not numbers, so each write and each end of a \
+                     watch costs a list",
+                    self.informer
+                );
+            }
             self.count.fetch_add(1, Ordering::Relaxed)
         })
     }

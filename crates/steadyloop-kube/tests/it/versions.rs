@@ -166,3 +166,91 @@ fn an_answer_that_is_no_list_does_not_empty_the_cache() {
     reconciled(&stepper, 5);
     assert_eq!(names(pods.list().unwrap()), ["web"]);
 }
+
+#[test]
+fn an_answer_that_is_no_list_is_no_empty_list() {
+    let (script, client) = Script::with_client();
+    script.answer(200, json!({ "status": "ok" }));
+    let error = client.api::<Pod>().list(&Context::background()).unwrap_err();
+    assert!(error.to_string().contains("not a list"), "{error}");
+}
+
+#[test]
+fn one_answer_with_no_version_neither_empties_the_cache_nor_makes_versions_opaque() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[pod("web", 1)]);
+    script.show(PODS, "BOOKMARK", json!({ "metadata": {} }));
+    script.show(PODS, "ERROR", status(410, "Expired"));
+    script.answer(200, json!({ "items": [] }));
+    script.list(7, &[pod("web", 1)]);
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(reconciled(&stepper, 5), ["default/web"]);
+    assert_eq!(names(pods.list().unwrap()), ["web"]);
+}
+
+#[test]
+fn a_kind_with_no_version_and_no_watch_is_listed_again() {
+    let (script, client) = Script::with_client();
+    script.answer(200, page("", "", &[pod_at("a", "")]));
+    script.answer_stream(405, "");
+    script.answer(200, page("", "", &[pod_at("b", "")]));
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&stepper, 5);
+    assert_eq!(names(pods.list().unwrap()), ["b"]);
+}
+
+#[test]
+fn a_watch_that_sends_the_listed_objects_again_queues_only_the_changed_ones() {
+    let (script, client) = Script::with_client();
+    script.answer(200, page("", "", &[pod_at("a", "1"), pod_at("b", "1")]));
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    reconciled(&stepper, 0);
+    script.show(PODS, "ADDED", pod_at("a", "1"));
+    script.show(PODS, "ADDED", pod_at("b", "2"));
+    assert_eq!(reconciled(&stepper, 0), ["default/b"]);
+}
+
+#[test]
+fn a_forbidden_check_for_a_restore_gives_way_to_a_list() {
+    let (script, client) = Script::with_client();
+    script.list(1, &[]);
+    script.answer_stream(503, "");
+    script.answer(403, status(403, "Forbidden"));
+    script.list(2, &[pod("web", 2)]);
+    let pods = client.informer();
+    let manager = manager_of(&pods);
+    assert_eq!(
+        reconciled(&manager.stepper(1, &ManualClock::new(), 1).unwrap(), 5),
+        ["default/web"]
+    );
+    assert_eq!(script.take_calls(), [FULL_LIST, PROBE, FULL_LIST]);
+}
+
+#[test]
+fn a_write_to_a_restored_server_before_the_watch_is_back_is_not_taken_as_seen() {
+    let (script, client) = Script::with_client();
+    script.list(100, &[pod("a", 100)]);
+    script.answer_stream(503, "");
+    script.answer(200, pod("a", 6));
+    (0..100).for_each(|_| script.list(6, &[pod("a", 6)]));
+    let pods = client.informer::<Pod>();
+    let has_written = AtomicBool::new(false);
+    let write_once = |cx: &Context| {
+        if !has_written.swap(true, Ordering::Relaxed) {
+            client.api::<Pod>().patch(cx, &key("a"), Patch::Merge(json!({})))?;
+        }
+        Ok(())
+    };
+    let manager = Manager::new().controller(Closures(|| pods.keys(), write_once));
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    let parked = || manager.handle().snapshot().controllers[0].parked.len();
+    assert_eq!((reconciled(&stepper, 20).len(), parked()), (1, 1));
+    reconciled(&stepper, 60);
+    assert_eq!(parked(), 0);
+}

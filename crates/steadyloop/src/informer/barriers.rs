@@ -37,6 +37,8 @@ pub(super) struct Barriers<K> {
     listed_below: BarrierId,
     /// Set while the server answers from before the cache, so that versions prove nothing.
     distrusts_versions: bool,
+    /// Set from a failure until the server has answered again. It may come back from a backup.
+    is_disconnected: bool,
     pacer: ListPacer,
     skipped: Option<SkippedVersions>,
 }
@@ -81,6 +83,7 @@ impl<K: Clone + Ord> Barriers<K> {
             reviews: VecDeque::new(),
             listed_below: 0,
             distrusts_versions: false,
+            is_disconnected: false,
             pacer: ListPacer::default(),
             skipped: None,
         }
@@ -96,7 +99,9 @@ impl<K: Clone + Ord> Barriers<K> {
         let Expectations { versions, deleted, mut in_doubt, needs_list } = expected;
         let id = self.next_id;
         self.next_id += 1;
-        let needs_list = needs_list || self.distrusts_versions || !cache.synced;
+        let may_be_restored =
+            self.is_disconnected && versions.iter().any(|version| *version <= cache.version);
+        let needs_list = needs_list || may_be_restored || self.distrusts_versions || !cache.synced;
         let end = if in_doubt.is_empty() { BarrierEnd::Reached } else { BarrierEnd::SettledByRead };
         if needs_list {
             in_doubt.clear();
@@ -251,7 +256,13 @@ impl<K: Clone + Ord> Barriers<K> {
         self.distrusts_versions = true;
     }
 
-    pub(super) fn list_failed(&mut self) {
+    pub(super) fn watch_opened(&mut self) {
+        self.is_disconnected = false;
+    }
+
+    /// A list or a watch has failed.
+    pub(super) fn failed(&mut self) {
+        self.is_disconnected = true;
         let ends = |id: &&BarrierId| {
             self.pending.get(id).is_some_and(|barrier| barrier.ends_if_list_fails)
         };
@@ -270,6 +281,7 @@ impl<K: Clone + Ord> Barriers<K> {
     ) {
         self.pacer.finished(now);
         self.distrusts_versions = false;
+        self.is_disconnected = false;
         if let Some(from) = from {
             let puts = changes.iter().filter(|change| change.after().is_some());
             let reported = puts.map(|change| change.version).collect();

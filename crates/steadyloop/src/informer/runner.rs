@@ -175,7 +175,9 @@ where
         self.reflector.opened(self.cx.now());
         self.watch = Some(OpenWatch { _busy_once_cancelled, events, request });
         shared.activity.clear_error();
-        shared.state.lock().is_watching = true;
+        let mut state = shared.state.lock();
+        state.is_watching = true;
+        state.barriers.watch_opened();
         Ok(())
     }
 
@@ -347,7 +349,7 @@ where
         let mut state = shared.state.lock();
         let is_refused = error.kind == FailureKind::Refused;
         state.refused_since = is_refused.then(|| state.refused_since.unwrap_or(now));
-        state.barriers.list_failed();
+        state.barriers.failed();
         state.subscribers.notify_all();
         drop(state);
 
