@@ -129,11 +129,12 @@ impl Folder {
             }
         }
         let began = cx.now();
-        if let Some(unreadable) = files.scan(self, &root.path, cx)? {
-            call.report(unreadable);
-        }
+        let scanned = files.scan(self, &root.path, cx);
         if let Some(events) = events {
             events.pace(cx.now() - began);
+        }
+        if let Some(unreadable) = scanned? {
+            call.report(unreadable);
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use steadyloop_daemon::stop_on_signals;
 
 #[test]
-fn the_first_signal_stops_and_the_second_ends_the_process() {
+fn the_first_signal_stops_and_a_later_interrupt_ends_the_process() {
     if env::var_os("STEADYLOOP_TEST_CHILD").is_some() {
         let stop = stop_on_signals().unwrap();
         let _hook_that_blocks = stop.on_stop(|| stdin().lines().for_each(drop));
@@ -17,9 +17,12 @@ fn the_first_signal_stops_and_the_second_ends_the_process() {
         println!("stopping");
         return stdin().lines().for_each(drop);
     }
-    for (signals, ended_by) in
-        [(&["INT"][..], None), (&["TERM"], None), (&["INT", "TERM"], Some(15))]
-    {
+    for (signals, ended_by) in [
+        (&["INT"][..], None),
+        (&["TERM"], None),
+        (&["TERM", "TERM"], None),
+        (&["TERM", "INT"], Some(2)),
+    ] {
         let mut child = Command::new(env::current_exe().unwrap())
             .args(["the_first_signal_stops", "--nocapture"])
             .env("STEADYLOOP_TEST_CHILD", "")
@@ -37,9 +40,9 @@ fn the_first_signal_stops_and_the_second_ends_the_process() {
         wait_for("listening");
         send(signals[0]);
         wait_for("stopping");
-        match signals.get(1) {
-            Some(second) => send(second),
-            None => drop(input.take()),
+        signals[1..].iter().for_each(|signal| send(signal));
+        if ended_by.is_none() {
+            drop(input.take());
         }
         let status = child.wait().unwrap();
         assert_eq!((status.signal(), status.success()), (ended_by, ended_by.is_none()));
