@@ -118,7 +118,8 @@ impl Database {
     /// are sent as text, for `$1`, `$2` and so on.
     ///
     /// It suits a reconcile's small reads and writes, since it ends at a stop. For transactions
-    /// and typed values, use any driver beside it.
+    /// and typed values, use any driver beside it. At a cutoff PostgreSQL is asked to cancel the
+    /// statement, but a write may still land.
     pub fn query(
         &self,
         cx: &Context,
@@ -179,7 +180,7 @@ fn backend_at(location: &str) -> Result<Arc<dyn Backend>, Error> {
         return Err(Error::permanent("a database URL needs steadyloop-sql's `postgres` feature"));
     }
     // It may be a URL with a typo, whose password must not become a file's name.
-    if location.contains("://") {
+    if ["://", "postgres:", "postgresql:", "password="].iter().any(|mark| location.contains(mark)) {
         return Err(Error::permanent("a database URL must start with postgres://"));
     }
     #[cfg(feature = "sqlite")]

@@ -11,6 +11,7 @@ use crate::backend::Params;
 use crate::database::{Caller, Database};
 use crate::error::Error;
 use crate::row::Row;
+use crate::schema::known_format;
 
 const COLUMNS: &str = "holder, duration_ms, term, revision";
 
@@ -30,6 +31,7 @@ impl Lock for Database {
         let holder = new.holder.as_deref().unwrap_or_default();
         let duration_ms = new.duration.as_nanos().div_ceil(1_000_000);
         let rows = self.with(Caller::Locks, cx, |connection| {
+            known_format(connection, self.dialect(), cx)?;
             let revision: u64 = connection.row(self.dialect().next_number, &[], cx)?.get(0)?;
             let next_term = revision.max(new.term);
             let params: Params<'_> =

@@ -10,7 +10,7 @@ use crate::error::Error;
 pub struct Row(pub(crate) Vec<Option<String>>);
 
 impl Row {
-    /// Parses a column's text. A NULL is an error.
+    /// Parses a column's text. A NULL is an error. True is `t` in PostgreSQL, and `1` in SQLite.
     pub fn get<T: FromStr<Err: Display>>(&self, column: usize) -> Result<T, Error> {
         self.optional(column)?.ok_or_else(|| Error::permanent(format!("column {column} is NULL")))
     }

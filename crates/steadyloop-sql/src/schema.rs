@@ -35,6 +35,15 @@ fn stored_format(
     if connection.rows(dialect.find_format, &[], cx)?.is_empty() {
         return Ok(0);
     }
+    known_format(connection, dialect, cx)
+}
+
+/// Writes ask too, since a newer replica may migrate the tables while this connection is open.
+pub(crate) fn known_format(
+    connection: &mut dyn Connection,
+    dialect: &Dialect,
+    cx: &Context,
+) -> Result<usize, Error> {
     let found: usize = connection.row("SELECT version FROM steadyloop_format", &[], cx)?.get(0)?;
     let current = dialect.migrations.len();
     if found > current {

@@ -5,7 +5,7 @@ mod session;
 
 use std::time::Duration;
 
-pub use postgres::{Pooler, Postgres};
+pub use postgres::{Pooler, Postgres, program};
 pub use session::Session;
 use steadyloop::{Context, Loop};
 

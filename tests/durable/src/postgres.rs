@@ -34,7 +34,7 @@ pub struct Pooler {
 }
 
 /// A command for `name` in the folder `$STEADYLOOP_POSTGRES` or, without that, on `$PATH`.
-pub(crate) fn program(name: &str) -> Command {
+pub fn program(name: &str) -> Command {
     Command::new(Path::new(&env::var_os("STEADYLOOP_POSTGRES").unwrap_or_default()).join(name))
 }
 

@@ -88,6 +88,15 @@ impl PostgresConnection {
     }
 }
 
+impl Drop for PostgresConnection {
+    fn drop(&mut self) {
+        // Our own statements have time-outs on the server.
+        if self.awaits_answer && self.purpose == Purpose::User {
+            let _ = self.wire.cancel();
+        }
+    }
+}
+
 impl Connection for PostgresConnection {
     fn run(&mut self, sql: &str, params: Params<'_>, cx: &Context) -> Result<Answer, Error> {
         // Statements before one Sync share a transaction.

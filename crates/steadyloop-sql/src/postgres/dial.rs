@@ -1,10 +1,9 @@
 //! Reaching a server: each host in turn, then TLS, then the start of a session.
 
-use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
-use std::thread;
 use std::time::Duration;
+use std::{io, mem, thread};
 
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
@@ -50,7 +49,14 @@ fn dial_host(settings: &Settings, host: &Host, cx: &Context) -> Result<Wire, Err
     };
     let either_way = |tls_first: bool| match attempt(tls_first) {
         Err(first) if !first.is_transient() => {
-            attempt(!tls_first).map_err(|second| if second.is_transient() { second } else { first })
+            let wire = attempt(!tls_first)
+                .map_err(|second| if second.is_transient() { second } else { first.clone() })?;
+            if tls_first {
+                log::warn!(
+                    "the connection to {host} is not encrypted, because TLS failed: {first}"
+                );
+            }
+            Ok(wire)
         }
         result => result,
     };
@@ -73,16 +79,26 @@ fn start_session(wire: &mut Wire, settings: &Settings, host: &Host) -> Result<()
     let options = settings.options.as_deref().map(|options| ("options", options));
     frontend::startup_message(parameters.into_iter().chain(options), &mut wire.outgoing)?;
     authenticate(wire, settings, host)?;
+    let mut is_unchecked_text = false;
     loop {
         match wire.receive()? {
+            // The server would refuse every page that holds one key which is not UTF-8.
+            Message::ReadyForQuery(_) if mem::take(&mut is_unchecked_text) => {
+                frontend::query("SET client_encoding = 'SQL_ASCII'", &mut wire.outgoing)?;
+                wire.flush()?;
+            }
             Message::ReadyForQuery(_) => return Ok(()),
+            Message::BackendKeyData(key) => {
+                wire.cancel_key = Some((key.process_id(), key.secret_key()))
+            }
             Message::ErrorResponse(body) => return Err(server_error(&body)),
             Message::ParameterStatus(status) => match (status.name()?, status.value()?) {
                 ("in_hot_standby" | "default_transaction_read_only", "on") => {
                     return Err(Error::transient("the server takes no writes"));
                 }
+                ("server_encoding", "SQL_ASCII") => is_unchecked_text = true,
                 // One error message that it could not convert would fail its whole batch for good.
-                ("server_encoding", encoding) if !["UTF8", "SQL_ASCII"].contains(&encoding) => {
+                ("server_encoding", encoding) if encoding != "UTF8" => {
                     let problem = format!("the database's encoding is {encoding}, not UTF8");
                     return Err(Error::permanent(problem));
                 }

@@ -114,6 +114,10 @@ impl Settings {
         let file = |keyword: &str, default: &str| {
             given.text(keyword).map_or_else(|| home.join(default), PathBuf::from)
         };
+        let ssl_mode = given.ssl_mode()?;
+        if ssl_mode >= SslMode::VerifyCa && home.join(".postgresql/root.crl").exists() {
+            return Err("the revocation list ~/.postgresql/root.crl is not supported".into());
+        }
         let seconds = given.text("connect_timeout").map(|text| text.parse::<i32>()).transpose();
         let seconds = seconds.map_err(|_| "`connect_timeout` must be a number of seconds")?;
         let needs =
@@ -135,7 +139,7 @@ impl Settings {
                 _ => CONNECT_TIMEOUT,
             },
             channel_binding: given.choice("channel_binding", &needs)?,
-            ssl_mode: given.ssl_mode()?,
+            ssl_mode,
             root_certificates: file("sslrootcert", ".postgresql/root.crt"),
             certificate: file("sslcert", ".postgresql/postgresql.crt"),
             private_key: file("sslkey", ".postgresql/postgresql.key"),
@@ -153,6 +157,10 @@ impl Given {
             if !known().any(|(name, _)| *name == keyword) && !IGNORED.contains(&&*keyword) {
                 let names = KEYWORDS.map(|(name, _)| name).join(", ");
                 return Err(format!("it has an unknown parameter; the known ones are {names}"));
+            }
+            // libpq reads `host= password=x` so too, and errors would then print that host.
+            if keyword != "password" && value.starts_with("password=") {
+                return Err(format!("`{keyword}` has no value; leave it out, or write ''"));
             }
             values.insert(keyword, value);
         }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
@@ -11,13 +12,15 @@ use postgres_protocol::message::backend::{ErrorResponseBody, Header, Message};
 use postgres_protocol::message::frontend;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection};
-use socket2::Socket;
+use socket2::{SockAddr, Socket, Type};
 use steadyloop::{Context, Stopped};
 
 use crate::error::Error;
 
 /// What another protocol's greeting claims as its length is beyond this.
 const LONGEST_MESSAGE: i32 = 256 << 20;
+/// Short, since a stop waits for it.
+const CANCEL_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) struct Wire {
     socket: Arc<Socket>,
@@ -26,13 +29,38 @@ pub(super) struct Wire {
     chunk: Box<[u8]>,
     /// What the next [`flush`](Self::flush) sends.
     pub(super) outgoing: BytesMut,
+    server: Option<SockAddr>,
+    /// The session's process id and secret.
+    pub(super) cancel_key: Option<(i32, i32)>,
 }
 
 impl Wire {
     pub(super) fn new(socket: Socket) -> Self {
         let chunk = vec![0; 32 << 10].into();
         let (incoming, outgoing) = (BytesMut::new(), BytesMut::new());
-        Self { socket: Arc::new(socket), tls: None, incoming, chunk, outgoing }
+        let server = socket.peer_addr().ok();
+        Self {
+            socket: Arc::new(socket),
+            tls: None,
+            incoming,
+            chunk,
+            outgoing,
+            server,
+            cancel_key: None,
+        }
+    }
+
+    /// Asks the server to end the statement in progress. A closed socket does not: the statement
+    /// would keep its place among the server's connections, and commit whenever it ends.
+    pub(super) fn cancel(&self) -> io::Result<()> {
+        let Some((server, (process, secret))) = self.server.as_ref().zip(self.cancel_key) else {
+            return Ok(());
+        };
+        let mut request = BytesMut::new();
+        frontend::cancel_request(process, secret, &mut request);
+        let mut socket = Socket::new(server.domain(), Type::STREAM, None)?;
+        socket.connect_timeout(server, CANCEL_TIMEOUT)?;
+        socket.write_all(&request)
     }
 
     /// Runs `work`, whose reads and writes all fail once `cx` is cut off.

@@ -9,6 +9,7 @@ use steadyloop::durable::{Settled, Settlement};
 use super::columns::{STATE, to_json};
 use crate::backend::{Answer, Connection, Dialect};
 use crate::error::Error;
+use crate::schema::known_format;
 
 /// An open transaction.
 pub(super) struct Batch<'a> {
@@ -39,6 +40,7 @@ impl Batch<'_> {
     pub(super) fn settle(mut self, settlements: &[Settlement]) -> Result<Vec<Settled>, Error> {
         let mut progress =
             Progress(settlements.iter().zip(std::iter::repeat(Settled::Stored)).collect());
+        known_format(self.connection, self.dialect, self.cx)?;
         self.check_fences(&mut progress)?;
         self.lock_states(&mut progress)?;
         self.write_states(&progress)?;

@@ -7,7 +7,8 @@ use std::{fs, thread};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use steadyloop::Context;
-use steadyloop_durable_tests::{Postgres, Session};
+use steadyloop::durable::Store;
+use steadyloop_durable_tests::{Postgres, Session, program};
 use steadyloop_sql::{Database, Error};
 
 use crate::site::{Site, patient};
@@ -41,6 +42,9 @@ fn a_bad_location_is_explained_without_its_password() {
         ("postgres://db?sslrootcert=system&sslmode=require", "one of verify-full"),
         ("postgres://db?sslcrl=list.pem", "`sslcrl` is not supported"),
         ("host=db password='hunter2", "closing quote"),
+        ("host= password=hunter2", "`host` has no value"),
+        ("postgres:/ada:hunter2@db", "must start with postgres://"),
+        ("\u{feff}host=db password=hunter2", "must start with postgres://"),
         ("host=a,b,c port=1,2", "equally many"),
         (":memory:", "MemoryStore"),
         ("", "path"),
@@ -176,4 +180,26 @@ fn each_sslmode_checks_what_libpq_checks() {
     server.write("data/server.key", &other.key().serialize_pem());
     server.restart();
     assert!(with("sslmode=verify-full&sslrootcert=./other.crt").unwrap());
+
+    let version_1 = "req -new -x509v1 -subj /CN=db -key data/server.key -out data/server.crt";
+    let mut openssl = program("openssl");
+    assert!(
+        openssl.args(version_1.split(' ')).current_dir(server.folder()).status().unwrap().success()
+    );
+    server.restart();
+    assert!(with("").unwrap() && with("sslmode=require").unwrap());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_key_that_is_not_utf_8_holds_up_no_other_in_a_sql_ascii_database() {
+    let server = Postgres::start();
+    Session::new(&server.url()).run("CREATE DATABASE bytes ENCODING SQL_ASCII TEMPLATE template0");
+    let (database, cx) =
+        (Database::new(&format!("{}?dbname=bytes", server.url())).unwrap(), patient());
+    let insert = r"INSERT INTO steadyloop_changes (queue, key) VALUES ('q', E'caf\xe9')";
+    database.query(&cx, insert, &[]).unwrap();
+    database.enqueue("q", &["thé"], &cx).unwrap();
+    let changes = database.changes("q", 0, 9, &cx).unwrap();
+    assert_eq!(Vec::from_iter(changes.iter().map(|change| &change.key)), ["caf\u{fffd}", "thé"]);
 }

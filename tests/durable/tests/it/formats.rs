@@ -4,12 +4,16 @@ use std::fs;
 use std::time::{Duration, UNIX_EPOCH};
 
 use steadyloop::Rate;
-use steadyloop::durable::{SharedLimiter, Store, check_store};
-use steadyloop::election::Lock;
+use steadyloop::durable::{Settlement, SharedLimiter, Store, check_store};
+use steadyloop::election::{Lock, Record};
 
 use crate::site::{Site, patient};
 
-on_both_databases!(format_1_keeps_opening, a_newer_format_is_refused_and_left_alone);
+on_both_databases!(
+    format_1_keeps_opening,
+    a_newer_format_is_refused_and_left_alone,
+    a_running_replica_stops_writing_after_a_newer_one_migrates
+);
 
 fn format_1_keeps_opening(site: &Site) {
     let mut user = site.session();
@@ -42,4 +46,17 @@ fn a_newer_format_is_refused_and_left_alone(site: &Site) {
     assert!(error.to_string().contains("have format 2") && !error.is_transient(), "{error}");
     assert_eq!(user.run("SELECT CAST(version AS text) FROM steadyloop_format"), ["2"]);
     assert_eq!(fs::read(site.location()).ok(), file);
+}
+
+fn a_running_replica_stops_writing_after_a_newer_one_migrates(site: &Site) {
+    let (database, cx) = (site.database(), patient());
+    let write = |lock: &str| {
+        let settled = database.settle("q", &[Settlement::default()], &cx).map(drop);
+        [settled, database.write(lock, &Record::default(), &cx).map(drop)]
+    };
+    assert!(write("before").iter().all(Result::is_ok));
+    site.session().run("UPDATE steadyloop_format SET version = 2");
+    for result in write("after") {
+        assert!(result.unwrap_err().to_string().contains("have format 2"));
+    }
 }

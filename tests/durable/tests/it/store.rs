@@ -185,6 +185,26 @@ fn an_endless_query_ends_at_the_cutoff(site: &Site) {
 }
 
 #[test]
+#[ignore = "needs PostgreSQL"]
+fn a_query_that_was_cut_off_is_cancelled_on_the_server() {
+    let site = Site::postgres();
+    let (database, mut user) = (site.database(), site.session());
+    user.run("CREATE TABLE jobs (done integer); INSERT INTO jobs VALUES (0)");
+    user.run("BEGIN; UPDATE jobs SET done = 0");
+    let mut observer = site.session();
+    let mut waiting = || observer.run("SELECT pid FROM pg_locks WHERE NOT granted").len();
+    let (stop, cx) = patient().child();
+    std::thread::scope(|scope| {
+        scope.spawn(|| database.query(&cx, "UPDATE jobs SET done = 1", &[]).unwrap_err());
+        eventually("the query waits", || (waiting() > 0).then_some(()));
+        stop.stop();
+    });
+    eventually("the query has gone", || (waiting() == 0).then_some(()));
+    user.run("COMMIT");
+    assert_eq!(user.run("SELECT done FROM jobs"), ["0"]);
+}
+
+#[test]
 fn a_wait_for_another_writer_of_sqlite_ends_at_the_cutoff() {
     let site = Site::sqlite();
     let database = site.database();
