@@ -100,15 +100,17 @@ function troubles(state, isSearching) {
     if (trouble.state !== "dropped") return [errorText(trouble.reason), ""];
     return [`It has dropped ${counted(trouble.dropped, trouble.part === "helper" ? "notice" : "key")}`, "since the start"];
   };
-  const partRow = (trouble) => [
+  // Controllers that share an informer share its row.
+  const alike = (parts) => Map.groupBy(parts, (it) => JSON.stringify([it.name, it.state, it.reason])).values();
+  const partRow = ([trouble, ...others]) => [
     pill(trouble.state === "failing" ? "bad" : "warn", trouble.dropped ? "dropped" : `${trouble.state} ${trouble.part}`),
-    trouble.controller ?? "",
+    `${trouble.controller ?? ""}${others.length ? ` and ${others.length} more` : ""}`,
     trouble.name,
     ...partDetails(trouble),
   ];
   const byPart = Map.groupBy(isSearching ? [] : state.troubles, (trouble) => trouble.part);
   return [
-    ...[...byPart.values()].map((parts) => parts.map(partRow)),
+    ...[...byPart.values()].map((parts) => [...alike(parts)].map(partRow)),
     rowsOf((it) => it.failing, () => pill("bad", "failing"), failing),
     rowsOf((it) => it.inHand.filter((item) => item.stuck), () => pill("warn", "stuck"), held("Its reconcile has not returned")),
     rowsOf((it) => it.hot, () => pill("hot", "hot loop"), () => ["Each of its writes wakes it again", ""]),

@@ -19,7 +19,7 @@ use crate::clock::{Alarm, after};
 use crate::context::Context;
 use crate::failure::{BoxError, report};
 use crate::notify::Notify;
-use crate::queue::ReasonKind;
+use crate::queue::{EnqueueReason, Priority, ReasonKind};
 use crate::source::{Host, Producer, ProducerStatus, Sink};
 use crate::stop::{Stop, StopHook};
 use crate::term::Term;
@@ -30,6 +30,8 @@ use crate::write_log::{BarrierEnd, WaitGroup};
 const READ_AHEAD: usize = 2 * PAGE;
 /// How often an outcome is sent again while another transaction holds its row.
 const HELD_RETRY: Duration = Duration::from_millis(250);
+/// Up to this many such outcomes take no room from other keys.
+const MOST_HELD_BACK: usize = 20_000;
 const SHORTEST_POLL: Duration = Duration::from_millis(1);
 const FAILING_SHOWN: usize = 1024;
 const SHORTEST_COUNT_GAP: Duration = Duration::from_millis(500);
@@ -134,7 +136,7 @@ impl<'a, K: StoredKey> Feed<'a, K> {
         self.queue.notify.handle(|| {
             reader.subscription.get_or_insert_with(|| self.subscribe(cx));
             let terms = (self.host.terms)();
-            self.follow_terms(reader, &terms, cx);
+            self.follow_terms(reader, &terms, sink, cx);
             if !reader.pace.is_open(cx.now()) {
                 return;
             }
@@ -174,7 +176,13 @@ impl<'a, K: StoredKey> Feed<'a, K> {
         self.queue.store.subscribe(&self.queue.name, Arc::new(hint), cx)
     }
 
-    fn follow_terms(&self, reader: &mut Reader, terms: &[Option<Term>], cx: &Context) {
+    fn follow_terms(
+        &self,
+        reader: &mut Reader,
+        terms: &[Option<Term>],
+        sink: &dyn Sink<K>,
+        cx: &Context,
+    ) {
         let now = cx.now();
         for term in terms.iter().flatten().filter(|term| !term.is_over(now)) {
             if !reader.terms.iter().any(|(known, _)| known.is(term)) {
@@ -183,7 +191,13 @@ impl<'a, K: StoredKey> Feed<'a, K> {
             }
         }
         if reader.terms.extract_if(.., |(term, _)| term.is_over(now)).count() > 0 {
-            self.queue.window.lock().forget_ended_terms(now);
+            let unstored = self.queue.window.lock().forget_ended_terms(now);
+            // As sent keys, which no list brings back, but not as changes, which would revive them.
+            let reason = EnqueueReason {
+                priority: Priority::Resync,
+                ..EnqueueReason::new(ReasonKind::Sent)
+            };
+            sink.add_all(&mut unstored.into_iter().map(|key| (key, reason)));
         }
     }
 
@@ -203,7 +217,8 @@ impl<'a, K: StoredKey> Feed<'a, K> {
     /// Whether there is room for a page of changes, and for one of timers.
     fn room(&self) -> [bool; 2] {
         let window = self.queue.window.lock();
-        [window.changes(), window.others()].map(|held| held <= READ_AHEAD + self.host.workers)
+        let limit = READ_AHEAD + self.host.workers + window.held_back().min(MOST_HELD_BACK);
+        [window.changes(), window.others()].map(|rows| rows <= limit)
     }
 
     fn read(&self, reader: &mut Reader, intake: &Intake<'_, K>) -> Result<(), BoxError> {
@@ -242,7 +257,7 @@ impl<'a, K: StoredKey> Feed<'a, K> {
             reads.into_iter().zip(self.room()).filter_map(|(due, fits)| due.filter(|_| fits));
         let wait = |due: SystemTime| due.duration_since(cx.wall()).unwrap_or_default();
         let timer = reader.next_timer.map(|due| after(now, wait(due)));
-        let held = self.queue.window.lock().has_held_back().then_some(reader.next_held_retry);
+        let held = (self.queue.window.lock().held_back() > 0).then_some(reader.next_held_retry);
         let next = reads.chain(timer).chain(held).fold(reader.next_poll, Instant::min);
         if next <= now { self.queue.notify.notify() } else { reader.pace.alarm.fire_by(next) }
     }

@@ -106,7 +106,11 @@ impl<K: StoredKey> StoredQueue<K> {
         deposed.iter().for_each(|term| term.end());
         if let Some(term) = deposed.first() {
             let (lock, token) = (term.lock(), term.token());
-            return Err(format!("the store's lock {lock} has a later term than {token}").into());
+            return Err(format!(
+                "the store's lock {lock} has a later term than {token}; if the election has moved \
+                 to another kind of lock, delete that record"
+            )
+            .into());
         }
         answer.map(|_| timers.into_iter().min())
     }

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 const PAUSE_PER_ROW_SKIPPED: Duration = Duration::from_micros(50);
 /// For the removed rows that a database must still step over, which only the time shows.
 const PAUSE_PER_TIME_TAKEN: u32 = 4;
+/// A read that took longer than this met an outage, which says nothing of the next.
+const LONGEST_TIME_TAKEN: Duration = Duration::from_millis(250);
 
 pub(super) struct Sweep<P> {
     start: P,
@@ -69,8 +71,8 @@ impl<P: Clone + Ord> Sweep<P> {
 
     pub(super) fn advance(&mut self, page: Page<P>, now: Instant) {
         if self.behind.take().is_some() {
-            let pause =
-                PAUSE_PER_ROW_SKIPPED * page.skipped as u32 + page.took * PAUSE_PER_TIME_TAKEN;
+            let pause = PAUSE_PER_ROW_SKIPPED * page.skipped as u32
+                + page.took.min(LONGEST_TIME_TAKEN) * PAUSE_PER_TIME_TAKEN;
             self.next_pass = Some(self.next_pass.map_or(now, |at| at.max(now)) + pause);
             self.behind = page.last.clone().filter(|last| !page.is_final && *last < self.furthest);
         }
@@ -86,5 +88,22 @@ impl<P: Clone + Ord> Sweep<P> {
             return Some(now);
         }
         self.wants_pass.then(|| self.next_pass.unwrap_or(now))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clock::Clock;
+
+    #[test]
+    fn a_read_that_met_a_freeze_puts_the_next_pass_off_by_a_second() {
+        let (mut sweep, now) = (Sweep::new(0), Clock::system().now());
+        assert_eq!(sweep.next(now), Some(0));
+        let took = Duration::from_secs(25);
+        sweep.advance(Page { last: Some(9), is_final: true, skipped: 0, took }, now);
+        sweep.look_everywhere();
+        assert_eq!(sweep.next(now), Some(9));
+        assert_eq!(sweep.next(now + Duration::from_secs(1)), Some(0));
     }
 }

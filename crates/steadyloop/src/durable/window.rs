@@ -209,17 +209,28 @@ impl<K: Key> Window<K> {
         term.flatten().filter(|term| Some(fence(term)) == sent.fence)
     }
 
-    pub(super) fn has_held_back(&self) -> bool {
-        !self.held_back.is_empty()
+    pub(super) fn held_back(&self) -> usize {
+        self.held_back.len()
     }
 
-    /// Leaves the keys of terms that are over to their next holder.
-    pub(super) fn forget_ended_terms(&mut self, now: Instant) {
+    /// Leaves the keys of terms that are over to their next holder. Returns those that may have to
+    /// run again although the store does not say so.
+    pub(super) fn forget_ended_terms(&mut self, now: Instant) -> Vec<K> {
         let is_over = |entry: &Entry| entry.term.as_ref().is_some_and(|term| term.is_over(now));
-        let ended: Vec<Entry> =
-            self.entries.extract_if(|_, entry| is_over(entry)).map(|(_, entry)| entry).collect();
-        ended.into_iter().for_each(|entry| self.forget_stamps(entry));
+        let mut ended: Vec<(K, Entry)> =
+            self.entries.extract_if(|_, entry| is_over(entry)).collect();
+        // The map's order must not decide that of the queue.
+        ended.sort_unstable_by(|(_, one), (_, other)| one.text.cmp(&other.text));
+        let mut unstored: Vec<K> = Vec::new();
+        for (key, entry) in ended {
+            let has_timer = entry.state.as_ref().is_some_and(|state| state.due.is_some());
+            let may_run_again = entry.running.is_some() || entry.is_state_unsaved && has_timer;
+            if self.forget_stamps(entry) == 0 && may_run_again {
+                unstored.push(key);
+            }
+        }
         self.unlist_missing();
+        unstored
     }
 
     /// The key's entry, made anew if it is from another term: others may have run the key since.
@@ -233,11 +244,10 @@ impl<K: Key> Window<K> {
         self.entries.entry(key.clone()).or_insert(Entry { text, term, state, ..Entry::default() })
     }
 
-    fn forget_stamps(&mut self, entry: Entry) {
-        for stamp in entry.answered.into_iter().chain(entry.waiting).chain(entry.running.flatten())
-        {
-            self.stamps.remove(&stamp);
-        }
+    /// Returns how many the entry had.
+    fn forget_stamps(&mut self, entry: Entry) -> usize {
+        let stamps = entry.answered.into_iter().chain(entry.waiting).chain(entry.running.flatten());
+        stamps.filter(|stamp| self.stamps.remove(stamp)).count()
     }
 
     fn unlist_missing(&mut self) {

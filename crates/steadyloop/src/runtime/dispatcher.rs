@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::informer::AnyInformer;
 use crate::key::Key;
 use crate::observe::NoticeKind;
-use crate::queue::ReasonKind;
+use crate::queue::{Priority, ReasonKind};
 use crate::run_error::RunError;
 use crate::source::{Dynamic, Edit, Source};
 
@@ -282,9 +282,10 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         }
     }
 
-    /// Which key a panic kept out of the queue is not known, so all that are owed run again.
+    /// Which key a panic kept out of the queue is not known, so all that are owed run again,
+    /// but for those that have a timer.
     fn requeue_owed_keys_if_in_doubt(&mut self, gate: &LeaderGate<K>) {
-        if !gate.owed.is_in_doubt() {
+        if self.is_closed || !gate.owed.is_in_doubt() {
             return;
         }
         let now = self.cx.now();
@@ -294,6 +295,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         }
         self.last_owed_requeue = Some(now);
         let owed = gate.owed.end_doubt().into_iter();
+        let owed = owed.filter(|(key, _)| self.state.queue.timer_of(key).is_none());
         self.state.enqueue(owed.map(|(key, reason)| (K::clone(&key), reason)));
     }
 
@@ -311,7 +313,13 @@ impl<'a, K: Key> Dispatcher<'a, K> {
                 if dropped > 0 {
                     self.state.announce(NoticeKind::KeysDropped(dropped), Vec::new());
                 }
-                self.state.enqueue(recent.into_iter());
+                self.state.enqueue(recent.into_iter().map(|(key, mut reason)| {
+                    // The last holder has most likely run this change, and stored that it gave up.
+                    if self.state.ledger.is_some() && reason.kind != ReasonKind::Sent {
+                        reason.priority = Priority::Resync;
+                    }
+                    (key, reason)
+                }));
                 self.list_again(ReasonKind::Leadership);
             }
             Refresh::Handover(leaving) => {

@@ -60,6 +60,8 @@ pub(super) struct Failure {
     pub(super) not_before: Option<Instant>,
     /// The source whose lists name the key, if one is known to.
     pub(super) listed_by: Option<u16>,
+    /// A durable source counts such keys, so here they only pace the log.
+    pub(super) is_stored: bool,
 }
 
 impl<K: Key> Failures<K> {
@@ -143,7 +145,8 @@ impl<K: Key> Failures<K> {
 impl<K: Key> FailureTable<K> {
     fn insert(&mut self, key: Hashed<K>, failure: Failure) {
         let gave_up = failure.retry_at.is_none();
-        if gave_up && self.given_up >= MOST_GIVEN_UP {
+        let is_spare = failure.is_stored && self.tallies.len() >= MOST_DETAILS;
+        if is_spare || gave_up && self.given_up >= MOST_GIVEN_UP {
             return;
         }
         self.tallies.insert(key.clone(), Tally { count: failure.count, gave_up });

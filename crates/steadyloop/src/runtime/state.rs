@@ -109,13 +109,16 @@ impl<K: Key> ControllerState<K> {
 
     /// Runs code that calls a key's own `Clone`, `Eq`, `Hash` or `Debug`, and reports its panic.
     pub(super) fn guarding_keys<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let report = |panic: Panic| {
-            self.announce(NoticeKind::Panic(panic), Vec::new());
-            if self.gate.as_ref().is_some_and(|gate| gate.owed.doubt()) {
-                self.notify.notify();
-            }
-        };
-        Panic::catch(work).map_err(report).ok()
+        let result = self.guarding(work);
+        if result.is_none() && self.gate.as_ref().is_some_and(|gate| gate.owed.doubt()) {
+            self.notify.notify();
+        }
+        result
+    }
+
+    /// Reports a panic of users' code that cannot have kept a key out of the queue.
+    pub(super) fn guarding<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        Panic::catch(work).map_err(|panic| self.announce(NoticeKind::Panic(panic), Vec::new())).ok()
     }
 
     /// Wakes a channel that waits for room.

@@ -74,7 +74,7 @@ pub(super) fn shard_of<C: Controller>(
     let Some(gate) = state.gate.as_ref().filter(|gate| gate.is_sharded()) else {
         return 0;
     };
-    let bytes = state.guarding_keys(|| controller.shard_bytes(key));
+    let bytes = state.guarding(|| controller.shard_bytes(key));
     if bytes.as_ref().is_some_and(Vec::is_empty) && gate.has_many_shards() {
         state.advise(Advice::NoShardBytes);
     }
@@ -259,10 +259,9 @@ impl<C: Controller> Worker<'_, C> {
             state.guarding_keys(|| ledger.finish(key, ending.release, outcome.error(), cx));
         }
         let mut writes = cx.writes.as_ref().map(WriteLog::take).unwrap_or_default();
-        state.guarding_keys(|| {
-            self.record(checkout, &outcome, &ending, mem::take(&mut writes.versions))
-        });
-        state.guarding_keys(|| self.report(key, &outcome, &ending, cx));
+        state
+            .guarding(|| self.record(checkout, &outcome, &ending, mem::take(&mut writes.versions)));
+        state.guarding(|| self.report(key, &outcome, &ending, cx));
         Finished { ending, writes: writes.by_cache, panic, was_reconciled: true }
     }
 
@@ -329,6 +328,7 @@ impl<C: Controller> Worker<'_, C> {
             retry_at: again.map(|delay| after(ending.at, delay)),
             not_before: held_back.map(|timer| after(ending.at, timer.delay)),
             listed_by: None,
+            is_stored: ending.is_stored,
         };
         let unlogged = failures.record(key, ending.history.reason, failure);
         match again {

@@ -83,6 +83,7 @@ impl<'a, K> Source<'a, K> {
     }
 
     /// Keeps `value` alive until this source is dropped or, once a controller has it, has stopped.
+    #[doc(hidden)]
     pub fn holding(mut self, value: Arc<impl Send + Sync + 'static>) -> Self {
         for part in &mut self.parts {
             part.held.push(value.clone());

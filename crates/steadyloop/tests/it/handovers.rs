@@ -9,7 +9,8 @@ use steadyloop::election::{Lock, MemoryLock, Record};
 use steadyloop::observe::NoticeKind;
 use steadyloop::service::Operation;
 use steadyloop::{
-    Action, BoxError, Context, Election, Informer, Manager, ManualClock, WaitError, source,
+    Action, Backoff, BoxError, Config, Context, Controller, Election, Informer, Manager,
+    ManualClock, Sources, WaitError, source,
 };
 
 use crate::fake_table::Table;
@@ -42,9 +43,7 @@ impl World {
                 Ok::<_, BoxError>(rows.lock().unwrap().clone())
             })
         });
-        let probe = probe.configured(
-            steadyloop::Config::new().backoff(steadyloop::Backoff::new(secs(1), secs(1))),
-        );
+        let probe = probe.configured(Config::new().backoff(Backoff::new(secs(1), secs(1))));
         let probe = probe.doing(move |key, _| {
             if !world.rows.lock().unwrap().contains(key) {
                 if world.clean_up_fails.load(Ordering::SeqCst) {
@@ -141,6 +140,42 @@ fn a_leader_that_stops_reports_the_vanished_keys_that_it_has_not_finished() {
         let heard: Vec<_> = notices.try_iter().map(|notice| notice.kind).collect();
         assert_eq!(heard, Vec::from_iter(fails.then_some(NoticeKind::KeysDropped(10))));
     }
+}
+
+struct NoShardBytes(source::Handle<u32>);
+
+impl Controller for NoShardBytes {
+    type Key = u32;
+    type Error = BoxError;
+
+    fn sources(&self) -> Sources<'_, u32> {
+        let nothing = source::poll(secs(3600), |_| Ok::<_, BoxError>([]));
+        Sources::new().with(self.0.source()).with(nothing)
+    }
+
+    fn reconcile(&self, _: &u32, _: &Context) -> Result<Action, BoxError> {
+        Err("down".into())
+    }
+
+    fn config(&self) -> Config {
+        Config::new().backoff(Backoff::new(secs(100), secs(100)))
+    }
+
+    fn shard_bytes(&self, _: &u32) -> Vec<u8> {
+        panic!("no bytes")
+    }
+}
+
+#[test]
+fn a_key_whose_shard_bytes_always_panic_keeps_its_backoff() {
+    let (handle, time) = (source::Handle::new(), ManualClock::new());
+    handle.add(1);
+    let election = Election::new(MemoryLock::new(), "work").shards(2);
+    let manager = Manager::new().controller(NoShardBytes(handle.clone())).election(election);
+    let stepper = manager.stepper(1, &time, 1).unwrap();
+    stepper.run_for(secs(20)).unwrap();
+    handle.add(1);
+    assert_eq!(stepper.run_for(secs(250)).unwrap().len(), 3);
 }
 
 #[test]

@@ -259,7 +259,8 @@ fn retries_that_are_due_leave_room_under_the_cap() {
         Err("down".into())
     });
     let manager = probe.configured(Config::new().max_waiting(2)).manager();
-    let manager = Threaded::start(manager.clock(time.clock()), 1);
+    let manager =
+        Threaded::start(manager.context(&Context::background().with_clock(time.clock())), 1);
     for key in numbered("k", 10) {
         sender.send(key).unwrap();
         started.recv_timeout(PATIENT).unwrap();

@@ -236,6 +236,58 @@ fn a_deposed_leader_stores_nothing_and_steps_down() {
 }
 
 #[test]
+fn an_outage_that_ends_the_term_loses_no_retry_of_another_sources_key() {
+    for shards in [None, Some(4)] {
+        let (world, handle) = (World::owing(&[]), source::Handle::new());
+        let (store, runs) = (world.store.clone(), AtomicUsize::new(0));
+        let mut probe: Probe<_> = Probe::new(&world.store, move |_, _| {
+            store.set_reachable(runs.fetch_add(1, SeqCst) > 0);
+            Err("not yet".to_owned())
+        });
+        let sent = handle.clone();
+        probe.other_source = Some(Arc::new(move || sent.source()));
+        let election = Election::new(world.store.clone(), "leader").stand_again();
+        let election = shards.into_iter().fold(election, Election::shards);
+        let manager = Manager::new().controller(probe).election(election);
+        let stepper = manager.stepper(1, &world.time, 0).unwrap();
+        stepper.run_for(MINUTE).unwrap();
+        handle.add("a".to_owned());
+        assert_eq!(keys(stepper.run_for(10 * MINUTE).unwrap()), ["a"]);
+        world.store.set_reachable(true);
+        assert_eq!(stepper.run_for(60 * MINUTE).unwrap().len(), 5, "with {shards:?} shards");
+    }
+}
+
+#[test]
+fn a_takeover_does_not_revive_a_key_for_a_change_that_the_standby_saw_too() {
+    let (world, version) = (World::owing(&[]), Arc::new(AtomicUsize::new(0)));
+    let replica = |identity: &str| {
+        let (mut probe, version) = (world.answering(Err("no plan")), version.clone());
+        probe.config = probe.config.max_attempts(1);
+        probe.other_source = Some(Arc::new(move || {
+            let version = version.clone();
+            source::poll_versions(SECOND, move |_| {
+                Ok::<_, BoxError>([("a".to_owned(), version.load(SeqCst))])
+            })
+        }));
+        let election = Election::new(world.store.clone(), "leader").identity(identity);
+        Manager::new().controller(probe).election(election)
+    };
+    let (first, second) = (replica("first"), replica("second"));
+    let leader = first.stepper(1, &world.time, 0).unwrap();
+    assert_eq!(leader.run_for(SECOND).unwrap().len(), 1);
+    let standby = second.stepper(1, &world.time, 1).unwrap();
+    standby.run_for(2 * SECOND).unwrap();
+    version.store(1, SeqCst);
+    standby.run_for(2 * SECOND).unwrap();
+    assert_eq!(leader.run_for(2 * SECOND).unwrap().len(), 1);
+    leader.stop();
+    assert_eq!(keys(standby.run_for(MINUTE).unwrap()), [""; 0]);
+    version.store(2, SeqCst);
+    assert_eq!(keys(standby.run_for(MINUTE).unwrap()), ["a"]);
+}
+
+#[test]
 fn a_clean_stop_stores_the_last_outcome() {
     let world = World::owing(&["a"]);
     let manager = Manager::new().controller(world.answering(Ok(Action::Done)));

@@ -60,7 +60,13 @@ impl Scenario {
         self.heal()?;
         self.wait(Rule::NoKeyLost, "vanished keys run before their shard moves", |this| {
             if is_void(this) { Vec::new() } else { left(this) }
-        })
+        })?;
+        if is_void(self) {
+            println!(
+                "the handover was not checked, because the machine was too slow to keep a term"
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn check_time_and_leadership(&mut self) -> Outcome {
