@@ -168,7 +168,8 @@ impl Collection {
                 }
                 body => body?,
             };
-            let page = RawPage::of(&body)?;
+            let page = RawPage::of(&body)
+                .map_err(|error| error.during(format_args!("list {}", self.kind)))?;
             take(&page, token.is_empty())?;
             next = page.next_token();
         }

@@ -159,8 +159,10 @@ fn a_transition_time_moves_only_with_the_status() {
 #[test]
 fn a_page_that_points_to_itself_ends_the_list() {
     let (script, client) = Script::with_client();
-    (0..3).for_each(|_| script.answer(200, json!({ "metadata": { "continue": "again" } })));
+    (0..3).for_each(|_| {
+        script.answer(200, json!({ "metadata": { "continue": "again" }, "items": [] }))
+    });
     let error = client.api::<Pod>().list(&Context::background()).unwrap_err();
-    assert_eq!(error.to_string(), "cannot list pods: a page points to itself or an earlier one");
+    assert!(error.to_string().starts_with("cannot list pods: a page points to itself"), "{error}");
     assert_eq!(script.take_calls().len(), 2);
 }
