@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use rustix::process::Signal;
 use steadyloop::BoxError;
 use steadyloop_durable_tests::{Postgres, Session};
 
-use crate::cpu;
+use crate::{contestant, cpu};
 
 const INSERTS: usize = 500;
 
@@ -48,6 +49,7 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
     for _ in 0..options.runs {
         compare_drains(&server, keys, &mut figures)?;
         compare_latencies(&server, &mut figures)?;
+        time_stops(&mut figures)?;
     }
     for count in [keys, 10 * keys] {
         let peak = measure(&server, Side::Ours, "timers", count)?.numbers[0];
@@ -91,6 +93,19 @@ fn compare_latencies(server: &Postgres, figures: &mut Figures) -> Result<(), Box
         figures.add(&format!("ms from insert to start, p{percent}, ours"), at(&ours));
         figures.add(&format!("ms from insert to start, p{percent}, River"), at(&river));
         figures.add(&format!("p{percent}, ours over River's{aim}"), at(&ours) / at(&river));
+    }
+    Ok(())
+}
+
+fn time_stops(figures: &mut Figures) -> Result<(), BoxError> {
+    for state in ["down", "frozen"] {
+        let mut server = Postgres::start();
+        let took = contestant::time_to_stop(&server.url(), || match state {
+            "down" => server.stop(Signal::QUIT),
+            _ => server.freeze(),
+        })?;
+        let name = format!("ms to stop with the server {state} (aim: 1000 or less)");
+        figures.add(&name, took.as_secs_f64() * 1000.0);
     }
     Ok(())
 }

@@ -122,3 +122,17 @@ fn latency(database: &Database, keys: usize, cx: &Context) -> Result<(), BoxErro
         Ok(())
     })
 }
+
+/// How long a leader takes to stop in the middle of a backlog, once `harm` has had its effect.
+pub(crate) fn time_to_stop(url: &str, harm: impl FnOnce()) -> Result<Duration, BoxError> {
+    let (database, cx) = (Database::new(url)?, Context::background());
+    let fill = "INSERT INTO steadyloop_changes (queue, key) SELECT $1, generate_series(1, 100000)";
+    database.query(&cx, fill, &[&QUEUE])?;
+    let asked = running(&database, Action::Done, |started| {
+        started.recv()?;
+        harm();
+        cx.sleep(Duration::from_secs(3))?;
+        Ok(cx.now())
+    })?;
+    Ok(cx.now() - asked)
+}
