@@ -3,7 +3,7 @@
 //! `STEADYLOOP_PODS` sets how many other pods the cluster has, and `STEADYLOOP_SECONDS` how long
 //! each fault is observed. `--nocapture` shows the figures.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, io, thread};
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
@@ -115,12 +115,13 @@ impl Cluster {
 
     /// How long it takes from asking for one more replica until its pod exists.
     fn scale_healthy_set(&mut self) -> Duration {
-        let began = Instant::now();
+        let cx = Context::background();
+        let began = cx.now();
         self.healthy_replicas += 1;
         self.apply_set("healthy", "healthy", self.healthy_replicas);
         let mut events = self.healthy_pods.by_ref().map(Result::unwrap);
         assert!(events.any(|event| matches!(event, WatchEvent::Added(_))), "the watch ended");
-        began.elapsed()
+        cx.now() - began
     }
 
     /// Scales the healthy set up twice a second, and prints what the server was asked meanwhile.
