@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Sink, Source, SourceKind, Waiter};
 use crate::wait_error::WaitError;
@@ -48,7 +48,8 @@ use crate::wait_error::WaitError;
 pub struct Handle<K>(Arc<RwLock<Link<K>>>);
 
 enum Link<K> {
-    NotYet(Vec<(K, Request)>),
+    /// The mutex keeps a handle `Send` and `Sync` for a key that is only `Send`.
+    NotYet(Mutex<Vec<(K, Request)>>),
     To(Arc<dyn Sink<K>>),
     Ended,
 }
@@ -62,7 +63,7 @@ enum Request {
 impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
     /// A handle that no controller has yet.
     pub fn new() -> Self {
-        Self(Arc::new(RwLock::new(Link::NotYet(Vec::new()))))
+        Self(Arc::new(RwLock::new(Link::NotYet(Mutex::default()))))
     }
 
     /// The source for the controller to return.
@@ -97,11 +98,8 @@ impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
 
     fn request(&self, key: K, request: Request) {
         // Callers share the lock, so that one who waits for the queue holds up no other.
-        if let Link::To(sink) = &*self.0.read() {
-            return request.send(key, &**sink);
-        }
-        match &mut *self.0.write() {
-            Link::NotYet(early) => early.push((key, request)),
+        match &*self.0.read() {
+            Link::NotYet(early) => early.lock().push((key, request)),
             Link::To(sink) => request.send(key, &**sink),
             Link::Ended => {}
         }
@@ -114,7 +112,7 @@ impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
             return false;
         }
         if let Link::NotYet(early) = mem::replace(&mut *link, Link::To(Arc::clone(&sink))) {
-            early.into_iter().for_each(|(key, request)| request.send(key, &*sink));
+            early.into_inner().into_iter().for_each(|(key, request)| request.send(key, &*sink));
         }
         true
     }
