@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 use std::io;
+use std::net::Shutdown;
 
 use bytes::BytesMut;
 use fallible_iterator::FallibleIterator;
@@ -56,10 +57,12 @@ impl PostgresConnection {
     ) -> Result<Answer, Error> {
         self.awaits_answer = true;
         write(&mut self.wire.outgoing)?;
-        self.wire.until_cutoff(cx, |wire| {
-            wire.flush()?;
+        self.wire.until_cutoff(cx, Shutdown::Both, |wire| Ok(wire.flush()?))?;
+        // Only reads end, since a pooler takes no cancel request for a client that has hung up.
+        self.wire.until_cutoff(cx, Shutdown::Read, |wire| {
             let mut result = Ok(Answer::default());
             loop {
+                cx.cutoff().check()?;
                 let message = match wire.receive() {
                     Ok(message) => message,
                     // A fatal error is followed by the end of the connection, and says more.

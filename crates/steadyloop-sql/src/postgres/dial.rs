@@ -1,6 +1,6 @@
 //! Reaching a server: each host in turn, then TLS, then the start of a session.
 
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{io, mem, thread};
@@ -36,7 +36,7 @@ pub(super) fn dial(settings: &Settings, cx: &Context) -> Result<Wire, Error> {
 fn dial_host(settings: &Settings, host: &Host, cx: &Context) -> Result<Wire, Error> {
     let attempt = |with_tls: bool| {
         let mut wire = Wire::new(connect(host, settings.connect_timeout, cx)?);
-        wire.until_cutoff(cx, |wire| {
+        wire.until_cutoff(cx, Shutdown::Both, |wire| {
             if with_tls
                 && !wire.start_tls(tls::client_config(settings)?, &host.name)?
                 && settings.ssl_mode >= SslMode::Require

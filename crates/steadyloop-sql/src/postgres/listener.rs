@@ -1,5 +1,6 @@
 //! A thread that turns notifications into hints. Without it, keys are still found by polling.
 
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,7 +50,7 @@ fn forward(
     hint: &dyn Fn(),
     cx: &Context,
 ) -> Result<std::convert::Infallible, Error> {
-    connection.wire.until_cutoff(cx, |wire| {
+    connection.wire.until_cutoff(cx, Shutdown::Both, |wire| {
         loop {
             if let Message::NotificationResponse(body) = wire.receive()?
                 && body.message()? == queue

@@ -60,17 +60,21 @@ impl Wire {
         frontend::cancel_request(process, secret, &mut request);
         let mut socket = Socket::new(server.domain(), Type::STREAM, None)?;
         socket.connect_timeout(server, CANCEL_TIMEOUT)?;
-        socket.write_all(&request)
+        socket.write_all(&request)?;
+        // The server closes once it has acted. PgBouncer drops the request if we close first.
+        socket.set_read_timeout(Some(CANCEL_TIMEOUT))?;
+        socket.read(&mut [0]).map(drop)
     }
 
-    /// Runs `work`, whose reads and writes all fail once `cx` is cut off.
+    /// Runs `work`, and shuts the socket down as `how` says once `cx` is cut off.
     pub(super) fn until_cutoff<T>(
         &mut self,
         cx: &Context,
+        how: Shutdown,
         work: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let socket = Arc::clone(&self.socket);
-        let _interrupt = cx.cutoff().on_stop(move || drop(socket.shutdown(Shutdown::Both)));
+        let _interrupt = cx.cutoff().on_stop(move || drop(socket.shutdown(how)));
         work(self).map_err(|error| if cx.cutoff().is_stopped() { Stopped.into() } else { error })
     }
 

@@ -187,11 +187,23 @@ fn an_endless_query_ends_at_the_cutoff(site: &Site) {
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_query_that_was_cut_off_is_cancelled_on_the_server() {
-    let site = Site::postgres();
-    let (database, mut user) = (site.database(), site.session());
+    let server = Postgres::start();
+    a_cut_off_query_is_cancelled(&server, &server.url());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn a_query_that_was_cut_off_is_cancelled_behind_a_transaction_pooler() {
+    let server = Postgres::start();
+    let pooler = server.pooler();
+    a_cut_off_query_is_cancelled(&server, &pooler.url());
+}
+
+fn a_cut_off_query_is_cancelled(server: &Postgres, url: &str) {
+    let (database, mut user) = (Database::new(url).unwrap(), Session::new(&server.url()));
     user.run("CREATE TABLE jobs (done integer); INSERT INTO jobs VALUES (0)");
     user.run("BEGIN; UPDATE jobs SET done = 0");
-    let mut observer = site.session();
+    let mut observer = Session::new(&server.url());
     let mut waiting = || observer.run("SELECT pid FROM pg_locks WHERE NOT granted").len();
     let (stop, cx) = patient().child();
     std::thread::scope(|scope| {
