@@ -214,14 +214,17 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
     }
 }
 
+/// A store reads bytes that are not UTF-8 as U+FFFD, which would name another key.
 fn is_storable(text: &str) -> bool {
-    text.len() <= LONGEST_KEY && !text.contains('\0')
+    text.len() <= LONGEST_KEY && !text.contains(['\0', char::REPLACEMENT_CHARACTER])
 }
 
 /// The key that `text` names, or why it names none.
 pub(super) fn parse<K: StoredKey>(text: &str) -> Result<K, String> {
     if !is_storable(text) {
-        return Err(format!("a key may have up to {LONGEST_KEY} bytes, and no NUL"));
+        return Err(format!(
+            "a key may have up to {LONGEST_KEY} bytes of UTF-8, and no NUL or U+FFFD"
+        ));
     }
     let parsed = Panic::catch(|| text.parse::<K>().map_err(|error| error.to_string()));
     let parsed = parsed.unwrap_or_else(|panic| Err(panic.to_string()));

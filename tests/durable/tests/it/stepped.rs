@@ -439,3 +439,12 @@ fn a_stuck_key_with_many_changes_holds_up_no_other() {
     assert_eq!(world.summary().changes, 2);
     assert_eq!(keys(stepper.run_for(SECOND).unwrap()), ["busy", "other"]);
 }
+
+#[test]
+fn a_key_that_was_not_utf8_gives_up_and_runs_under_no_other_name() {
+    let world = World::owing(&[&String::from_utf8_lossy(b"\xfeB"), "B"]);
+    let probe: Probe<_, String> = Probe::new(&world.store, |_, _| Ok(Action::Done));
+    let (reconciles, status) = world.live(&probe, SECOND);
+    assert_eq!(keys(reconciles), ["B"]);
+    assert!(status.failing[0].gave_up && status.failing[0].error.contains("UTF-8"));
+}
