@@ -57,7 +57,7 @@ impl LayoutLock {
 
     pub(super) fn read(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
         let started = cx.now();
-        let record = election.lock.read(&election.name, &election.call_context(cx))?;
+        let record = election.call(cx, |lock, cx| lock.read(&election.name, cx))?;
         self.elector.observe(record, cx.now());
         self.read_at = Some(started);
         if self.rival(cx.now()).is_some() {
@@ -143,7 +143,7 @@ impl LayoutLock {
             ..seen.clone()
         };
         let valid_until = after(cx.now(), election.renew_deadline);
-        let stored = election.lock.write(&election.name, &record, &election.call_context(cx))?;
+        let stored = election.call(cx, |lock, cx| lock.write(&election.name, &record, cx))?;
         let was_stored = stored.is_some();
         if was_stored {
             self.elector.observe(stored, cx.now());

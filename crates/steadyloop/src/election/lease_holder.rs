@@ -76,7 +76,7 @@ impl LeaseHolder {
     }
 
     pub(super) fn read(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {
-        let record = election.lock.read(&self.name, &election.call_context(cx))?;
+        let record = election.call(cx, |lock, cx| lock.read(&self.name, cx))?;
         self.elector.observe(record, cx.now());
         Ok(())
     }
@@ -235,7 +235,7 @@ impl LeaseHolder {
         election: &Election,
         cx: &Context,
     ) -> Result<bool, BoxError> {
-        let stored = election.lock.write(&self.name, record, &election.call_context(cx));
+        let stored = election.call(cx, |lock, cx| lock.write(&self.name, record, cx));
         self.failed_writes = if stored.is_ok() { 0 } else { self.failed_writes.saturating_add(1) };
         let stored = stored?;
         let was_stored = stored.is_some();

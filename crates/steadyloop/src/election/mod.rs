@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use crate::clock::FOREVER;
 use crate::context::Context;
-use crate::failure::BoxError;
+use crate::failure::{BoxError, report};
 use crate::observe::{ElectionStatus, SeatStatus};
 pub(crate) use campaign::Campaign;
 pub use conformance::{check_lock, check_lock_for_shards};
@@ -167,6 +167,21 @@ impl Election {
     /// connection leaves time for another try.
     fn call_context(&self, cx: &Context) -> Context {
         cx.with_timeout(self.renew_deadline / 2)
+    }
+
+    /// Makes one call to the lock. Past its time-out, the lock itself can only say "stopped".
+    fn call<T>(
+        &self,
+        cx: &Context,
+        call: impl FnOnce(&dyn Lock, &Context) -> Result<T, BoxError>,
+    ) -> Result<T, BoxError> {
+        let (began, limited) = (cx.now(), self.call_context(cx));
+        call(&*self.lock, &limited).map_err(|error| {
+            if !limited.cutoff().is_stopped() || cx.cutoff().is_stopped() {
+                return error;
+            }
+            format!("timed out after {:.1?}: {}", cx.now() - began, report(&*error)).into()
+        })
     }
 
     fn layout_conflict(&self, obstacle: &str) -> BoxError {

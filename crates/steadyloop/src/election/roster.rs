@@ -63,7 +63,7 @@ impl Roster {
         cx: &Context,
     ) -> Result<BTreeMap<String, Record>, BoxError> {
         let prefix = format!("{}-", election.name);
-        let listed = election.lock.list(&prefix, &election.call_context(cx))?;
+        let listed = election.call(cx, |lock, cx| lock.list(&prefix, cx))?;
         let records: BTreeMap<String, Record> = listed.into_iter().collect();
         let now = cx.now();
         let own = member_name(election);

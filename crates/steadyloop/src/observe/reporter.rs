@@ -53,8 +53,11 @@ impl Reporter {
         self.log(move || {
             let is_error = matches!(notice.kind, NoticeKind::Panic(_) | NoticeKind::Ended(_));
             let level = if is_error { log::Level::Error } else { log::Level::Warn };
-            let key = notice.keys.first().map(String::as_str);
-            log::log!(level, controller = &*notice.name, key; "{notice}");
+            let controller: &str = &notice.name;
+            match notice.keys.first() {
+                Some(key) => log::log!(level, controller, key = key.as_str(); "{notice}"),
+                None => log::log!(level, controller; "{notice}"),
+            }
         });
         self.tell(kind, name, keys);
     }

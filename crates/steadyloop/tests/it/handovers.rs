@@ -391,3 +391,21 @@ fn a_lock_that_keeps_failing_or_ignores_its_cutoff_is_named() {
         assert!(heard.len() == 1 && heard[0].starts_with(expected), "{heard:?}");
     }
 }
+
+#[test]
+fn a_lock_call_that_runs_out_of_time_says_so() {
+    struct Silent;
+    impl Lock for Silent {
+        fn read(&self, _: &str, cx: &Context) -> Result<Option<Record>, BoxError> {
+            cx.sleep(secs(100))?;
+            Ok(None)
+        }
+        fn write(&self, _: &str, _: &Record, _: &Context) -> Result<Option<Record>, BoxError> {
+            Ok(None)
+        }
+    }
+    let (manager, notices) = with_notices(Manager::new().election(Election::new(Silent, "work")));
+    ran(&manager.stepper(1, &ManualClock::new(), 1).unwrap(), secs(60));
+    let heard = notices.try_recv().unwrap().to_string();
+    assert!(heard.contains("timed out after 5.0s"), "{heard}");
+}
