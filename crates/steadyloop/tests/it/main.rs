@@ -9,7 +9,6 @@ mod fake_table;
 mod file_locks;
 mod handovers;
 mod isolation;
-mod layers;
 mod lifecycle;
 mod locks;
 mod loops;

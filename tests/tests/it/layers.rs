@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// A module may use only those before it.
+/// A module of the core may use only those before it.
 const ORDER: &str = "failure wait_error run_error key action thread_name stop clock random backoff notify term \
     write_log observe context rate fan_out nudge loops queue informer election source durable controller runtime \
     manager service";
@@ -31,10 +31,10 @@ fn roots_used(source: &str, depth: usize) -> BTreeSet<String> {
     code.split("crate::").skip(1).map(first_word).collect()
 }
 
-#[test]
-fn the_cores_top_level_modules_have_no_cycle() {
-    let order: Vec<&str> = ORDER.split_whitespace().collect();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+/// Checks that each top-level module of a package uses only those before it in `order`.
+fn check_layers(package: &str, order: &str) {
+    let order: Vec<&str> = order.split_whitespace().collect();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../crates/{package}/src"));
     let mut wrong = Vec::new();
     for file in
         files(&root).iter().filter(|file| !file.ends_with("lib.rs") && !file.ends_with("tests.rs"))
@@ -44,7 +44,7 @@ fn the_cores_top_level_modules_have_no_cycle() {
         let position = order
             .iter()
             .position(|name| *name == module)
-            .unwrap_or_else(|| panic!("add {module} to ORDER"));
+            .unwrap_or_else(|| panic!("add {module} to the order"));
         let depth = relative.iter().count() - usize::from(file.ends_with("mod.rs"));
         // A name that is no module is a re-export or a group, which would hide where it comes from.
         for used in roots_used(&fs::read_to_string(file).unwrap(), depth) {
@@ -54,6 +54,11 @@ fn the_cores_top_level_modules_have_no_cycle() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn the_cores_top_level_modules_have_no_cycle() {
+    check_layers("steadyloop", ORDER);
 }
 
 #[test]
