@@ -9,31 +9,17 @@
 //! Use it through `steadyloop-cluster`.
 
 mod admission;
-mod defaults;
-mod discovery;
-mod durability;
-mod field;
-mod filter;
-mod json;
-mod object;
-mod ownership;
-mod patch;
-mod refusal;
-mod request;
-mod resources;
-mod schema;
-mod state;
+mod model;
+mod registry;
+mod rest;
+mod rules;
+mod storage;
 mod store;
-mod table;
-mod validation;
-mod verbs;
-mod view;
-mod watch;
 
 pub use http;
 
-pub use durability::DiskError;
-pub use object::{Change, Object};
-pub use resources::Resource;
+pub use model::object::{Change, Object};
+pub use model::resources::Resource;
+pub use rest::watch::Watch;
+pub use storage::disk::DiskError;
 pub use store::{Body, MAX_BODY_BYTES, Options, Store};
-pub use watch::Watch;

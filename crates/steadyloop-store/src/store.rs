@@ -11,15 +11,16 @@ use parking_lot::Mutex;
 use serde_json::json;
 use steadyloop::{Clock, Random};
 
-use crate::durability::{Disk, DiskError};
-use crate::json::Json;
-use crate::object::{Change, Object};
-use crate::refusal::Refusal;
-use crate::request::{Call, Route};
-use crate::resources::{Catalog, Resource};
-use crate::state::State;
-use crate::watch::Watch;
-use crate::{discovery, verbs};
+use crate::model::json::Json;
+use crate::model::object::{Change, Object};
+use crate::model::resources::{Catalog, Resource};
+use crate::model::status::StatusError;
+use crate::registry;
+use crate::rest::discovery;
+use crate::rest::request::{ApiRequest, Route};
+use crate::rest::watch::Watch;
+use crate::storage::disk::{Disk, DiskError};
+use crate::storage::state::ClusterState;
 
 /// The largest request body, as on a real API server.
 pub const MAX_BODY_BYTES: usize = 3 << 20;
@@ -79,7 +80,7 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     options: Options,
-    state: Mutex<State>,
+    state: Mutex<ClusterState>,
     disk: Option<Disk>,
 }
 
@@ -98,7 +99,7 @@ impl Reply {
 impl Store {
     /// A store in memory that holds only the four namespaces of a new cluster.
     pub fn new(options: Options) -> Self {
-        let store = Self::of(State::new(options.history), None, options);
+        let store = Self::of(ClusterState::new(options.history), None, options);
         store.create_first_namespaces();
         store
     }
@@ -106,7 +107,7 @@ impl Store {
     /// The store that is kept in `folder`, which is made if need be. A write is answered, and shown to
     /// others, only once it is on disk.
     pub fn open(folder: impl AsRef<Path>, options: Options) -> Result<Self, DiskError> {
-        let mut state = State::new(options.history);
+        let mut state = ClusterState::new(options.history);
         let disk = Disk::open(folder.as_ref(), &mut state)?;
         let store = Self::of(state, Some(disk), options);
         if !store.create_first_namespaces() {
@@ -139,7 +140,7 @@ impl Store {
         adopted.unwrap_or(false)
     }
 
-    fn of(state: State, disk: Option<Disk>, options: Options) -> Self {
+    fn of(state: ClusterState, disk: Option<Disk>, options: Options) -> Self {
         Self(Arc::new(Shared { options, state: Mutex::new(state), disk }))
     }
 
@@ -184,21 +185,21 @@ impl Store {
         &self,
         request: &Request<Vec<u8>>,
         warnings: &mut Vec<String>,
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<Reply, StatusError> {
         if request.body().len() > MAX_BODY_BYTES {
-            return Err(Refusal::too_large(format!("a body may have {MAX_BODY_BYTES} bytes")));
+            return Err(StatusError::too_large(format!("a body may have {MAX_BODY_BYTES} bytes")));
         }
         match Route::parse(request.uri().path()) {
             Route::Discovery(path) if request.method() == "GET" => {
                 let document = self.locked(|state| discovery::document(&state.catalog, &path))?;
                 Ok(Reply::new(200, document.to_bytes()))
             }
-            Route::Discovery(_) => Err(Refusal::not_allowed("only GET is served at this path")),
+            Route::Discovery(_) => Err(StatusError::not_allowed("only GET is served at this path")),
             Route::Objects { group, version, plural, target } => {
                 // Built-in kinds need no lock, and are what most requests are for.
                 let resource = (Catalog::default().find(&group, &version, &plural))
                     .or_else(|_| self.0.state.lock().catalog.find(&group, &version, &plural))?;
-                verbs::serve(self, &Call::new(request, resource, target)?, warnings)
+                registry::serve(self, &ApiRequest::new(request, resource, target)?, warnings)
             }
         }
     }
@@ -206,8 +207,8 @@ impl Store {
     /// Runs `work` alone on the state, and returns once all that it wrote or saw is durable.
     pub(crate) fn locked<T>(
         &self,
-        work: impl FnOnce(&mut State) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
+        work: impl FnOnce(&mut ClusterState) -> Result<T, StatusError>,
+    ) -> Result<T, StatusError> {
         let mut state = self.0.state.lock();
         let result = work(&mut state);
         if let Some(disk) = &self.0.disk {

@@ -7,11 +7,11 @@ mod service;
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
-use crate::object::key;
-use crate::refusal::{Cause, Refusal};
-use crate::resources::{self, Resource};
-use crate::state::State;
+use crate::model::json::Json;
+use crate::model::object::key;
+use crate::model::resources::{self, Resource};
+use crate::model::status::{Cause, StatusError};
+use crate::storage::state::ClusterState;
 use crate::store::Options;
 pub(crate) use service::Allocations;
 
@@ -22,14 +22,14 @@ const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 /// The cluster, as one write sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct Admission<'a> {
-    pub(crate) state: &'a State,
+    pub(crate) state: &'a ClusterState,
     pub(crate) resource: &'a Resource,
     pub(crate) options: &'a Options,
     pub(crate) now: &'a str,
 }
 
 impl Admission<'_> {
-    pub(crate) fn create(&self, new: &mut Value) -> Result<(), Refusal> {
+    pub(crate) fn create(&self, new: &mut Value) -> Result<(), StatusError> {
         self.check_namespace(new)?;
         self.check_definition()?;
         match self.resource.builtin_kind() {
@@ -60,7 +60,7 @@ impl Admission<'_> {
         Ok(())
     }
 
-    pub(crate) fn update(&self, old: &Value, new: &mut Value) -> Result<(), Refusal> {
+    pub(crate) fn update(&self, old: &Value, new: &mut Value) -> Result<(), StatusError> {
         match self.resource.builtin_kind() {
             "Pod" if old["spec"] != new["spec"] => {
                 pod::keep_admitted(&old["spec"], &mut new["spec"])
@@ -82,10 +82,10 @@ impl Admission<'_> {
         Ok(())
     }
 
-    fn check_namespace(&self, new: &Value) -> Result<(), Refusal> {
+    fn check_namespace(&self, new: &Value) -> Result<(), StatusError> {
         let Some(name) = new["metadata"]["namespace"].as_str() else { return Ok(()) };
         let Some(namespace) = self.state.get("namespaces", &key("", name)) else {
-            return Err(Refusal::not_found(resources::builtin("Namespace"), name));
+            return Err(StatusError::not_found(resources::builtin("Namespace"), name));
         };
         if namespace.field("status.phase") == Some("Terminating") {
             let why = format!("namespace {name} is being terminated, and takes no new content");
@@ -99,10 +99,10 @@ impl Admission<'_> {
         Ok(())
     }
 
-    fn check_definition(&self) -> Result<(), Refusal> {
+    fn check_definition(&self) -> Result<(), StatusError> {
         if self.resource.custom && !self.state.catalog.takes_objects(&self.resource.id) {
             let message = format!("the definition of {} is being deleted", self.resource.id);
-            return Err(Refusal::new(403, "Forbidden", message));
+            return Err(StatusError::new(403, "Forbidden", message));
         }
         Ok(())
     }
@@ -121,8 +121,8 @@ impl Admission<'_> {
         self.state.objects(resource, namespace).map(|object| object.value())
     }
 
-    fn forbidden(&self, object: &Value, why: impl std::fmt::Display) -> Refusal {
-        Refusal::forbidden(self.resource, object["metadata"]["name"].text(), why)
+    fn forbidden(&self, object: &Value, why: impl std::fmt::Display) -> StatusError {
+        StatusError::forbidden(self.resource, object["metadata"]["name"].text(), why)
     }
 }
 

@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 use steadyloop_types::Amount;
 
 use super::Admission;
-use crate::json::{Json, containers, edit_containers};
-use crate::object::key;
-use crate::refusal::Refusal;
+use crate::model::json::{Json, containers, edit_containers};
+use crate::model::object::key;
+use crate::model::status::StatusError;
 
 const PRIORITY_CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 
 impl Admission<'_> {
-    pub(super) fn create_pod(&self, pod: &mut Value) -> Result<(), Refusal> {
+    pub(super) fn create_pod(&self, pod: &mut Value) -> Result<(), StatusError> {
         self.limit(pod).map_err(|why| self.forbidden(pod, why))?;
         self.prioritize(&mut pod["spec"]).map_err(|why| self.forbidden(pod, why))?;
         tolerate_outages(&mut pod["spec"]);

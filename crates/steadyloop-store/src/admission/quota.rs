@@ -6,12 +6,16 @@ use serde_json::Value;
 use steadyloop_types::{Amount, Usage};
 
 use super::Admission;
-use crate::json::{Json, containers};
-use crate::refusal::Refusal;
+use crate::model::json::{Json, containers};
+use crate::model::status::StatusError;
 
 impl Admission<'_> {
     /// The quotas that the write uses more of, with their new status.
-    pub(crate) fn charge(&self, old: Option<&Value>, new: &Value) -> Result<Vec<Value>, Refusal> {
+    pub(crate) fn charge(
+        &self,
+        old: Option<&Value>,
+        new: &Value,
+    ) -> Result<Vec<Value>, StatusError> {
         let namespace = new["metadata"]["namespace"].text();
         let can_grow = matches!(self.resource.builtin_kind(), "Service" | "PersistentVolumeClaim");
         let exempt = namespace.is_empty() || self.resource.builtin_kind() == "Event";

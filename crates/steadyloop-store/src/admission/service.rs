@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use steadyloop::Random;
 
 use super::Admission;
-use crate::field::{Field, inspect};
-use crate::json::Json;
-use crate::refusal::Refusal;
+use crate::model::json::Json;
+use crate::model::status::StatusError;
+use crate::rules::field::{Field, inspect};
 
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
 
@@ -55,17 +55,22 @@ fn pick(range: RangeInclusive<u32>, random: &Random, taken: impl Fn(u32) -> bool
 }
 
 impl Admission<'_> {
-    pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<(), Refusal> {
+    pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<(), StatusError> {
         carry_over(&old["spec"], &mut new["spec"]);
         if new.at("spec.type") == "ExternalName" {
             return Ok(());
         }
         let causes = inspect(new, |service| self.check_requested(old, service));
         if !causes.is_empty() {
-            return Err(Refusal::invalid(self.resource, new.at("metadata.name").text(), &causes));
+            return Err(StatusError::invalid(
+                self.resource,
+                new.at("metadata.name").text(),
+                &causes,
+            ));
         }
-        let full =
-            |what| Refusal::new(500, "InternalError", format!("no {what} is left for a Service"));
+        let full = |what| {
+            StatusError::new(500, "InternalError", format!("no {what} is left for a Service"))
+        };
         self.give_address(&mut new["spec"]).ok_or_else(|| full("cluster address"))?;
         self.give_node_ports(new).ok_or_else(|| full("node port"))
     }

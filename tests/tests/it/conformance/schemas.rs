@@ -9,7 +9,7 @@ use steadyloop_tests::ControlPlane;
 use super::session::Session;
 
 const TABLE: &str =
-    concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/steadyloop-store/src/schema/builtin.txt");
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/steadyloop-store/src/model/schema/builtin.txt");
 
 #[test]
 #[ignore = "needs a real API server"]

@@ -1,0 +1,168 @@
+//! The kinds that are served.
+
+mod builtin;
+mod conversion;
+mod custom;
+mod removed;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use serde_json::Value;
+use steadyloop_types::Name;
+
+use crate::model::schema::{self, Schema};
+use crate::model::status::StatusError;
+pub(crate) use builtin::{builtin, is_builtin_group};
+
+/// One kind at one API version.
+#[derive(Debug)]
+pub struct Resource {
+    /// The plural and group under which objects are stored, whatever their version.
+    pub(crate) id: Arc<str>,
+    pub(crate) api_version: Arc<str>,
+    pub(crate) stored_version: Arc<str>,
+    pub(crate) group: String,
+    pub(crate) version: String,
+    pub(crate) kind: String,
+    pub(crate) plural: String,
+    pub(crate) singular: String,
+    pub(crate) short_names: Vec<String>,
+    pub(crate) categories: Vec<String>,
+    pub(crate) namespaced: bool,
+    pub(crate) custom: bool,
+    served: bool,
+    pub(crate) name_rule: Name,
+    pub(crate) has_status: bool,
+    pub(crate) has_generation: bool,
+    pub(crate) scale: Option<ScalePaths>,
+    pub(crate) selectable: Vec<Selectable>,
+    /// A custom kind's entry in its definition's `versions`.
+    pub(crate) definition: Value,
+    schema: OnceLock<Schema>,
+}
+
+/// Where the scale subresource finds its numbers.
+#[derive(Debug)]
+pub(crate) struct ScalePaths {
+    pub(crate) wanted: String,
+    pub(crate) actual: String,
+    pub(crate) selector: Option<String>,
+}
+
+/// A field that field selectors may name.
+#[derive(Debug)]
+pub(crate) struct Selectable {
+    pub(crate) name: String,
+    pub(crate) path: String,
+    pub(crate) zero: &'static str,
+}
+
+impl Resource {
+    /// The group and version, such as `v1` or `apps/v1`.
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
+    /// The kind, such as `ReplicaSet`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The name in paths, such as `replicasets`.
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+
+    /// Whether its objects live in namespaces.
+    pub fn is_namespaced(&self) -> bool {
+        self.namespaced
+    }
+
+    /// The subresources that the store serves, such as `status`.
+    pub fn subresources(&self) -> impl Iterator<Item = &'static str> {
+        let special: &[_] = match self.builtin_kind() {
+            "Pod" => &["binding", "eviction"],
+            "Namespace" => &["finalize"],
+            _ => &[],
+        };
+        let scale = self.scale.is_some().then_some("scale");
+        special.iter().copied().chain(scale).chain(self.has_status.then_some("status"))
+    }
+
+    /// The OpenAPI v3 schema, with no references. A built-in kind's has no descriptions.
+    pub fn openapi(&self) -> Value {
+        if self.custom {
+            self.definition["schema"]["openAPIV3Schema"].clone()
+        } else {
+            schema::openapi_of_builtin(&self.api_version, &self.kind)
+        }
+    }
+
+    /// Compiled on first use.
+    pub(crate) fn schema(&self) -> &Schema {
+        self.schema.get_or_init(|| match self.custom {
+            true => Schema::of_custom(&self.openapi()),
+            false => schema::of_builtin(&self.api_version, &self.kind),
+        })
+    }
+
+    /// The kind that built-in rules go by: empty for a custom kind, which may be called `Pod` too.
+    pub(crate) fn builtin_kind(&self) -> &str {
+        if self.custom { "" } else { &self.kind }
+    }
+
+    pub(crate) fn convert_to_served(&self, value: &mut Value) {
+        self.convert(value, &self.api_version);
+    }
+
+    pub(crate) fn convert_to_stored(&self, value: &mut Value) {
+        self.convert(value, &self.stored_version);
+    }
+
+    fn convert(&self, value: &mut Value, api_version: &str) {
+        if value["apiVersion"] != api_version {
+            conversion::convert(self.builtin_kind(), value, api_version);
+        }
+    }
+}
+
+/// The built-in resources, and those of the CustomResourceDefinitions that exist.
+#[derive(Default)]
+pub(crate) struct Catalog {
+    /// By the definition's name, which is its kind's `id`.
+    custom: BTreeMap<String, custom::Definition>,
+}
+
+impl Catalog {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        let custom = self.custom.values().flat_map(|definition| &definition.versions);
+        builtin::all().iter().chain(custom.filter(|version| version.served))
+    }
+
+    pub(crate) fn find(
+        &self,
+        group: &str,
+        version: &str,
+        plural: &str,
+    ) -> Result<Arc<Resource>, StatusError> {
+        let found = (self.all())
+            .find(|each| each.plural == plural && each.group == group && each.version == version);
+        found.cloned().ok_or_else(|| removed::refusal(group, version, Some(plural)))
+    }
+
+    /// The resources of one API version.
+    pub(crate) fn of_version(
+        &self,
+        group: &str,
+        version: &str,
+    ) -> Result<Vec<&Resource>, StatusError> {
+        let found = self.all().filter(|each| each.group == group && each.version == version);
+        let found: Vec<_> = found.map(Arc::as_ref).collect();
+        if found.is_empty() { Err(removed::refusal(group, version, None)) } else { Ok(found) }
+    }
+}
+
+fn api_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
+}

@@ -1,0 +1,147 @@
+//! The schemas of the built-in kinds.
+//!
+//! `builtin.txt` holds what a real API server publishes, without the prose: a name and its OpenAPI
+//! on each line. The conformance suite compares it with the server, and can write it anew.
+//! A table, rather than k8s-openapi's types, keeps the build short and has the merge keys.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use serde_json::{Value, json};
+
+use super::{Ownership, Schema, Shape};
+use crate::model::json::Json;
+
+static DEFINITIONS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
+    include_str!("builtin.txt").lines().filter_map(|line| line.split_once(' ')).collect()
+});
+
+static METADATA: LazyLock<Schema> =
+    LazyLock::new(|| Compiler::default().named("meta.v1.ObjectMeta"));
+
+/// It contains itself. A definition's schema is checked when it is compiled.
+const RECURSIVE: &str = "apiextensions.v1.JSONSchemaProps";
+
+pub(crate) fn metadata() -> &'static Schema {
+    &METADATA
+}
+
+pub(crate) fn of_builtin(api_version: &str, kind: &str) -> Schema {
+    Compiler::default().named(&format!("{api_version}/{kind}"))
+}
+
+/// A kind's schema with every reference written out.
+pub(crate) fn openapi_of_builtin(api_version: &str, kind: &str) -> Value {
+    let mut openapi = json!({ "$ref": format!("{api_version}/{kind}") });
+    expand(&mut openapi);
+    openapi
+}
+
+fn definition(name: &str) -> Option<Value> {
+    let text = DEFINITIONS.get(name).filter(|_| name != RECURSIVE)?;
+    Some(serde_json::from_str(text).expect("the table holds JSON"))
+}
+
+/// The types that have a JSON form of their own, and so no definition.
+fn scalar(name: &str) -> Shape {
+    match name {
+        "api.resource.Quantity" => Shape::Quantity,
+        "util.intstr.IntOrString" => Shape::Int32OrText,
+        "meta.v1.Time" => Shape::Time,
+        "meta.v1.MicroTime" => Shape::MicroTime,
+        _ => Shape::Any,
+    }
+}
+
+fn expand(openapi: &mut Value) {
+    while let Some(name) = openapi.remove("$ref") {
+        let referred = definition(name.text()).unwrap_or_else(|| match scalar(name.text()) {
+            Shape::Quantity | Shape::Int32OrText => json!({ "x-kubernetes-int-or-string": true }),
+            Shape::Time | Shape::MicroTime => json!({ "type": "string", "format": "date-time" }),
+            _ => json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true }),
+        });
+        referred.entries().for_each(|(key, value)| openapi.set_default(key, value.clone()));
+    }
+    for (key, inner) in openapi.as_object_mut().into_iter().flatten() {
+        match (&**key, inner) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(expand),
+            ("items" | "additionalProperties", inner) => expand(inner),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct Compiler {
+    compiled: BTreeMap<String, Schema>,
+}
+
+impl Compiler {
+    fn named(&mut self, name: &str) -> Schema {
+        if let Some(schema) = self.compiled.get(name) {
+            return schema.clone();
+        }
+        let Some(mut openapi) = definition(name) else {
+            return Schema {
+                shape: scalar(name),
+                ownership: Ownership::Whole,
+                ..Schema::default()
+            };
+        };
+        let owner = name.rsplit('.').next().unwrap_or_default();
+        for (field, property) in openapi["properties"].as_object_mut().into_iter().flatten() {
+            if has_only_a_documented_default(owner, field) {
+                property.remove("default");
+            }
+        }
+        let schema = self.compile(owner, &openapi);
+        self.compiled.insert(name.to_owned(), schema.clone());
+        schema
+    }
+
+    fn compile(&mut self, owner: &str, openapi: &Value) -> Schema {
+        let base = openapi["$ref"].as_str().map(|name| self.named(name)).unwrap_or_default();
+        base.with(openapi, &mut |field, inner| {
+            let mut schema = self.compile(owner, inner);
+            schema.omits_zero = !field.is_empty() && omits_zero(owner, field, &schema);
+            schema
+        })
+    }
+}
+
+/// The published schema gives these a default that the server does not write.
+fn has_only_a_documented_default(owner: &str, field: &str) -> bool {
+    let refers_to_data = owner.starts_with("ConfigMap") || owner.starts_with("Secret");
+    field == "minReadySeconds"
+        || field == "name" && (refers_to_data || owner == "LocalObjectReference")
+}
+
+/// OpenAPI does not tell Go's pointers, which keep a zero, from its plain fields, which drop it.
+fn omits_zero(owner: &str, field: &str, schema: &Schema) -> bool {
+    match schema.shape {
+        Shape::List => true,
+        Shape::Object => schema.element.is_some() && Arc::as_ref(&schema.properties).is_empty(),
+        Shape::Text => !match field {
+            "storageClassName" => owner != "PersistentVolumeSpec",
+            "apiGroup" => owner != "Subject",
+            "nodeName" => matches!(owner, "Endpoint" | "EndpointAddress"),
+            "type" => owner == "HostPathVolumeSource",
+            _ => matches!(field, "holderIdentity" | "volumeAttributesClassName" | "failedIndexes"),
+        },
+        Shape::Boolean => PLAIN_BOOLEANS.split(' ').any(|name| name == field),
+        Shape::Int32 | Shape::Int64 => {
+            PLAIN_INTEGERS.split(' ').any(|name| name == field)
+                || (owner, field) == ("DeploymentStatus", "replicas")
+        }
+        _ => false,
+    }
+}
+
+const PLAIN_BOOLEANS: &str = "globalDefault hostIPC hostNetwork hostPID paused \
+    preserveUnknownFields publishNotReadyAddresses readOnly stdin stdinOnce tty unschedulable";
+
+const PLAIN_INTEGERS: &str = "active availableReplicas count currentReplicas deprecatedCount \
+    failed failureThreshold fullyLabeledReplicas generation healthCheckNodePort hostPort \
+    initialDelaySeconds minReadySeconds nodePort numberAvailable numberUnavailable \
+    observedGeneration periodSeconds readyReplicas signal sizeBytes succeeded successThreshold \
+    timeoutSeconds unavailableReplicas updatedNumberScheduled updatedReplicas";

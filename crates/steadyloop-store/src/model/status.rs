@@ -1,0 +1,139 @@
+//! Failed requests, as the `Status` objects that clients match on.
+
+use std::fmt::Display;
+
+use serde_json::{Value, json};
+
+use crate::model::json::Json;
+use crate::model::resources::Resource;
+
+/// Room for any name or label key. An answer repeats a name for each of a hundred faults.
+const LONGEST_QUOTE: usize = 1000;
+
+/// As much of a client's text as a refusal repeats.
+pub(crate) fn quote(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_QUOTE)]
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug)]
+pub(crate) struct StatusError {
+    pub(crate) code: u16,
+    reason: &'static str,
+    pub(crate) message: String,
+    details: Value,
+}
+
+/// What is wrong with one field.
+#[derive(Clone, Debug)]
+pub(crate) struct Cause {
+    pub(crate) reason: &'static str,
+    pub(crate) field: String,
+    pub(crate) message: String,
+}
+
+impl StatusError {
+    pub(crate) fn new(code: u16, reason: &'static str, message: impl Display) -> Self {
+        Self { code, reason, message: message.to_string(), details: Value::Null }
+    }
+
+    pub(crate) fn bad_request(message: impl Display) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub(crate) fn not_served(message: impl Display) -> Self {
+        Self::new(404, "NotFound", message)
+    }
+
+    pub(crate) fn not_allowed(message: impl Display) -> Self {
+        Self::new(405, "MethodNotAllowed", message)
+    }
+
+    pub(crate) fn too_large(message: impl Display) -> Self {
+        Self::new(413, "RequestEntityTooLarge", message)
+    }
+
+    pub(crate) fn expired(asked: u64, oldest: u64) -> Self {
+        Self::new(410, "Expired", format!("too old resource version: {asked} ({oldest})"))
+    }
+
+    pub(crate) fn from_the_future(asked: u64, current: u64) -> Self {
+        // Older clients recognize this refusal by its words.
+        let message = "Too large resource version";
+        let cause = Cause {
+            reason: "ResourceVersionTooLarge",
+            field: String::new(),
+            message: message.into(),
+        };
+        Self::new(504, "Timeout", format!("{message}: {asked}, current: {current}"))
+            .caused_by(&[cause])
+    }
+
+    pub(crate) fn not_found(resource: &Resource, name: &str) -> Self {
+        Self::not_served(format!("{} {name:?} not found", resource.id)).about(resource, name)
+    }
+
+    pub(crate) fn already_exists(resource: &Resource, name: &str) -> Self {
+        let message = format!("{} {name:?} already exists", resource.id);
+        Self::new(409, "AlreadyExists", message).about(resource, name)
+    }
+
+    pub(crate) fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
+        let message = format!("cannot change {} {name:?}: {why}", resource.id);
+        Self::new(409, "Conflict", message).about(resource, name)
+    }
+
+    pub(crate) fn forbidden(resource: &Resource, name: &str, why: impl Display) -> Self {
+        let message = format!("{} {name:?} is forbidden: {why}", resource.id);
+        Self::new(403, "Forbidden", message).about(resource, name)
+    }
+
+    pub(crate) fn invalid(resource: &Resource, name: &str, causes: &[Cause]) -> Self {
+        let name = quote(name);
+        let each: Vec<_> =
+            causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
+        let message = format!("{} {name:?} is invalid: {}", resource.kind, each.join("; "));
+        let mut refusal = Self::new(422, "Invalid", message).about(resource, name);
+        refusal.details.set("kind", &*resource.kind);
+        refusal.caused_by(causes)
+    }
+
+    pub(crate) fn as_bad_request(&self) -> Self {
+        Self { code: 400, reason: "BadRequest", ..self.clone() }
+    }
+
+    pub(crate) fn caused_by(mut self, causes: &[Cause]) -> Self {
+        for Cause { reason, field, message } in causes {
+            let mut cause = json!({ "reason": reason, "message": message });
+            cause.set("field", (!field.is_empty()).then_some(&**field));
+            self.details.append("causes", cause);
+        }
+        self
+    }
+
+    fn about(self, resource: &Resource, name: &str) -> Self {
+        Self { details: details(resource, name), ..self }
+    }
+
+    pub(crate) fn to_status(&self) -> Value {
+        let mut status = status("Failure", self.details.clone());
+        status.set("code", self.code);
+        status.set("reason", self.reason);
+        status.set("message", &*self.message);
+        status
+    }
+}
+
+/// The `details` of a `Status` about one object.
+pub(crate) fn details(resource: &Resource, name: &str) -> Value {
+    let mut details = json!({ "name": name, "kind": resource.plural });
+    details.set("group", (!resource.group.is_empty()).then_some(&*resource.group));
+    details
+}
+
+pub(crate) fn status(outcome: &str, details: Value) -> Value {
+    let mut status =
+        json!({ "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": outcome });
+    status.set("details", details);
+    status
+}

@@ -1,0 +1,86 @@
+//! Create.
+
+use serde_json::{Value, json};
+
+use super::write::{Outcome, Write};
+use crate::model::json::Json;
+use crate::model::object::{key, key_of};
+use crate::model::schema::Pass;
+use crate::model::status::StatusError;
+use crate::rules::defaults;
+use crate::rules::validation::validate;
+
+/// No vowels, so that no suffix spells a word.
+const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const SUFFIX_LENGTH: usize = 5;
+
+impl Write<'_> {
+    pub(super) fn create(&mut self, mut value: Value) -> Result<Outcome, StatusError> {
+        let resource = self.resource;
+        if resource.has_status && resource.builtin_kind() != "Node" {
+            value.remove("status");
+            self.start_status(&mut value);
+        }
+        self.track(None, &mut value);
+        self.stamp(&mut value["metadata"])?;
+        self.admission().create(&mut value)?;
+        validate(resource, self.options, None, &value)?;
+        if self.state.get(&resource.id, &key_of(&value)).is_some() {
+            return Err(StatusError::already_exists(resource, value["metadata"]["name"].text()));
+        }
+        self.save_within_quota(None, value)
+    }
+
+    /// A built-in kind starts with the zeroes and defaults of its status.
+    fn start_status(&self, value: &mut Value) {
+        let (kind, mut status) = (self.resource.builtin_kind(), json!({}));
+        if kind.is_empty() {
+            return;
+        }
+        self.resource.schema().field("status").conform(&mut status, Pass::Object);
+        status.set("phase", defaults::first_phase(kind));
+        value.set("status", status);
+    }
+
+    /// Sets the metadata that is the server's to give.
+    fn stamp(&self, metadata: &mut Value) -> Result<(), StatusError> {
+        if !metadata["resourceVersion"].text().is_empty() {
+            return Err(StatusError::bad_request("a new object may not have a resourceVersion"));
+        }
+        if metadata["name"].text().is_empty() && !metadata["generateName"].text().is_empty() {
+            let name = self.unused_name(metadata["generateName"].text());
+            metadata.set("name", name);
+        }
+        metadata.set("uid", self.new_uid());
+        metadata.set("creationTimestamp", self.now);
+        metadata.set("generation", self.resource.has_generation.then_some(1));
+        metadata.remove("deletionTimestamp");
+        metadata.remove("deletionGracePeriodSeconds");
+        Ok(())
+    }
+
+    fn unused_name(&self, prefix: &str) -> String {
+        let letter = || char::from(SUFFIX_LETTERS[self.options.random.below(SUFFIX_LETTERS.len())]);
+        loop {
+            let suffix = std::iter::repeat_with(letter).take(SUFFIX_LENGTH);
+            let name: String = prefix.chars().take(63 - SUFFIX_LENGTH).chain(suffix).collect();
+            let key = key(&self.call.target.namespace, &name);
+            if self.state.get(&self.resource.id, &key).is_none() {
+                return name;
+            }
+        }
+    }
+
+    /// A version 4 UUID.
+    fn new_uid(&self) -> String {
+        let (high, low) = (self.options.random.next_u64(), self.options.random.next_u64());
+        format!(
+            "{:08x}-{:04x}-4{:03x}-{:04x}-{:012x}",
+            high >> 32,
+            (high >> 16) & 0xffff,
+            high & 0xfff,
+            0x8000 | (low >> 50),
+            low & 0xffff_ffff_ffff
+        )
+    }
+}

@@ -1,0 +1,184 @@
+//! A place in an object, for saying exactly what is wrong where.
+
+use std::cell::RefCell;
+use std::fmt::{self, Display};
+use std::ops::{Deref, RangeInclusive};
+
+use serde_json::Value;
+use steadyloop_types::Name;
+
+use crate::model::json::Json;
+use crate::model::status::{Cause, quote};
+
+/// One answer lists no more faults than this.
+pub(crate) const MAX_CAUSES: usize = 100;
+
+/// The way from an object's root to a value. It lives on the stack, and costs nothing until printed.
+#[derive(Clone, Copy)]
+pub(crate) enum Path<'a> {
+    Root,
+    Field(&'a Path<'a>, &'a str),
+    Index(&'a Path<'a>, usize),
+    Key(&'a Path<'a>, &'a str),
+}
+
+impl Display for Path<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => Ok(()),
+            Self::Field(Self::Root, name) => f.write_str(quote(name)),
+            Self::Field(parent, name) => write!(f, "{parent}.{}", quote(name)),
+            Self::Index(parent, index) => write!(f, "{parent}[{index}]"),
+            Self::Key(parent, key) => write!(f, "{parent}[{}]", quote(key)),
+        }
+    }
+}
+
+/// A value, which may be missing, with its path and the list that its faults go to.
+#[derive(Clone, Copy)]
+pub(crate) struct Field<'a> {
+    pub(crate) value: &'a Value,
+    path: Path<'a>,
+    causes: &'a RefCell<Vec<Cause>>,
+}
+
+/// The faults that `check` finds in `value`.
+pub(crate) fn inspect(value: &Value, check: impl FnOnce(Field)) -> Vec<Cause> {
+    let causes = RefCell::default();
+    check(Field { value, path: Path::Root, causes: &causes });
+    causes.into_inner()
+}
+
+impl Deref for Field<'_> {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        self.value
+    }
+}
+
+impl Field<'_> {
+    /// The field at a dotted path below this one.
+    pub(crate) fn field<'b>(&'b self, path: &'b str) -> Field<'b> {
+        Field { value: self.value.at(path), path: Path::Field(&self.path, path), ..*self }
+    }
+
+    /// The field with this very name, which may contain dots.
+    pub(crate) fn member<'b>(&'b self, name: &'b str) -> Field<'b> {
+        Field { value: &self.value[name], path: Path::Field(&self.path, name), ..*self }
+    }
+
+    /// The same place, as if it held `value`.
+    pub(crate) fn holding<'b>(&'b self, value: &'b Value) -> Field<'b> {
+        Field { value, ..*self }
+    }
+
+    pub(crate) fn each(&self) -> impl Iterator<Item = Field<'_>> {
+        let items = self.value.items().iter().enumerate();
+        items.map(|(index, value)| Field { value, path: Path::Index(&self.path, index), ..*self })
+    }
+
+    pub(crate) fn each_entry(&self) -> impl Iterator<Item = (&str, Field<'_>)> {
+        let entries = self.value.entries();
+        entries.map(|(key, value)| {
+            (&**key, Field { value, path: Path::Key(&self.path, key), ..*self })
+        })
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        !self.value.is_null() && self.value != ""
+    }
+
+    pub(crate) fn report(&self, reason: &'static str, message: impl Display) {
+        let mut causes = self.causes.borrow_mut();
+        if causes.len() < MAX_CAUSES {
+            causes.push(Cause {
+                reason,
+                field: self.path.to_string(),
+                message: quote(&message.to_string()).to_owned(),
+            });
+        }
+    }
+
+    pub(crate) fn invalid(&self, why: impl Display) {
+        self.report("FieldValueInvalid", format_args!("Invalid value{}: {why}", self.quoted()));
+    }
+
+    pub(crate) fn forbidden(&self, why: impl Display) {
+        self.report("FieldValueForbidden", format_args!("Forbidden: {why}"));
+    }
+
+    pub(crate) fn missing(&self, why: impl Display) {
+        self.report("FieldValueRequired", format_args!("Required value: {why}"));
+    }
+
+    pub(crate) fn duplicate(&self) {
+        self.report("FieldValueDuplicate", format_args!("Duplicate value{}", self.quoted()));
+    }
+
+    pub(crate) fn unsupported(&self, choices: impl Display) {
+        let message =
+            format_args!("Unsupported value{}: supported values: {choices}", self.quoted());
+        self.report("FieldValueNotSupported", message);
+    }
+
+    /// Reports the field if it is missing, and says whether it is there.
+    pub(crate) fn required(&self) -> bool {
+        if !self.is_set() {
+            self.report("FieldValueRequired", "Required value");
+        }
+        self.is_set()
+    }
+
+    pub(crate) fn must(&self, holds: bool, why: impl Display) {
+        if !holds {
+            self.invalid(why);
+        }
+    }
+
+    /// Checks a name, if there is one.
+    pub(crate) fn named(&self, rule: Name) {
+        if self.is_set() {
+            self.spells(self.text(), rule);
+        }
+    }
+
+    /// Checks a text that is part of this field, such as a key.
+    pub(crate) fn spells(&self, text: &str, rule: Name) {
+        if let Err(error) = rule.check(text) {
+            let text: String = text.chars().take(100).collect();
+            self.report(
+                "FieldValueInvalid",
+                format_args!("Invalid value: {text:?}: {}", error.reason()),
+            );
+        }
+    }
+
+    pub(crate) fn within(&self, range: RangeInclusive<i64>) {
+        let holds = self.as_i64().is_none_or(|number| range.contains(&number));
+        self.must(holds, format_args!("must be between {} and {}", range.start(), range.end()));
+    }
+
+    pub(crate) fn not_negative(&self) {
+        self.must(self.int() >= 0, "must be greater than or equal to 0");
+    }
+
+    pub(crate) fn one_of(&self, choices: &[&str]) {
+        if self.is_set() && !choices.contains(&self.text()) {
+            self.unsupported(format_args!("{choices:?}"));
+        }
+    }
+
+    /// Reports each field at one of `paths` that is not what it was in `old`.
+    pub(crate) fn immutable(&self, old: &Value, paths: &[&str]) {
+        for path in paths {
+            self.field(path).must(self.at(path) == old.at(path), "field is immutable");
+        }
+    }
+
+    /// Only a short scalar is repeated to the user: a map may hold secrets, or be huge.
+    fn quoted(&self) -> String {
+        let scalar = !(self.is_object() || self.is_array() || self.is_null());
+        if scalar && self.text().len() <= 100 { format!(": {}", self.value) } else { String::new() }
+    }
+}

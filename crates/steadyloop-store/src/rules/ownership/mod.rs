@@ -1,0 +1,236 @@
+//! Who set which field, and server-side apply.
+//!
+//! An object is tracked from the first write that names a `fieldManager`. Until then it has no
+//! `managedFields`, which spares controllers' objects about half of their size and cost.
+
+mod fields;
+mod merge;
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+use crate::model::json::Json;
+use crate::model::resources::Resource;
+use crate::model::schema::Pass;
+use crate::model::status::{Cause, StatusError, quote};
+use crate::rules::field::MAX_CAUSES;
+pub(crate) use fields::item_step;
+use fields::{Difference, FieldSet, field_step};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// Past this many managers that only update, the oldest are merged into one.
+const MAX_UPDATERS: usize = 10;
+const UNOWNED_METADATA: [&str; 8] = [
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "selfLink",
+];
+
+/// Whoever makes a write, and through what.
+#[derive(Clone, Copy)]
+pub(crate) struct FieldManager<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) resource: &'a Resource,
+    pub(crate) subresource: &'a str,
+    pub(crate) now: &'a str,
+}
+
+/// An entry of `managedFields`.
+struct Entry {
+    /// All but `fieldsV1`.
+    header: Value,
+    fields: FieldSet,
+}
+
+impl FieldManager<'_> {
+    /// Gives this manager what changed from `old` to `new`, in `new`'s `managedFields`.
+    pub(crate) fn record_update(&self, old: Option<&Value>, new: &mut Value) {
+        let blank = || {
+            let mut blank = json!({ "metadata": {} });
+            if !self.resource.custom {
+                self.resource.schema().conform(&mut blank, Pass::Object);
+            }
+            Cow::Owned(blank)
+        };
+        let old = old.map_or_else(blank, Cow::Borrowed);
+        let mut entries = read_entries(new);
+        let Difference { changed, removed } = self.difference(&old, new);
+        for entry in &mut entries {
+            entry.fields.subtract(&changed);
+            entry.fields.subtract(&removed);
+        }
+        if !changed.is_empty() {
+            let mut own = self.take_entry(&mut entries, "Update");
+            own.fields.add(&changed);
+            own.header.set("time", self.now);
+            entries.push(own);
+        }
+        write_entries(new, entries);
+    }
+
+    /// The object that results from applying a configuration to `live`, which is null if absent.
+    pub(crate) fn apply(
+        &self,
+        live: &Value,
+        configuration: Value,
+        force: bool,
+    ) -> Result<Value, StatusError> {
+        let schema = self.resource.schema();
+        let mut new = live.clone();
+        if !live.is_null() && live["metadata"]["managedFields"].is_null() {
+            let earlier = FieldManager { name: "before-first-apply", subresource: "", ..*self };
+            earlier.record_update(None, &mut new);
+        }
+        let mut others = read_entries(&new);
+        let mut own = self.take_entry(&mut others, "Apply");
+        let wanted = self.ownable(FieldSet::of_configuration(schema, &configuration));
+        let before = std::mem::replace(&mut own.fields, wanted);
+        let inherited = self.applied_client_side(live);
+
+        merge::merge(schema, &mut new, &configuration);
+        let mut owned = own.fields.clone();
+        others.iter().for_each(|entry| owned.add(&entry.fields));
+        merge::prune(schema, &mut new, &before, &owned);
+
+        let Difference { changed, removed } = self.difference(live, &new);
+        if !force {
+            let mut contested = changed.clone();
+            inherited.iter().for_each(|inherited| contested.subtract(inherited));
+            refuse_conflicts(&others, &contested)?;
+        }
+        for entry in &mut others {
+            entry.fields.subtract(&changed);
+            entry.fields.subtract(&removed);
+        }
+        if own.fields != before {
+            own.header.set("time", self.now);
+        }
+        if inherited.is_some() {
+            // Kept up to date, so that one can go back to applying on the client.
+            new["metadata"]["annotations"].set(LAST_APPLIED, format!("{configuration}\n"));
+        }
+        others.push(own);
+        write_entries(&mut new, others);
+        Ok(new)
+    }
+
+    /// Dates this manager's apply. Only a write that changes the object does, so others stay no-ops.
+    pub(crate) fn date_apply(&self, new: &mut Value) {
+        let entries = new["metadata"].items_in("managedFields").iter_mut();
+        entries.filter(|entry| self.is(entry, "Apply")).for_each(|own| own.set("time", self.now));
+    }
+
+    /// What kubectl's last client-side apply set and nobody has changed since, which kubectl may now
+    /// change without a conflict.
+    fn applied_client_side(&self, live: &Value) -> Option<FieldSet> {
+        let last = live["metadata"]["annotations"][LAST_APPLIED]
+            .as_str()
+            .filter(|_| self.name == "kubectl")?;
+        let (last, schema) = (serde_json::from_str(last).ok()?, self.resource.schema());
+        let mut fields = FieldSet::of_configuration(schema, &last);
+        fields.subtract(&Difference::between(schema, &last, live).changed);
+        Some(fields)
+    }
+
+    fn difference(&self, old: &Value, new: &Value) -> Difference {
+        let Difference { changed, removed } = Difference::between(self.resource.schema(), old, new);
+        Difference { changed: self.ownable(changed), removed: self.ownable(removed) }
+    }
+
+    /// Leaves out what identifies an object, and what this subresource cannot change.
+    fn ownable(&self, mut fields: FieldSet) -> FieldSet {
+        fields.member = false;
+        let of_status = self.subresource == "status";
+        fields.children.retain(|step, _| match &**step {
+            "f:apiVersion" | "f:kind" => false,
+            "f:status" => of_status || !self.resource.has_status,
+            "f:metadata" => !(of_status && self.resource.custom),
+            _ => !of_status,
+        });
+        if let Some(mut metadata) = fields.children.remove("f:metadata") {
+            metadata.member = false;
+            for name in UNOWNED_METADATA {
+                metadata.children.remove(&field_step(name));
+            }
+            fields.put("f:metadata".into(), metadata);
+        }
+        fields
+    }
+
+    fn is(&self, header: &Value, operation: &str) -> bool {
+        header["manager"] == self.name
+            && header["operation"] == operation
+            && header["subresource"].text() == self.subresource
+    }
+
+    fn take_entry(&self, entries: &mut Vec<Entry>, operation: &str) -> Entry {
+        let found = entries.iter().position(|entry| self.is(&entry.header, operation));
+        let mut entry = found.map(|index| entries.remove(index)).unwrap_or_else(|| Entry {
+            header: json!({ "manager": self.name, "operation": operation, "fieldsType": "FieldsV1" }),
+            fields: FieldSet::default(),
+        });
+        entry.header.set("apiVersion", &*self.resource.api_version);
+        entry.header.set("subresource", Some(self.subresource).filter(|name| !name.is_empty()));
+        entry
+    }
+}
+
+fn refuse_conflicts(others: &[Entry], changed: &FieldSet) -> Result<(), StatusError> {
+    let (mut causes, mut count) = (Vec::new(), 0);
+    for entry in others {
+        let (contested, mut paths) = (entry.fields.shared_with(changed), Vec::new());
+        count += contested.len();
+        contested.paths("", &mut paths);
+        paths.truncate(MAX_CAUSES - causes.len());
+        causes.extend(paths.into_iter().map(|field| Cause {
+            reason: "FieldManagerConflict",
+            message: format!("conflict with {:?}", quote(entry.header["manager"].text())),
+            field,
+        }));
+    }
+    if causes.is_empty() {
+        return Ok(());
+    }
+    let each: Vec<_> = causes.iter().map(|it| format!("{}: {}", it.message, it.field)).collect();
+    let plural = if count == 1 { "" } else { "s" };
+    let message = format!("Apply failed with {count} conflict{plural}: {}", each.join("; "));
+    Err(StatusError::new(409, "Conflict", message).caused_by(&causes))
+}
+
+fn read_entries(object: &Value) -> Vec<Entry> {
+    let entry = |entry: &Value| {
+        let header = entry.entries().filter(|(key, _)| *key != "fieldsV1");
+        let header = header.map(|(key, value)| (key.clone(), value.clone())).collect();
+        Entry { header, fields: FieldSet::parse(&entry["fieldsV1"]) }
+    };
+    object["metadata"]["managedFields"].items().iter().map(entry).collect()
+}
+
+fn write_entries(object: &mut Value, mut entries: Vec<Entry>) {
+    entries.retain(|entry| !entry.fields.is_empty());
+    entries.sort_by_cached_key(|entry| {
+        ["operation", "time", "manager", "subresource"]
+            .map(|key| entry.header[key].text().to_owned())
+    });
+    let oldest_updater = entries.partition_point(|entry| entry.header["operation"] != "Update");
+    let surplus = (entries.len() - oldest_updater).saturating_sub(MAX_UPDATERS);
+    if surplus > 0 {
+        let next_oldest: Vec<Entry> =
+            entries.drain(oldest_updater + 1..=oldest_updater + surplus).collect();
+        let oldest = &mut entries[oldest_updater];
+        oldest.header.set("manager", "ancient-changes");
+        next_oldest.iter().for_each(|entry| oldest.fields.add(&entry.fields));
+    }
+    let written = entries.into_iter().map(|Entry { mut header, fields }| {
+        header.set("fieldsV1", fields.to_json());
+        header
+    });
+    let written: Vec<_> = written.collect();
+    object["metadata"].set("managedFields", Some(written).filter(|all| !all.is_empty()));
+}

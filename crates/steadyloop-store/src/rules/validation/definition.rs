@@ -1,0 +1,73 @@
+//! CustomResourceDefinitions.
+
+use std::collections::BTreeSet;
+
+use regex_lite::Regex;
+use steadyloop_types::Name;
+
+use super::unique;
+use crate::model::json::Json;
+use crate::model::resources::is_builtin_group;
+use crate::rules::field::Field;
+
+pub(super) fn check(definition: Field) {
+    let spec = definition.field("spec");
+    let (group, plural) = (spec.field("group"), spec.field("names.plural"));
+    let name = definition.field("metadata.name");
+    let expected = format!("{}.{}", plural.text(), group.text());
+    name.must(name.text() == expected, "must be spec.names.plural + \".\" + spec.group");
+    group.must(group.text().contains('.'), "must be a domain with at least one dot");
+    group.must(!is_builtin_group(group.text()), "is the group of built-in kinds");
+    for required in [plural, spec.field("names.kind"), spec.field("scope")] {
+        required.required();
+    }
+    plural.named(Name::ServiceName);
+    let kind = spec.field("names.kind");
+    kind.spells(&kind.text().to_lowercase(), Name::ServiceName);
+    spec.field("scope").one_of(&["Cluster", "Namespaced"]);
+
+    let versions = spec.field("versions");
+    unique(versions, "name", &mut BTreeSet::new());
+    let stored = versions.items().iter().filter(|version| version["storage"].is_true());
+    versions.must(stored.count() == 1, "must have exactly one version marked as storage version");
+    for version in versions.each() {
+        version.field("name").spells(version.at("name").text(), Name::ServiceName);
+        let schema = version.field("schema.openAPIV3Schema");
+        if schema.required() {
+            schema.field("type").one_of(&["object"]);
+            structural(schema);
+        }
+        for (name, path) in version.field("subresources.scale").each_entry() {
+            let part = if name == "specReplicasPath" { ".spec." } else { ".s" };
+            path.must(path.text().starts_with(part), "must be a path under .spec or .status");
+        }
+    }
+}
+
+/// Every node must say what it is, so that pruning and merging are well defined.
+fn structural(schema: Field) {
+    let kind = schema.field("type");
+    kind.one_of(&["array", "boolean", "integer", "number", "object", "string"]);
+    let untyped = ["x-kubernetes-int-or-string", "x-kubernetes-preserve-unknown-fields"];
+    if !kind.is_set() && !untyped.iter().any(|flag| schema.at(flag).is_true()) {
+        kind.missing("a schema must have a type");
+    }
+    if schema.field("$ref").is_set() {
+        schema.field("$ref").forbidden("$ref is not supported");
+    }
+    if let Some(Err(error)) = schema.at("pattern").as_str().map(Regex::new) {
+        schema.field("pattern").invalid(error);
+    }
+    if kind.text() == "array" {
+        schema.field("items").required();
+    }
+    if schema.at("x-kubernetes-list-type") == "map" {
+        schema.field("x-kubernetes-list-map-keys").required();
+    }
+    schema.field("properties").each_entry().for_each(|(_, property)| structural(property));
+    for inner in ["items", "additionalProperties"].map(|name| schema.field(name)) {
+        if inner.is_object() {
+            structural(inner);
+        }
+    }
+}

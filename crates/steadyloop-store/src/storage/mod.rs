@@ -1,0 +1,4 @@
+//! Everything that is stored.
+
+pub(crate) mod disk;
+pub(crate) mod state;
