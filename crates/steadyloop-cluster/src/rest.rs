@@ -1,7 +1,7 @@
 //! Paths and plain reads, for the parts of this crate that go to the store without a client.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+
 use serde::de::DeserializeOwned;
 use steadyloop_store::http::{Request, Response};
 use steadyloop_store::{Body, Store};
@@ -35,12 +35,18 @@ pub(crate) fn get<T: DeserializeOwned>(store: &Store, path: &str) -> Option<T> {
     serde_json::from_slice(response.body()).ok()
 }
 
-/// Every object of a built-in kind.
-pub(crate) fn list<T: DeserializeOwned>(store: &Store, api_version: &str, plural: &str) -> Vec<T> {
-    #[derive(Deserialize)]
-    struct List<T> {
-        items: Vec<T>,
-    }
-    let list: Option<List<T>> = get(store, &path(api_version, "", plural, ""));
-    list.expect("the store checks the types of built-in kinds").items
+/// Every object of a built-in kind, in its stored API version. They are decoded one at a time.
+pub(crate) fn list<T: DeserializeOwned>(
+    store: &Store,
+    api_version: &str,
+    plural: &str,
+) -> impl Iterator<Item = T> + use<T> {
+    let resource: String = match api_version.split_once('/') {
+        Some((group, _)) => format!("{plural}.{group}"),
+        None => plural.to_owned(),
+    };
+    store.objects_of(&resource).into_iter().map(|object| {
+        serde_json::from_slice(&object.to_json())
+            .expect("the store checks the types of built-in kinds")
+    })
 }

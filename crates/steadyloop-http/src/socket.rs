@@ -214,10 +214,36 @@ impl Read for Socket {
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::OUT, |mut stream| stream.write(bytes))
+        let written = self.when_ready(PollFlags::OUT, |mut stream| stream.write(bytes));
+        if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            // TLS drops a write's error and writes again, which must not begin a second wait.
+            self.set_timeout(Timeout::Deadline(now()));
+        }
+        written
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_write_that_timed_out_is_the_last_even_if_the_peer_then_reads() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut socket = Socket::new(stream, IoControl::new(Interrupt::new().unwrap())).unwrap();
+        socket.set_timeout(Timeout::Idle(Duration::from_millis(30)));
+        let mut sent = 0;
+        while let Ok(count) = socket.write(&[0; 1 << 16]) {
+            sent += count;
+        }
+        listener.accept().unwrap().0.read_exact(&mut vec![0; sent]).unwrap();
+        assert_eq!(socket.write(b"more").unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }

@@ -5,6 +5,9 @@
 //! - Every write gets the next version, and every watcher sees writes in that order.
 //! - A write's cost does not grow with the number of objects, beyond one tree look-up.
 //!
+//! Its layers are `model`, `rules`, `storage`, `admission`, `registry`, `rest` and `store`, and each
+//! uses only those before it.
+//!
 //! This crate is internal to steadyloop and promises nothing: its API may change in any release.
 //! Use it through `steadyloop-cluster`.
 
@@ -18,8 +21,7 @@ mod store;
 
 pub use http;
 
-pub use model::object::{Change, Object};
-pub use model::resources::Resource;
-pub use rest::watch::Watch;
-pub use storage::disk::DiskError;
-pub use store::{Body, MAX_BODY_BYTES, Options, Store};
+pub use model::{Change, MAX_BODY_BYTES, Object, Options, Resource};
+pub use rest::{Body, List, StreamingBody, Watch};
+pub use storage::DiskError;
+pub use store::Store;

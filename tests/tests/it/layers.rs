@@ -62,6 +62,11 @@ fn the_cores_top_level_modules_have_no_cycle() {
 }
 
 #[test]
+fn the_stores_top_level_modules_have_no_cycle() {
+    check_layers("steadyloop-store", "model rules storage admission registry rest store");
+}
+
+#[test]
 fn every_way_to_name_another_module_is_seen() {
     let source =
         "use crate::a::X; // crate::no\nuse super::super::b; use super::c; use crate::{d, e};";

@@ -77,7 +77,7 @@ impl Pod {
 
 impl<'a> Pods<'a> {
     pub(super) fn of(store: &'a Store) -> Self {
-        let all: Vec<Pod> = rest::list(store, "v1", "pods");
+        let all: Vec<Pod> = rest::list(store, "v1", "pods").collect();
         let laggards = (all.iter().enumerate().rev())
             .filter(|(_, pod)| !pod.is_settled())
             .filter_map(|(index, pod)| Some((pod.controller()?.uid.clone(), index)))
@@ -116,8 +116,9 @@ impl<'a> Pods<'a> {
 
     pub(super) fn warning_about(&self, uid: &str) -> Option<String> {
         let read = || {
-            let mut events: Vec<Value> = rest::list(self.store, "v1", "events");
-            events.retain(|event| event["type"] == "Warning");
+            let mut events: Vec<Value> = rest::list(self.store, "v1", "events")
+                .filter(|event: &Value| event["type"] == "Warning")
+                .collect();
             events.sort_by(|a, b| text(&a["lastTimestamp"]).cmp(text(&b["lastTimestamp"])));
             let entry = |event: &Value| {
                 Some((text(&event["involvedObject"]["uid"]).to_owned(), explanation(event)?))

@@ -21,7 +21,7 @@ pub(super) fn standings(store: &Store) -> Vec<Standing> {
         }
         Standing::of("Endpoints", &endpoints, summary, None)
     };
-    rest::list(store, "v1", "endpoints").into_iter().map(standing).collect()
+    rest::list(store, "v1", "endpoints").map(standing).collect()
 }
 
 /// A pod whose ports differ from the others' is in several subsets.

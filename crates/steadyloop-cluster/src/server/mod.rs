@@ -21,7 +21,7 @@ use steadyloop_http::http::header::{AUTHORIZATION, CONTENT_TYPE, X_CONTENT_TYPE_
 use steadyloop_http::http::{HeaderValue, Method, Request, Response, StatusCode};
 use steadyloop_http::{Reply, Server};
 use steadyloop_node::Agent;
-use steadyloop_store::{Body, MAX_BODY_BYTES, Store, Watch};
+use steadyloop_store::{Body, MAX_BODY_BYTES, Store, StreamingBody, Watch};
 
 use crate::error::Error;
 use credentials::Credentials;
@@ -106,9 +106,12 @@ impl ApiServer {
         if let Err((status, problem)) = body::make_json(&mut request) {
             return refusal(status, &problem);
         }
-        self.store.handle(&request).map(|body| match body {
-            Body::Bytes(bytes) => bytes.into(),
-            Body::Watch(watch) => Reply::stream(|out, cx| relay(watch, out, cx)),
+        self.store.handle_streaming(&request).map(|body| match body {
+            StreamingBody::Plain(Body::Bytes(bytes)) => bytes.into(),
+            StreamingBody::Plain(Body::Watch(watch)) => {
+                Reply::stream(|out, cx| relay(watch, out, cx))
+            }
+            StreamingBody::List(list) => Reply::stream(|out, _| list.write_to(out)),
         })
     }
 }

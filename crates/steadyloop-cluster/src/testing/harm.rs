@@ -72,7 +72,7 @@ impl TestCluster {
     /// Only a pod with an owner, since nothing would replace another. Half of the time it is
     /// the one that changed last, of which its controller may not have heard yet.
     fn victim(&self, random: &Random, fits: impl Fn(&str) -> bool) -> Option<ObjectKey> {
-        let mut pods: Vec<Victim> = rest::list(&self.store, "v1", "pods");
+        let mut pods: Vec<Victim> = rest::list(&self.store, "v1", "pods").collect();
         pods.retain(|pod| !pod.metadata.owner_references.is_empty() && fits(&pod.status.phase));
         pods.sort_by_key(|pod| pod.metadata.resource_version.parse::<u64>().ok());
         let pod = if random.below(2) == 0 { pods.pop() } else { one_of(pods, random) };

@@ -1,35 +1,31 @@
 //! What the server adds to an object, and what it refuses because of other objects.
+//!
+//! It runs outside the store's lock, and reads the cluster through the write's transaction. A
+//! plugin that edits or refuses objects goes in [`Admission::create`] and [`Admission::update`].
 
 mod pod;
-
 mod quota;
 mod service;
 
-use serde_json::{Value, json};
+use crate::model::{
+    Cause, DEFINITIONS, Options, Resource, Result, StatusError, Value, builtin, json, key,
+};
+use crate::rules::JOB_UID;
+use crate::storage::{ClusterState, Transaction};
 
-use crate::model::json::Json;
-use crate::model::object::key;
-use crate::model::resources::{self, Resource};
-use crate::model::status::{Cause, StatusError};
-use crate::storage::state::ClusterState;
-use crate::store::Options;
-pub(crate) use service::Allocations;
-
-/// The label by which a Job selects its pods.
-pub(crate) const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 /// The cluster, as one write sees it.
 #[derive(Clone, Copy)]
 pub(crate) struct Admission<'a> {
-    pub(crate) state: &'a ClusterState,
+    pub(crate) transaction: &'a Transaction<'a>,
     pub(crate) resource: &'a Resource,
     pub(crate) options: &'a Options,
     pub(crate) now: &'a str,
 }
 
 impl Admission<'_> {
-    pub(crate) fn create(&self, new: &mut Value) -> Result<(), StatusError> {
+    pub(crate) fn create(&self, new: &mut Value) -> Result<()> {
         self.check_namespace(new)?;
         self.check_definition()?;
         match self.resource.builtin_kind() {
@@ -54,13 +50,13 @@ impl Admission<'_> {
                     new["spec"].append("taints", taint);
                 }
             }
-            "CustomResourceDefinition" => self.state.catalog.establish(new, self.now),
+            "CustomResourceDefinition" => self.establish(new),
             _ => {}
         }
         Ok(())
     }
 
-    pub(crate) fn update(&self, old: &Value, new: &mut Value) -> Result<(), StatusError> {
+    pub(crate) fn update(&self, old: &Value, new: &mut Value) -> Result<()> {
         match self.resource.builtin_kind() {
             "Pod" if old["spec"] != new["spec"] => {
                 pod::keep_admitted(&old["spec"], &mut new["spec"])
@@ -75,19 +71,19 @@ impl Admission<'_> {
                 new["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
             }
             "CustomResourceDefinition" if old["spec"] != new["spec"] => {
-                self.state.catalog.establish(new, self.now);
+                self.establish(new);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn check_namespace(&self, new: &Value) -> Result<(), StatusError> {
+    fn check_namespace(&self, new: &Value) -> Result<()> {
         let Some(name) = new["metadata"]["namespace"].as_str() else { return Ok(()) };
-        let Some(namespace) = self.state.get("namespaces", &key("", name)) else {
-            return Err(StatusError::not_found(resources::builtin("Namespace"), name));
+        let Some(namespace) = self.transaction.get("namespaces", key("", name)) else {
+            return Err(StatusError::not_found(builtin("Namespace"), name));
         };
-        if namespace.field("status.phase") == Some("Terminating") {
+        if namespace["status"]["phase"] == "Terminating" {
             let why = format!("namespace {name} is being terminated, and takes no new content");
             let cause = Cause {
                 reason: "NamespaceTerminating",
@@ -99,8 +95,9 @@ impl Admission<'_> {
         Ok(())
     }
 
-    fn check_definition(&self) -> Result<(), StatusError> {
-        if self.resource.custom && !self.state.catalog.takes_objects(&self.resource.id) {
+    fn check_definition(&self) -> Result<()> {
+        let is_open = |state: &ClusterState| state.catalog.takes_objects(&self.resource.id);
+        if self.resource.custom && !self.transaction.read(DEFINITIONS, is_open) {
             let message = format!("the definition of {} is being deleted", self.resource.id);
             return Err(StatusError::new(403, "Forbidden", message));
         }
@@ -110,15 +107,15 @@ impl Admission<'_> {
     /// Of several default classes, the newest wins.
     fn default_storage_class(&self, spec: &mut Value) {
         const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
-        let newest =
-            (self.all("storageclasses.storage.k8s.io", "").map(|mut it| it["metadata"].take()))
-                .filter(|class| class["annotations"][IS_DEFAULT] == "true")
-                .min_by(|a, b| b["creationTimestamp"].text().cmp(a["creationTimestamp"].text()));
+        let classes = self.transaction.list("storageclasses.storage.k8s.io", "");
+        let newest = (classes.iter().map(|class| &class["metadata"]))
+            .filter(|class| class["annotations"][IS_DEFAULT] == "true")
+            .min_by(|a, b| b["creationTimestamp"].text().cmp(a["creationTimestamp"].text()));
         spec.set_default("storageClassName", newest.map(|class| class["name"].clone()));
     }
 
-    fn all(&self, resource: &str, namespace: &str) -> impl Iterator<Item = Value> {
-        self.state.objects(resource, namespace).map(|object| object.value())
+    fn establish(&self, definition: &mut Value) {
+        self.transaction.read(DEFINITIONS, |state| state.catalog.establish(definition, self.now));
     }
 
     fn forbidden(&self, object: &Value, why: impl std::fmt::Display) -> StatusError {

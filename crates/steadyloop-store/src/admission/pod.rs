@@ -1,17 +1,14 @@
 //! A new pod's limits, priority, tolerations and first status.
 
-use serde_json::{Value, json};
 use steadyloop_types::Amount;
 
 use super::Admission;
-use crate::model::json::{Json, containers, edit_containers};
-use crate::model::object::key;
-use crate::model::status::StatusError;
+use crate::model::{Result, Value, containers, edit_containers, json, key};
 
 const PRIORITY_CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 
 impl Admission<'_> {
-    pub(super) fn create_pod(&self, pod: &mut Value) -> Result<(), StatusError> {
+    pub(super) fn create_pod(&self, pod: &mut Value) -> Result<()> {
         self.limit(pod).map_err(|why| self.forbidden(pod, why))?;
         self.prioritize(&mut pod["spec"]).map_err(|why| self.forbidden(pod, why))?;
         tolerate_outages(&mut pod["spec"]);
@@ -30,7 +27,7 @@ impl Admission<'_> {
     /// Applies the namespace's LimitRanges to each container.
     fn limit(&self, pod: &mut Value) -> Result<(), String> {
         let namespace = pod.at("metadata.namespace").text().to_owned();
-        for range in self.all("limitranges", &namespace) {
+        for range in self.transaction.list("limitranges", &namespace) {
             for limit in
                 range["spec"]["limits"].items().iter().filter(|it| it["type"] == "Container")
             {
@@ -47,16 +44,17 @@ impl Admission<'_> {
 
     fn prioritize(&self, spec: &mut Value) -> Result<(), String> {
         let class = match spec.at("priorityClassName").text() {
-            "" => (self.all(PRIORITY_CLASSES, "").filter(|class| class["globalDefault"].is_true()))
+            "" => (self.transaction.list(PRIORITY_CLASSES, "").into_iter())
+                .filter(|class| class["globalDefault"].is_true())
                 .min_by_key(|class| class["value"].int())
                 .unwrap_or_default(),
             "system-cluster-critical" => json!({ "value": 2_000_000_000 }),
             "system-node-critical" => json!({ "value": 2_000_001_000 }),
-            name => (self.state.get(PRIORITY_CLASSES, &key("", name)).map(|class| class.value()))
+            name => (self.transaction.get(PRIORITY_CLASSES, key("", name)))
                 .ok_or_else(|| format!("no PriorityClass with name {name} was found"))?,
         };
         let priority = class["value"].int();
-        if spec.get("priority").is_some_and(|given| *given != priority) {
+        if spec.get("priority").is_some_and(|given| given.int() != priority) {
             return Err("spec.priority comes from the PriorityClass, and may not be given".into());
         }
         spec.set("priority", priority);

@@ -2,20 +2,14 @@
 
 use k8s_openapi::api::core::v1::ResourceQuotaSpec;
 use serde::Deserialize;
-use serde_json::Value;
 use steadyloop_types::{Amount, Usage};
 
 use super::Admission;
-use crate::model::json::{Json, containers};
-use crate::model::status::StatusError;
+use crate::model::{Result, Value, containers};
 
 impl Admission<'_> {
     /// The quotas that the write uses more of, with their new status.
-    pub(crate) fn charge(
-        &self,
-        old: Option<&Value>,
-        new: &Value,
-    ) -> Result<Vec<Value>, StatusError> {
+    pub(crate) fn charge(&self, old: Option<&Value>, new: &Value) -> Result<Vec<Value>> {
         let namespace = new["metadata"]["namespace"].text();
         let can_grow = matches!(self.resource.builtin_kind(), "Service" | "PersistentVolumeClaim");
         let exempt = namespace.is_empty() || self.resource.builtin_kind() == "Event";
@@ -23,7 +17,7 @@ impl Admission<'_> {
             return Ok(Vec::new());
         }
         let mut charged = Vec::new();
-        for mut quota in self.all("resourcequotas", namespace) {
+        for mut quota in self.transaction.list("resourcequotas", namespace) {
             if self.charge_one(&mut quota, old, new).map_err(|why| self.forbidden(new, why))? {
                 charged.push(quota);
             }
@@ -39,11 +33,13 @@ impl Admission<'_> {
         new: &Value,
     ) -> Result<bool, String> {
         let resource = &*self.resource.id;
-        let usage = Usage::of(resource, new);
-        if !usage.is_in_scope(&ResourceQuotaSpec::deserialize(&quota["spec"]).unwrap_or_default()) {
+        let usage = Usage::of(resource, &new.to_serde());
+        if !usage.is_in_scope(
+            &ResourceQuotaSpec::deserialize(quota["spec"].to_serde()).unwrap_or_default(),
+        ) {
             return Ok(false);
         }
-        let before = old.map(|old| Usage::of(resource, old)).unwrap_or_default();
+        let before = old.map(|old| Usage::of(resource, &old.to_serde())).unwrap_or_default();
         let title = quota["metadata"]["name"].text().to_owned();
         let limits = quota["status"]["hard"].clone();
         let mut changed = false;
@@ -53,10 +49,11 @@ impl Admission<'_> {
             if let Some(container) = container_without(new, name) {
                 return Err(format!("failed quota: {title}: must specify {name} for: {container}"));
             }
-            let Some(used) = quota["status"]["used"].get(name).map(Json::amount) else {
+            let Some(used) = quota["status"]["used"].get(name).map(Value::amount) else {
                 return Err(format!("status unknown for quota: {title}, resources: {name}"));
             };
-            let taken = |usage: &Usage| usage.amounts().get(name).copied().unwrap_or_default();
+            let taken =
+                |usage: &Usage| usage.amounts().get(name.as_str()).copied().unwrap_or_default();
             let more = taken(&usage) - taken(&before);
             if more <= Amount::ZERO {
                 continue;

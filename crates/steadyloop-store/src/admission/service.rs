@@ -4,48 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use serde_json::{Value, json};
 use steadyloop::Random;
 
 use super::Admission;
-use crate::model::json::Json;
-use crate::model::status::StatusError;
-use crate::rules::field::{Field, inspect};
+use crate::model::{Result, StatusError, Value, json};
+use crate::rules::{Field, inspect};
+use crate::storage::{Allocations, cluster_address, node_ports};
 
 const NODE_PORTS: RangeInclusive<u32> = 30000..=32767;
-
-/// What the stored Services hold. It follows from them, so it needs no storage of its own.
-#[derive(Default)]
-pub(crate) struct Allocations {
-    addresses: BTreeSet<u32>,
-    node_ports: BTreeSet<u32>,
-}
-
-impl Allocations {
-    /// Notes that a Service changed. Null stands for one that does not exist.
-    pub(crate) fn replace(&mut self, old: &Value, new: &Value) {
-        if let Some(held) = address(old) {
-            self.addresses.remove(&held);
-        }
-        for held in node_ports(old) {
-            self.node_ports.remove(&held);
-        }
-        self.addresses.extend(address(new));
-        self.node_ports.extend(node_ports(new));
-    }
-}
-
-fn address(service: &Value) -> Option<u32> {
-    service["spec"]["clusterIP"].text().parse().ok().map(Ipv4Addr::to_bits)
-}
-
-fn node_ports(service: &Value) -> impl Iterator<Item = u32> {
-    service["spec"]["ports"].items().iter().filter_map(|port| number(&port["nodePort"]))
-}
-
-fn number(value: &Value) -> Option<u32> {
-    value.as_u64()?.try_into().ok()
-}
 
 /// A free number, looking onward from a random one.
 fn pick(range: RangeInclusive<u32>, random: &Random, taken: impl Fn(u32) -> bool) -> Option<u32> {
@@ -55,12 +21,16 @@ fn pick(range: RangeInclusive<u32>, random: &Random, taken: impl Fn(u32) -> bool
 }
 
 impl Admission<'_> {
-    pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<(), StatusError> {
+    pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<()> {
         carry_over(&old["spec"], &mut new["spec"]);
         if new.at("spec.type") == "ExternalName" {
             return Ok(());
         }
-        let causes = inspect(new, |service| self.check_requested(old, service));
+        self.transaction.read("services", |state| self.allocate_from(&state.allocations, old, new))
+    }
+
+    fn allocate_from(&self, taken: &Allocations, old: &Value, new: &mut Value) -> Result<()> {
+        let causes = inspect(new, |service| self.check_requested(taken, old, service));
         if !causes.is_empty() {
             return Err(StatusError::invalid(
                 self.resource,
@@ -71,8 +41,8 @@ impl Admission<'_> {
         let full = |what| {
             StatusError::new(500, "InternalError", format!("no {what} is left for a Service"))
         };
-        self.give_address(&mut new["spec"]).ok_or_else(|| full("cluster address"))?;
-        self.give_node_ports(new).ok_or_else(|| full("node port"))
+        self.give_address(taken, &mut new["spec"]).ok_or_else(|| full("cluster address"))?;
+        self.give_node_ports(taken, new).ok_or_else(|| full("node port"))
     }
 
     /// Without the network's own address, the next (by custom the API server's), and the last.
@@ -82,13 +52,12 @@ impl Admission<'_> {
         (network.to_bits() & !host_bits) + 2..=(network.to_bits() | host_bits) - 1
     }
 
-    fn check_requested(&self, old: &Value, service: Field) {
-        let taken = &self.state.allocations;
+    fn check_requested(&self, taken: &Allocations, old: &Value, service: Field) {
         let asked = service.at("spec.clusterIP");
         if !matches!(asked.text(), "" | "None") && old["spec"]["clusterIP"].is_null() {
             let field = service.field("spec.clusterIPs");
             let (field, (network, length)) = (field.holding(asked), self.options.service_range);
-            match address(&service).filter(|asked| self.address_range().contains(asked)) {
+            match cluster_address(&service).filter(|asked| self.address_range().contains(asked)) {
                 Some(asked) => {
                     field.must(!taken.addresses.contains(&asked), "is already allocated")
                 }
@@ -99,7 +68,10 @@ impl Admission<'_> {
         for port in service.field("spec.ports").each() {
             let field = port.field("nodePort");
             field.within((*NODE_PORTS.start()).into()..=(*NODE_PORTS.end()).into());
-            let asked = number(&field).filter(|asked| !held.contains(asked));
+            let asked = field
+                .as_i64()
+                .and_then(|port| port.try_into().ok())
+                .filter(|asked| !held.contains(asked));
             field.must(
                 asked.is_none_or(|it| !taken.node_ports.contains(&it)),
                 "is already allocated",
@@ -107,9 +79,9 @@ impl Admission<'_> {
         }
     }
 
-    fn give_address(&self, spec: &mut Value) -> Option<()> {
+    fn give_address(&self, taken: &Allocations, spec: &mut Value) -> Option<()> {
         if spec.get("clusterIP").is_none() {
-            let taken = |address| self.state.allocations.addresses.contains(&address);
+            let taken = |address| taken.addresses.contains(&address);
             let address = pick(self.address_range(), &self.options.random, taken)?;
             spec.set("clusterIP", Ipv4Addr::from_bits(address).to_string());
         }
@@ -123,7 +95,7 @@ impl Admission<'_> {
         Some(())
     }
 
-    fn give_node_ports(&self, service: &mut Value) -> Option<()> {
+    fn give_node_ports(&self, taken: &Allocations, service: &mut Value) -> Option<()> {
         let mut own: BTreeSet<_> = node_ports(service).collect();
         let spec = &mut service["spec"];
         if spec["type"] != "NodePort" && !spec.at("allocateLoadBalancerNodePorts").is_true() {
@@ -131,8 +103,7 @@ impl Admission<'_> {
         }
         for port in spec.items_in("ports").iter_mut().filter(|port| port.get("nodePort").is_none())
         {
-            let taken =
-                |port| own.contains(&port) || self.state.allocations.node_ports.contains(&port);
+            let taken = |port| own.contains(&port) || taken.node_ports.contains(&port);
             let picked = pick(NODE_PORTS, &self.options.random, taken)?;
             own.insert(picked);
             port.set("nodePort", picked);

@@ -1,12 +1,8 @@
 //! Which objects a list or a watch is about.
 
-use serde_json::Value;
 use steadyloop_types::{Selector, SyntaxError};
 
-use crate::model::json::Json;
-use crate::model::object::Object;
-use crate::model::status::StatusError;
-use crate::rest::request::ApiRequest;
+use crate::model::{RequestInfo, Resource, Result, StatusError, Value, plain};
 
 /// A namespace, a label selector and a field selector together.
 pub(crate) struct Filter {
@@ -17,7 +13,7 @@ pub(crate) struct Filter {
 }
 
 struct FieldTest {
-    name: String,
+    path: String,
     value: String,
     equal: bool,
     /// What an object without the field counts as having.
@@ -25,49 +21,50 @@ struct FieldTest {
 }
 
 impl Filter {
-    pub(crate) fn of(call: &ApiRequest) -> Result<Self, StatusError> {
-        let labels = call.query.text("labelSelector").parse().map_err(StatusError::bad_request)?;
+    pub(crate) fn parse(request: &RequestInfo, labels: &str, fields: &str) -> Result<Self> {
+        let labels = labels.parse().map_err(StatusError::bad_request)?;
         let mut escaped = false;
-        let terms = call.query.text("fieldSelector").split(|c| {
+        let terms = fields.split(|c| {
             let splits = c == ',' && !escaped;
             escaped = c == '\\' && !escaped;
             splits
         });
         let mut fields = (terms.filter(|term| !term.is_empty()))
-            .map(|term| FieldTest::parse(term, call))
+            .map(|term| FieldTest::parse(term, &request.resource))
             .collect::<Result<Vec<_>, _>>()?;
-        if !call.target.name.is_empty() {
-            let (name, value) = ("metadata.name".into(), call.target.name.clone());
-            fields.push(FieldTest { name, value, equal: true, zero: "" });
+        if !request.name.is_empty() {
+            let (path, value) = ("metadata.name".into(), request.name.clone());
+            fields.push(FieldTest { path, value, equal: true, zero: "" });
         }
-        Ok(Self { namespace: call.target.namespace.clone(), labels, fields })
+        Ok(Self { namespace: request.namespace.clone(), labels, fields })
     }
 
-    pub(crate) fn matches(&self, object: &Object) -> bool {
-        (self.namespace.is_empty() || self.namespace == object.namespace())
+    /// `object` is in its stored API version.
+    pub(crate) fn matches(&self, object: &Value) -> bool {
+        (self.namespace.is_empty() || object["metadata"]["namespace"] == *self.namespace)
             && self.fields.iter().all(|test| test.passes(object))
-            && self.labels.matches_with(|key| object.label(key))
+            && self.labels.matches_with(|key| object["metadata"]["labels"][key].as_str())
     }
 }
 
 impl FieldTest {
-    fn parse(term: &str, call: &ApiRequest) -> Result<Self, StatusError> {
+    fn parse(term: &str, resource: &Resource) -> Result<Self> {
         let Some((name, value)) = term.split_once('=') else {
             let message = format!("invalid field selector {term:?}: expected =, == or !=");
             return Err(StatusError::bad_request(message));
         };
         let (name, equal) = name.strip_suffix('!').map_or((name, true), |name| (name, false));
-        let selectable = &call.resource.selectable;
-        let zero = match selectable.iter().find(|field| field.name == name) {
-            Some(field) => field.zero,
-            None if matches!(name, "metadata.name" | "metadata.namespace") => "",
+        let selectable = &resource.selectable;
+        let (path, zero) = match selectable.iter().find(|field| field.name == name) {
+            Some(field) => (&*field.path, field.zero),
+            None if matches!(name, "metadata.name" | "metadata.namespace") => (name, ""),
             None => {
                 let others: String =
                     selectable.iter().flat_map(|each| [", ", &each.name]).collect();
                 return Err(StatusError::bad_request(format!(
                     "field label not supported: {name}; \
                      {} can be selected by metadata.name, metadata.namespace{others}",
-                    call.resource.id
+                    resource.id
                 )));
             }
         };
@@ -76,11 +73,12 @@ impl FieldTest {
             let rule = r"in a value, write , = and \ as \, \= and \\";
             StatusError::bad_request(format!("invalid field selector {term:?}: {rule}"))
         })?;
-        Ok(Self { name: name.into(), value, equal, zero })
+        Ok(Self { path: path.into(), value, equal, zero })
     }
 
-    fn passes(&self, object: &Object) -> bool {
-        (object.field(&self.name).unwrap_or(self.zero) == self.value) == self.equal
+    fn passes(&self, object: &Value) -> bool {
+        let found: String = plain(object.at(&self.path));
+        (self.value == if found.is_empty() { self.zero } else { &found }) == self.equal
     }
 }
 
@@ -105,7 +103,7 @@ pub(crate) fn selector_in(value: &Value) -> Result<Selector, SyntaxError> {
         selector = selector.require(key, "In", &[value.text()])?;
     }
     for each in value["matchExpressions"].items() {
-        let values: Vec<_> = each["values"].items().iter().map(Json::text).collect();
+        let values: Vec<_> = each["values"].items().iter().map(Value::text).collect();
         selector = selector.require(each["key"].text(), each["operator"].text(), &values)?;
     }
     Ok(selector)
@@ -114,7 +112,7 @@ pub(crate) fn selector_in(value: &Value) -> Result<Selector, SyntaxError> {
 /// A selector in an object, in the syntax of a query.
 pub(crate) fn selector_text(value: &Value) -> String {
     match value {
-        Value::String(text) => text.clone(),
+        Value::String(text) => text.to_string(),
         _ => selector_in(value).map(|selector| selector.to_string()).unwrap_or_default(),
     }
 }

@@ -1,8 +1,27 @@
-//! What the other layers speak of: objects, resources and statuses.
+//! What the other layers speak of: objects, resources and their schemas, requests, and statuses.
 
-pub(crate) mod filter;
-pub(crate) mod json;
-pub(crate) mod object;
-pub(crate) mod resources;
-pub(crate) mod schema;
-pub(crate) mod status;
+mod encoding;
+mod filter;
+mod object;
+mod options;
+mod request;
+mod resources;
+mod schema;
+mod status;
+mod value;
+
+pub(crate) use encoding::json;
+pub(crate) use filter::{Filter, selector_in, selector_text};
+pub use object::{Change, Object};
+pub(crate) use object::{Printed, containers, edit_containers, key, key_of, true_condition};
+pub use options::Options;
+pub use request::MAX_BODY_BYTES;
+pub(crate) use request::{DeleteOptions, FieldValidation, ListOptions, MAX_DEPTH, Patch};
+pub(crate) use request::{RequestInfo, Verb, WatchOptions};
+pub use resources::Resource;
+pub(crate) use resources::{
+    Catalog, DEFINITIONS, api_version, builtin, builtins, is_builtin_group,
+};
+pub(crate) use schema::{Constraints, Ownership, Pattern, Schema, Shape, Strategy};
+pub(crate) use status::{Cause, Result, StatusError, details, quote, status};
+pub(crate) use value::{Value, plain};

@@ -1,78 +1,37 @@
 //! Stored objects, and the writes that made them.
 
 use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
+use crate::model::Value;
 
-use crate::model::json::{Json, plain};
-use crate::model::resources::Resource;
+/// An object's JSON, if it is at hand. A write prints it once, for its answer, its watchers and the
+/// disk, and the store does not keep it.
+pub(crate) type Printed = Option<Arc<[u8]>>;
 
-type Pairs = Arc<[(Box<str>, Box<str>)]>;
-
-/// One version of an object: its JSON, and the little that selectors need. Never changed.
+/// One version of an object. Never changed.
 pub struct Object {
     pub(crate) key: Arc<str>,
-    pub(crate) api_version: Arc<str>,
-    version: u64,
-    json: Box<[u8]>,
-    /// Where in `json` that field's value is, for the watchers who want nothing else.
-    metadata: Range<usize>,
-    labels: Pairs,
-    fields: Pairs,
+    pub(crate) version: u64,
+    pub(crate) value: Value,
+    /// The length of its JSON.
+    pub(crate) size: usize,
+    /// In seconds from 1970. An object from the disk counts as written when it was read.
+    pub(crate) written_at: i64,
+    pub(crate) json: OnceLock<Box<[u8]>>,
 }
 
 /// One write to one object.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Change {
     pub(crate) resource: Arc<str>,
     pub(crate) object: Arc<Object>,
     pub(crate) previous: Option<Arc<Object>>,
     pub(crate) deleted: bool,
-}
-
-/// Where an object stands among those of its kind, so that a namespace is one range.
-pub(crate) fn key(namespace: &str, name: &str) -> String {
-    [namespace, "/", name].concat()
-}
-
-pub(crate) fn key_of(value: &Value) -> String {
-    key(value["metadata"]["namespace"].text(), value["metadata"]["name"].text())
+    pub(crate) printed: Printed,
 }
 
 impl Object {
-    /// Serializes `value` at `version`, sharing what it can with the version before.
-    pub(crate) fn new(
-        resource: &Resource,
-        value: &mut Value,
-        version: u64,
-        previous: Option<&Self>,
-    ) -> Self {
-        value["metadata"].set("resourceVersion", version.to_string());
-        let metadata = &value["metadata"];
-        let labels = metadata["labels"].entries().map(|(key, value)| (&**key, value.text()));
-        let selectable: Vec<_> = (resource.selectable.iter())
-            .map(|field| (&*field.name, plain(value.at(&field.path))))
-            .filter(|(_, value)| !value.is_empty())
-            .collect();
-        let fields = selectable.iter().map(|(name, value)| (*name, &**value));
-        let (json, metadata) = serialized(value);
-        Self {
-            key: previous
-                .map_or_else(|| key_of(value).into(), |previous| Arc::clone(&previous.key)),
-            api_version: match value["apiVersion"].text() {
-                same if same == &*resource.api_version => Arc::clone(&resource.api_version),
-                other => other.into(),
-            },
-            version,
-            json,
-            metadata,
-            labels: shared(labels.collect(), previous.map(|previous| &previous.labels)),
-            fields: shared(fields.collect(), previous.map(|previous| &previous.fields)),
-        }
-    }
-
     /// The namespace, which is empty for a cluster-wide object.
     pub fn namespace(&self) -> &str {
         self.key.split_once('/').unwrap_or_default().0
@@ -88,69 +47,17 @@ impl Object {
         self.version
     }
 
-    /// The whole object, with its `apiVersion` and `kind`.
+    /// The whole object, with its `apiVersion` and `kind`. The text is kept with the object from
+    /// then on, so use [`to_json`](Self::to_json) to read many objects once.
     pub fn json(&self) -> &[u8] {
-        &self.json
+        self.json.get_or_init(|| self.to_json().into())
     }
 
-    pub(crate) fn metadata_json(&self) -> &[u8] {
-        &self.json[self.metadata.clone()]
-    }
-
-    pub(crate) fn value(&self) -> Value {
-        serde_json::from_slice(&self.json)
-            .expect("objects are checked for depth before they are kept")
-    }
-
-    pub(crate) fn label(&self, key: &str) -> Option<&str> {
-        find(&self.labels, key)
-    }
-
-    /// The value of a selectable field, unless it is empty.
-    pub(crate) fn field(&self, name: &str) -> Option<&str> {
-        match name {
-            "metadata.name" => Some(self.name()),
-            "metadata.namespace" => Some(self.namespace()),
-            _ => find(&self.fields, name),
-        }
-    }
-}
-
-/// The object's JSON, and the place of its metadata in that.
-fn serialized(object: &Value) -> (Box<[u8]>, Range<usize>) {
-    let (mut json, mut metadata): (Vec<u8>, Range<usize>) = (Vec::with_capacity(4096), 0..0);
-    for (name, value) in object.entries() {
-        json.push(if json.is_empty() { b'{' } else { b',' });
-        serde_json::to_writer(&mut json, name).expect("a string serializes");
-        json.push(b':');
-        let start: usize = json.len();
-        serde_json::to_writer(&mut json, value).expect("a JSON tree serializes");
-        if name == "metadata" {
-            metadata = start..json.len();
-        }
-    }
-    json.push(b'}');
-    (json[..].into(), metadata)
-}
-
-fn find<'a>(pairs: &'a Pairs, wanted: &str) -> Option<&'a str> {
-    pairs.iter().find(|(key, _)| &**key == wanted).map(|(_, value)| &**value)
-}
-
-fn shared(pairs: Vec<(&str, &str)>, before: Option<&Pairs>) -> Pairs {
-    let same = |before: &&Pairs| {
-        before.iter().map(|(key, value)| (&**key, &**value)).eq(pairs.iter().copied())
-    };
-    match before.filter(same) {
-        Some(before) => Arc::clone(before),
-        None => pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
-    }
-}
-
-impl fmt::Debug for Object {
-    // The JSON stays out: it may be a Secret's.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.key, self.version)
+    /// The whole object, printed anew.
+    pub fn to_json(&self) -> Vec<u8> {
+        let mut json = Vec::with_capacity(self.size);
+        self.value.print(&mut json);
+        json
     }
 }
 
@@ -178,5 +85,46 @@ impl Change {
     /// The version that the write gave the store.
     pub fn version(&self) -> u64 {
         self.object.version
+    }
+}
+
+// The content stays out of these two: it may be a Secret's.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.key, self.version)
+    }
+}
+
+impl fmt::Debug for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = if self.deleted { "delete" } else { "write" };
+        write!(f, "{verb} {} {:?}", self.resource, self.object)
+    }
+}
+
+/// Where an object stands among those of its kind, so that a namespace is one range.
+pub(crate) fn key(namespace: &str, name: &str) -> String {
+    [namespace, "/", name].concat()
+}
+
+pub(crate) fn key_of(value: &Value) -> String {
+    key(value["metadata"]["namespace"].text(), value["metadata"]["name"].text())
+}
+
+/// The condition of this type in an object's status, if its status is `True`.
+pub(crate) fn true_condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    let conditions = object["status"]["conditions"].items();
+    conditions.iter().find(|each| each["type"] == kind && each["status"] == "True")
+}
+
+/// The init containers of a pod's spec, and then the others.
+pub(crate) fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
+    spec["initContainers"].items().iter().chain(spec["containers"].items())
+}
+
+/// Edits each of the [`containers`].
+pub(crate) fn edit_containers(spec: &mut Value, mut edit: impl FnMut(&mut Value)) {
+    for list in ["initContainers", "containers"] {
+        spec.items_in(list).iter_mut().for_each(&mut edit);
     }
 }

@@ -2,10 +2,7 @@
 
 use std::fmt::Display;
 
-use serde_json::{Value, json};
-
-use crate::model::json::Json;
-use crate::model::resources::Resource;
+use crate::model::{Resource, Value, json};
 
 /// Room for any name or label key. An answer repeats a name for each of a hundred faults.
 const LONGEST_QUOTE: usize = 1000;
@@ -14,6 +11,8 @@ const LONGEST_QUOTE: usize = 1000;
 pub(crate) fn quote(text: &str) -> &str {
     &text[..text.floor_char_boundary(LONGEST_QUOTE)]
 }
+
+pub(crate) type Result<T, E = StatusError> = std::result::Result<T, E>;
 
 /// Why a request failed.
 #[derive(Clone, Debug)]
@@ -93,9 +92,9 @@ impl StatusError {
         let each: Vec<_> =
             causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
         let message = format!("{} {name:?} is invalid: {}", resource.kind, each.join("; "));
-        let mut refusal = Self::new(422, "Invalid", message).about(resource, name);
-        refusal.details.set("kind", &*resource.kind);
-        refusal.caused_by(causes)
+        let mut error = Self::new(422, "Invalid", message).about(resource, name);
+        error.details.set("kind", &*resource.kind);
+        error.caused_by(causes)
     }
 
     pub(crate) fn as_bad_request(&self) -> Self {
@@ -117,7 +116,7 @@ impl StatusError {
 
     pub(crate) fn to_status(&self) -> Value {
         let mut status = status("Failure", self.details.clone());
-        status.set("code", self.code);
+        status.set("code", u32::from(self.code));
         status.set("reason", self.reason);
         status.set("message", &*self.message);
         status

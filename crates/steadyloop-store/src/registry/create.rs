@@ -1,21 +1,15 @@
 //! Create.
 
-use serde_json::{Value, json};
-
-use super::write::{Outcome, Write};
-use crate::model::json::Json;
-use crate::model::object::{key, key_of};
-use crate::model::schema::Pass;
-use crate::model::status::StatusError;
-use crate::rules::defaults;
-use crate::rules::validation::validate;
+use super::write::{Answer, Write};
+use crate::model::{Result, StatusError, Value, key, key_of};
+use crate::rules::{Pass, first_phase, validate};
 
 /// No vowels, so that no suffix spells a word.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
 
-impl Write<'_> {
-    pub(super) fn create(&mut self, mut value: Value) -> Result<Outcome, StatusError> {
+impl Write<'_, '_> {
+    pub(super) fn create(&mut self, mut value: Value) -> Result<Answer> {
         let resource = self.resource;
         if resource.has_status && resource.builtin_kind() != "Node" {
             value.remove("status");
@@ -25,25 +19,25 @@ impl Write<'_> {
         self.stamp(&mut value["metadata"])?;
         self.admission().create(&mut value)?;
         validate(resource, self.options, None, &value)?;
-        if self.state.get(&resource.id, &key_of(&value)).is_some() {
+        if self.transaction.get(&resource.id, key_of(&value)).is_some() {
             return Err(StatusError::already_exists(resource, value["metadata"]["name"].text()));
         }
-        self.save_within_quota(None, value)
+        self.save(None, value)
     }
 
     /// A built-in kind starts with the zeroes and defaults of its status.
     fn start_status(&self, value: &mut Value) {
-        let (kind, mut status) = (self.resource.builtin_kind(), json!({}));
+        let (kind, mut status) = (self.resource.builtin_kind(), Value::empty_object());
         if kind.is_empty() {
             return;
         }
-        self.resource.schema().field("status").conform(&mut status, Pass::Object);
-        status.set("phase", defaults::first_phase(kind));
+        self.resource.schema().field("status").conform(&mut status, &Value::Null, Pass::Object);
+        status.set("phase", first_phase(kind));
         value.set("status", status);
     }
 
     /// Sets the metadata that is the server's to give.
-    fn stamp(&self, metadata: &mut Value) -> Result<(), StatusError> {
+    fn stamp(&self, metadata: &mut Value) -> Result<()> {
         if !metadata["resourceVersion"].text().is_empty() {
             return Err(StatusError::bad_request("a new object may not have a resourceVersion"));
         }
@@ -64,8 +58,8 @@ impl Write<'_> {
         loop {
             let suffix = std::iter::repeat_with(letter).take(SUFFIX_LENGTH);
             let name: String = prefix.chars().take(63 - SUFFIX_LENGTH).chain(suffix).collect();
-            let key = key(&self.call.target.namespace, &name);
-            if self.state.get(&self.resource.id, &key).is_none() {
+            let key = key(&self.request.namespace, &name);
+            if self.transaction.get(&self.resource.id, key).is_none() {
                 return name;
             }
         }

@@ -1,55 +1,55 @@
 //! Deleting a CustomResourceDefinition, which outlasts its objects.
 
-use std::sync::Arc;
-
-use super::delete::DeleteOptions;
-use super::write::{Existing, Outcome, Write};
-use crate::model::json::Json;
-use crate::model::object::key;
-use crate::model::resources::builtin;
-use crate::model::status::StatusError;
-use crate::storage::state::DEFINITIONS;
+use super::write::{Answer, Write};
+use crate::model::{DEFINITIONS, DeleteOptions, Result, Value, builtin, key};
+use crate::storage::{ClusterState, Operation};
 
 const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
-impl Write<'_> {
-    pub(super) fn delete_definition(&mut self, old: Existing) -> Result<Outcome, StatusError> {
-        let mut new = old.value;
-        if !new["metadata"]["deletionTimestamp"].is_null() {
-            return Ok(Outcome::Object(200, old.object));
+impl Write<'_, '_> {
+    pub(super) fn delete_definition(&mut self, mut definition: Value) -> Result<Answer> {
+        if !definition["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(Answer::unwritten(200, definition));
         }
-        self.mark(&mut new["metadata"], 0);
-        new["metadata"].append("finalizers", CLEANUP);
-        let outcome = self.save(200, new)?;
+        self.mark(&mut definition["metadata"], 0);
+        definition["metadata"].append("finalizers", CLEANUP);
+        let answer = self.stage(Operation::Save, 200, definition.clone())?;
 
-        let name = old.object.name();
-        if let Some(defined) = self.state.catalog.defined_by(name).map(Arc::clone) {
-            let objects: Vec<_> = self.state.objects(name, "").cloned().collect();
-            let mut write = self.on(&defined);
-            for object in objects {
-                write.delete_existing(write.open(object), &DeleteOptions::default())?;
+        let name = definition["metadata"]["name"].text();
+        let defined =
+            self.transaction.read(DEFINITIONS, |state| state.catalog.defined_by(name).cloned());
+        if let Some(defined) = &defined {
+            for object in self.transaction.list(name, "") {
+                self.on(defined)
+                    .delete_existing(defined.to_served(object), &DeleteOptions::default())?;
             }
         }
-        self.finish_definition(name);
-        Ok(outcome)
+        self.finish_definition(definition)?;
+        Ok(answer)
     }
 
-    /// Lets a deleted definition go, once none of its objects is left.
-    pub(super) fn finish_definition(&mut self, name: &str) {
-        if self.state.catalog.takes_objects(name) || self.state.objects(name, "").next().is_some() {
-            return;
+    /// Looks whether the request has removed the last objects that a deleted definition waits for.
+    pub(super) fn release_definition(&mut self) -> Result<()> {
+        if !self.resource.custom || self.transaction.removals(&self.resource.id) == 0 {
+            return Ok(());
         }
-        let Some(definition) = self.state.get(DEFINITIONS, &key("", name)) else { return };
-        let mut definition = definition.value();
-        if !definition.at("metadata.finalizers").holds(CLEANUP) {
-            return;
+        let definition = self.transaction.get(DEFINITIONS, key("", &self.resource.id));
+        let deleted = definition.filter(|it| !it["metadata"]["deletionTimestamp"].is_null());
+        deleted.map_or(Ok(()), |definition| self.finish_definition(definition))
+    }
+
+    /// Lets a deleted definition go, if this transaction leaves none of its objects.
+    fn finish_definition(&mut self, mut definition: Value) -> Result<()> {
+        let name = definition["metadata"]["name"].text();
+        let removed: usize = self.transaction.removals(name);
+        let left = |state: &ClusterState| state.objects(name, "", "").nth(removed).is_some();
+        if self.transaction.read(name, left) || !definition.at("metadata.finalizers").holds(CLEANUP)
+        {
+            return Ok(());
         }
         definition["metadata"].retain_in("finalizers", |each| each != CLEANUP);
-        let mut write = self.on(builtin("CustomResourceDefinition"));
-        if definition.at("metadata.finalizers").is_null() {
-            write.remove(definition);
-        } else {
-            write.store(definition, false);
-        }
+        let is_free: bool = definition.at("metadata.finalizers").is_null();
+        let operation = if is_free { Operation::Remove } else { Operation::Edit };
+        self.on(builtin("CustomResourceDefinition")).stage(operation, 200, definition).map(drop)
     }
 }

@@ -1,84 +1,52 @@
 //! Delete: grace periods, finalizers and propagation.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
-use super::write::{Existing, Outcome, Write, is_finalized, timestamp};
-use crate::model::filter::Filter;
-use crate::model::json::Json;
-use crate::model::status::{self, StatusError};
-use crate::rest::request::{ApiRequest, one_of};
+use super::Outcome;
+use super::write::{Answer, Write, is_finalized, timestamp};
+use crate::model::{DeleteOptions, Filter, Result, StatusError, Value, details, status};
+use crate::storage::{ClusterState, Operation};
 
 const ORPHAN: &str = "orphan";
 const FOREGROUND: &str = "foregroundDeletion";
 
-/// A request's `DeleteOptions`, from its body or its query.
-#[derive(Default)]
-pub(super) struct DeleteOptions {
-    grace: Option<i64>,
-    propagation: String,
-    pub(super) preconditions: Value,
-    pub(super) dry_run: bool,
-}
-
-impl DeleteOptions {
-    pub(super) fn new(call: &ApiRequest, options: Value) -> Result<Self, StatusError> {
-        let policy = match options["orphanDependents"].as_bool() {
-            Some(true) => "Orphan",
-            Some(false) => "Background",
-            None => options["propagationPolicy"]
-                .as_str()
-                .unwrap_or(call.query.text("propagationPolicy")),
-        };
-        let policy = one_of("propagationPolicy", policy, &["Background", "Foreground", "Orphan"])?;
-        let grace = options["gracePeriodSeconds"].as_i64();
-        Ok(Self {
-            grace: grace.or(call.query.number("gracePeriodSeconds")?),
-            propagation: policy.to_owned(),
-            preconditions: options["preconditions"].clone(),
-            dry_run: one_of("dryRun", options["dryRun"][0].text(), &["All"])? == "All",
-        })
-    }
-
-    /// The same deletion, once its preconditions have been checked.
-    pub(super) fn unconditional(&self) -> Self {
-        Self { preconditions: Value::Null, propagation: self.propagation.clone(), ..*self }
-    }
-}
-
-impl Write<'_> {
-    pub(super) fn delete(&mut self, deletion: &DeleteOptions) -> Result<Outcome, StatusError> {
+impl Write<'_, '_> {
+    pub(super) fn delete(&mut self, deletion: &DeleteOptions) -> Result<Answer> {
         let old = self.existing()?;
-        let mut details = status::details(self.resource, old.object.name());
-        details.copy("uid", &old.value["metadata"]);
-        let (outcome, removed) = self.delete_existing(old, deletion)?;
+        let mut details = details(self.resource, &self.request.name);
+        details.copy("uid", &old["metadata"]);
+        let (answer, removed) = self.delete_existing(old, deletion)?;
         if removed && !answers_with_the_object(self.resource.builtin_kind()) {
-            return Ok(Outcome::Other(200, status::status("Success", details)));
+            return Ok(Answer::Given(Outcome::Document(200, status("Success", details))));
         }
-        Ok(outcome)
+        Ok(answer)
     }
 
     pub(super) fn delete_collection(
         &mut self,
+        filter: &Filter,
         deletion: &DeleteOptions,
-    ) -> Result<Outcome, StatusError> {
-        let (filter, version) = (Filter::of(self.call)?, self.state.version);
-        let objects = self.state.page(&self.resource.id, &filter, version, "", usize::MAX)?;
+    ) -> Result<Answer> {
+        let resource: &str = &self.resource.id;
+        let all = |state: &ClusterState| {
+            (state.version, state.page(resource, filter, state.version, "", usize::MAX))
+        };
+        let (version, objects) = self.transaction.read(resource, all);
+        let objects = objects?;
         for object in &objects {
-            self.delete_existing(self.open(object.clone()), deletion)?;
+            self.delete_existing(self.resource.to_served(object.value.clone()), deletion)?;
         }
-        Ok(Outcome::List(objects, json!({ "resourceVersion": version.to_string() })))
+        Ok(Answer::Given(Outcome::List { objects, version, has_more: false }))
     }
 
     /// Removes the object or marks it for deletion, and says whether it is gone.
     pub(super) fn delete_existing(
         &mut self,
-        old: Existing,
+        old: Value,
         deletion: &DeleteOptions,
-    ) -> Result<(Outcome, bool), StatusError> {
-        self.dry_run |= deletion.dry_run;
+    ) -> Result<(Answer, bool)> {
         self.check_preconditions(&deletion.preconditions, &old)?;
-        let (kind, name) = (self.resource.builtin_kind(), old.object.name());
+        let (kind, name) = (self.resource.builtin_kind(), old["metadata"]["name"].text());
         if kind == "Namespace" && matches!(name, "default" | "kube-public" | "kube-system") {
             return Err(StatusError::forbidden(
                 self.resource,
@@ -86,7 +54,7 @@ impl Write<'_> {
                 "this namespace may not be deleted",
             ));
         }
-        let mut new = old.value.clone();
+        let mut new = old.clone();
         set_propagation(kind, &mut new["metadata"], &deletion.propagation);
         if kind == "CustomResourceDefinition" {
             return Ok((self.delete_definition(old)?, false));
@@ -100,12 +68,12 @@ impl Write<'_> {
             new["status"].set("phase", "Terminating");
             new["metadata"].remove("deletionGracePeriodSeconds");
         }
-        let outcome = match removed {
-            true => self.remove(new),
-            false if new == old.value => Outcome::Object(200, old.object),
-            false => self.store(new, false),
+        let answer = match removed {
+            true => self.stage(Operation::Remove, 200, new)?,
+            false if new == old => Answer::unwritten(200, old),
+            false => self.stage(Operation::Edit, 200, new)?,
         };
-        Ok((outcome, removed))
+        Ok((answer, removed))
     }
 
     /// Sets when the object is due to go, counting from the first request to delete it.

@@ -1,108 +1,119 @@
-//! What each method does to a resource.
+//! What each verb does to a resource.
+//!
+//! A write is decoded, admitted, validated and charged to its quotas in a [`Transaction`], outside
+//! the store's lock. It may run more than once, so it has no effect but through that.
 
 mod create;
-mod decoder;
 mod definition;
 mod delete;
 mod pod;
-mod read;
 mod scale;
 mod update;
 mod write;
 
-use crate::model::json::Json;
-use crate::model::status::StatusError;
-use crate::rest::present::Presenter;
-use crate::rest::request::ApiRequest;
-use crate::rest::watch::Watch;
-use crate::rules::patch::{APPLY, Patch};
-use crate::store::{Body, Reply, Store};
-use decoder::Decoder;
-use delete::DeleteOptions;
-use write::{Outcome, Write};
+use std::sync::Arc;
 
-pub(crate) fn serve(
-    store: &Store,
-    call: &ApiRequest,
+use crate::model::{
+    ListOptions, Object, Options, Printed, RequestInfo, Resource, Result, StatusError, Value, Verb,
+    key,
+};
+use crate::rules::Decoder;
+use crate::storage::{EVENTS, Storage, Subscription};
+use write::Write;
+
+/// What a request is answered with. The numbers are HTTP's statuses.
+pub(crate) enum Outcome {
+    /// An object of the request's kind.
+    Object(u16, Value, Printed),
+    /// A document of another kind, such as a `Status`.
+    Document(u16, Value),
+    /// A page of the objects at `version`, and whether others follow it.
+    List {
+        objects: Vec<Arc<Object>>,
+        version: u64,
+        has_more: bool,
+    },
+    Watch(Subscription),
+}
+
+pub(crate) fn execute(
+    storage: &Storage,
+    options: &Options,
+    request: &RequestInfo,
+    mut verb: Verb,
     warnings: &mut Vec<String>,
-) -> Result<Reply, StatusError> {
-    let (resource, subresource) = (&call.resource, &*call.target.subresource);
-    if !subresource.is_empty() && !resource.subresources().any(|served| served == subresource) {
-        let message = format!("the embedded cluster does not serve {}/{subresource}", resource.id);
-        return Err(StatusError::not_served(message));
+) -> Result<Outcome> {
+    let resource: &Resource = &request.resource;
+    if *resource.id == *EVENTS {
+        // The store has no thread, so Events expire when any are asked about. If the disk is full
+        // they stay, and the request goes on.
+        let now: i64 = options.now().as_second();
+        let _ = storage.durably(|state| Ok(state.expire_events(now)));
     }
-    let clock = &store.options().clock;
-    if call.method() == "GET" && call.query.flag("watch") {
-        let watch = store.locked(|state| Watch::start(state, call, clock))?;
-        return Ok(Reply { code: 200, body: Body::Watch(watch) });
+    let mut decoder = Decoder {
+        request,
+        is_patch: matches!(verb, Verb::Patch(_) | Verb::Apply { .. }),
+        warnings,
+    };
+    let of_scale: bool = request.subresource == "scale";
+    match &mut verb {
+        Verb::Create(body) | Verb::Update(body) if !of_scale => {
+            decoder.object(body, &Value::Null)?
+        }
+        Verb::Apply { configuration, .. } => decoder.configuration(configuration)?,
+        _ => {}
     }
-    let presenter = Presenter::new(call, clock);
-    Ok(match outcome(store, call, warnings)? {
-        Outcome::Object(code, object) => Reply::new(code, presenter.object(&object)),
-        Outcome::Unstored(code, value) => Reply::new(code, presenter.value(value)),
-        Outcome::List(objects, metadata) => Reply::new(200, presenter.list(&objects, metadata)),
-        Outcome::Other(code, value) => Reply::new(code, value.to_bytes()),
+    let write = |work: &mut dyn FnMut(&mut Write) -> _| Write::run(storage, options, request, work);
+    let outcome = match verb {
+        Verb::Get { not_older_than } => get(storage, request, not_older_than),
+        Verb::List(list_options) => list(storage, resource, &list_options),
+        Verb::Watch(watch) => {
+            storage.durably(|state| Ok(Outcome::Watch(state.subscribe(&resource.id, watch))))
+        }
+        Verb::Create(body) => write(&mut |write| write.create(body.clone())),
+        Verb::Update(scale) if of_scale => {
+            write(&mut |write| write.scale(write.existing()?, &scale))
+        }
+        Verb::Update(body) => write(&mut |write| write.replace(body.clone())),
+        Verb::Patch(patch) if of_scale => write(&mut |write| write.patch_scale(&patch)),
+        Verb::Patch(patch) => write(&mut |write| write.patch(&patch, &mut decoder)),
+        Verb::Apply { configuration, force } => {
+            write(&mut |write| write.apply(&configuration, force, &mut decoder))
+        }
+        Verb::Delete(deletion) => write(&mut |write| write.delete(&deletion)),
+        Verb::DeleteCollection(filter, deletion) => {
+            write(&mut |write| write.delete_collection(&filter, &deletion))
+        }
+        Verb::Bind(binding) => write(&mut |write| write.bind(&binding)),
+        Verb::Evict(deletion) => write(&mut |write| write.evict(&deletion)),
+    };
+    Ok(match outcome? {
+        Outcome::Object(_, object, _) if of_scale => {
+            Outcome::Document(200, scale::of(resource, &object))
+        }
+        outcome => outcome,
     })
 }
 
-/// Bodies are read before the store is locked, and answers are written after.
-fn outcome(
-    store: &Store,
-    call: &ApiRequest,
-    warnings: &mut Vec<String>,
-) -> Result<Outcome, StatusError> {
-    let (resource, target) = (&call.resource, &call.target);
-    let mut decoder = Decoder::new(call, warnings)?;
-    let named = !target.name.is_empty();
-    let placed = !resource.namespaced || !target.namespace.is_empty();
-    match (call.method(), named, &*target.subresource) {
-        ("GET", false, _) => read::list(store, call),
-        ("GET", true, "" | "status") => read::get(store, call).map(|it| Outcome::Object(200, it)),
-        ("GET", true, "scale") => {
-            read::get(store, call).map(|it| scale::show(resource, &it.value()))
-        }
-        ("POST", false, _) if placed => {
-            let value = decoder.object(call.body()?)?;
-            Write::run(store, call, |write| write.create(value))
-        }
-        ("POST", true, "binding") => {
-            let binding = call.body()?;
-            Write::run(store, call, |write| write.bind(&binding))
-        }
-        ("POST", true, "eviction") => {
-            let deletion = DeleteOptions::new(call, call.body()?["deleteOptions"].clone())?;
-            Write::run(store, call, |write| write.evict(&deletion))
-        }
-        ("PUT", true, "scale") => {
-            let scale = call.body()?;
-            Write::run(store, call, |write| write.replace_scale(scale))
-        }
-        ("PUT", true, "" | "status" | "finalize") => {
-            let value = decoder.object(call.body()?)?;
-            Write::run(store, call, |write| write.replace(value))
-        }
-        ("PATCH", true, "scale") => {
-            let patch = Patch::of(call)?;
-            Write::run(store, call, |write| write.patch_scale(patch))
-        }
-        ("PATCH", true, "" | "status") if call.content_type() == APPLY => {
-            let configuration = decoder.configuration(call.body()?)?;
-            Write::run(store, call, |write| write.apply(configuration, &mut decoder))
-        }
-        ("PATCH", true, "" | "status") => {
-            let patch = Patch::of(call)?;
-            Write::run(store, call, |write| write.patch(patch, &mut decoder))
-        }
-        ("DELETE", true, "") => {
-            let deletion = DeleteOptions::new(call, call.body()?)?;
-            Write::run(store, call, |write| write.delete(&deletion))
-        }
-        ("DELETE", false, _) if placed && resource.builtin_kind() != "Namespace" => {
-            let deletion = DeleteOptions::new(call, call.body()?)?;
-            Write::run(store, call, |write| write.delete_collection(&deletion))
-        }
-        (method, ..) => {
-            Err(StatusError::not_allowed(format!("{method} is not served at this path")))
-        }
-    }
+fn get(storage: &Storage, request: &RequestInfo, not_older_than: u64) -> Result<Outcome> {
+    let RequestInfo { resource, namespace, name, .. } = request;
+    storage.durably(|state| {
+        state.check_reached(not_older_than)?;
+        let object = state.get(&resource.id, &key(namespace, name));
+        let object = object.ok_or_else(|| StatusError::not_found(resource, name))?;
+        Ok(Outcome::Object(200, object.value.clone(), None))
+    })
+}
+
+fn list(storage: &Storage, resource: &Resource, options: &ListOptions) -> Result<Outcome> {
+    let ListOptions { filter, limit, after, .. } = options;
+    storage.durably(|state| {
+        state.check_reached(options.version)?;
+        let version = if options.exact { options.version } else { state.version };
+        let mut objects =
+            state.page(&resource.id, filter, version, after, limit.saturating_add(1))?;
+        let has_more: bool = objects.len() > *limit;
+        objects.truncate(*limit);
+        Ok(Outcome::List { objects, version, has_more })
+    })
 }

@@ -1,68 +1,69 @@
 //! The binding and eviction subresources of pods.
 
-use serde_json::{Value, json};
+use super::Outcome;
+use super::write::{Answer, Write};
+use crate::model::{
+    DeleteOptions, Result, StatusError, Value, builtin, json, selector_in, status, true_condition,
+};
+use crate::storage::Operation;
 
-use super::delete::DeleteOptions;
-use super::write::{Outcome, Write};
-use crate::model::filter::selector_in;
-use crate::model::json::{Json, true_condition};
-use crate::model::resources::builtin;
-use crate::model::status::{self, StatusError};
-
-impl Write<'_> {
-    pub(super) fn bind(&mut self, binding: &Value) -> Result<Outcome, StatusError> {
+impl Write<'_, '_> {
+    pub(super) fn bind(&mut self, binding: &Value) -> Result<Answer> {
         let node = binding["target"]["name"].text();
         if node.is_empty() {
             return Err(StatusError::bad_request("a binding needs target.name"));
         }
         let old = self.existing()?;
         self.check_preconditions(&binding["metadata"], &old)?;
-        if let Some(why) = obstacle_to_binding(&old.value) {
-            return Err(StatusError::conflict(self.resource, old.object.name(), why));
+        if let Some(why) = obstacle_to_binding(&old) {
+            return Err(StatusError::conflict(self.resource, &self.request.name, why));
         }
-        let mut pod = old.value;
+        let mut pod = old;
         pod["spec"].set("nodeName", node);
-        for (key, value) in binding["metadata"]["annotations"].entries() {
-            pod["metadata"]["annotations"].set(key, value.text());
+        let annotations = binding["metadata"]["annotations"].entries();
+        let annotations: Vec<_> =
+            annotations.map(|(key, it)| (key.clone(), Some(it.text().into()))).collect();
+        if !annotations.is_empty() {
+            pod["metadata"]["annotations"] = pod["metadata"]["annotations"].edited(annotations);
         }
         self.set_condition(&mut pod, json!({ "type": "PodScheduled", "status": "True" }));
-        self.save(201, pod)?;
+        self.stage(Operation::Save, 201, pod)?;
         Ok(created())
     }
 
-    pub(super) fn evict(&mut self, deletion: &DeleteOptions) -> Result<Outcome, StatusError> {
+    pub(super) fn evict(&mut self, deletion: &DeleteOptions) -> Result<Answer> {
         let old = self.existing()?;
-        self.dry_run |= deletion.dry_run;
+
         self.check_preconditions(&deletion.preconditions, &old)?;
-        if let Some(budget) = self.spend_budget(&old.value)? {
-            self.on(builtin("PodDisruptionBudget")).store(budget, false);
+        if let Some(budget) = self.spend_budget(&old)? {
+            self.on(builtin("PodDisruptionBudget")).stage(Operation::Edit, 200, budget)?;
         }
-        let mut pod = old.value;
+        let mut pod = old;
         if pod.at("metadata.deletionTimestamp").is_null() {
             let condition = json!({ "type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI" });
             self.set_condition(&mut pod, condition);
-            self.store(pod, false);
+            self.stage(Operation::Edit, 200, pod.clone())?;
         }
-        self.delete_existing(self.existing()?, &deletion.unconditional())?;
+        self.delete_existing(pod, deletion)?;
         Ok(created())
     }
 
     /// The budget that covers a ready pod, with one disruption fewer. A budget that no controller has
     /// looked at is passed over, because the embedded cluster has no disruption controller.
-    fn spend_budget(&self, pod: &Value) -> Result<Option<Value>, StatusError> {
+    fn spend_budget(&self, pod: &Value) -> Result<Option<Value>> {
         let metadata = &pod["metadata"];
         if true_condition(pod, "Ready").is_none() || !metadata["deletionTimestamp"].is_null() {
             return Ok(None);
         }
         let covers = |budget: &Value| {
             let selector = budget["spec"].get("selector").and_then(|it| selector_in(it).ok());
-            budget["status"]["observedGeneration"].is_i64()
+            budget["status"]["observedGeneration"].as_i64().is_some()
                 && selector
                     .is_some_and(|it| it.matches_with(|key| metadata["labels"][key].as_str()))
         };
         let budgets =
-            self.state.objects("poddisruptionbudgets.policy", metadata["namespace"].text());
-        let Some(mut budget) = budgets.map(|budget| budget.value()).find(covers) else {
+            self.transaction.list("poddisruptionbudgets.policy", metadata["namespace"].text());
+        let Some(mut budget) = budgets.into_iter().find(covers) else {
             return Ok(None);
         };
         let allowed = budget.at("status.disruptionsAllowed").int();
@@ -95,8 +96,8 @@ fn obstacle_to_binding(pod: &Value) -> Option<String> {
     }
 }
 
-fn created() -> Outcome {
-    let mut status = status::status("Success", Value::Null);
+fn created() -> Answer {
+    let mut status = status("Success", Value::Null);
     status.set("code", 201);
-    Outcome::Other(201, status)
+    Answer::Given(Outcome::Document(201, status))
 }

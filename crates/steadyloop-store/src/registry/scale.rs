@@ -1,16 +1,10 @@
 //! The scale subresource: a small view of any kind that has replicas.
 
-use serde_json::{Value, json};
+use super::write::{Answer, Write};
+use crate::model::{Patch, Resource, Result, Schema, StatusError, Value, json, selector_text};
+use crate::rules::merge_patch;
 
-use super::write::{Existing, Outcome, Write};
-use crate::model::filter::selector_text;
-use crate::model::json::Json;
-use crate::model::resources::Resource;
-use crate::model::schema::Schema;
-use crate::model::status::StatusError;
-use crate::rules::patch::Patch;
-
-pub(super) fn show(resource: &Resource, object: &Value) -> Outcome {
+pub(super) fn of(resource: &Resource, object: &Value) -> Value {
     let mut scale = json!({ "apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {} });
     for field in ["name", "namespace", "uid", "resourceVersion", "creationTimestamp"] {
         scale["metadata"].copy(field, &object["metadata"]);
@@ -22,22 +16,17 @@ pub(super) fn show(resource: &Resource, object: &Value) -> Outcome {
         scale["status"].set("replicas", object.at(&paths.actual).int());
         scale["status"].set("selector", selector.filter(|text| !text.is_empty()));
     }
-    Outcome::Other(200, scale)
+    scale
 }
 
-impl Write<'_> {
-    pub(super) fn replace_scale(&mut self, scale: Value) -> Result<Outcome, StatusError> {
-        self.scale(self.existing()?, &scale)
-    }
-
-    pub(super) fn patch_scale(&mut self, patch: Patch) -> Result<Outcome, StatusError> {
+impl Write<'_, '_> {
+    pub(super) fn patch_scale(&mut self, patch: &Patch) -> Result<Answer> {
         let old = self.existing()?;
-        let mut scale = show(self.resource, &old.value).into_value();
-        patch.apply(&Schema::default(), &mut scale)?;
+        let scale = patch.apply(&Schema::default(), &of(self.resource, &old))?;
         self.scale(old, &scale)
     }
 
-    fn scale(&mut self, old: Existing, scale: &Value) -> Result<Outcome, StatusError> {
+    pub(super) fn scale(&mut self, old: Value, scale: &Value) -> Result<Answer> {
         self.check_preconditions(&scale["metadata"], &old)?;
         let replicas = &scale["spec"]["replicas"];
         let count = replicas.as_i64().and_then(|count| i32::try_from(count).ok());
@@ -49,9 +38,7 @@ impl Write<'_> {
         let path = self.resource.scale.iter().flat_map(|paths| paths.wanted.rsplit('.'));
         let patch = (path.filter(|field| !field.is_empty()))
             .fold(json!(count.unwrap_or(0)), |inner, field| json!({ field: inner }));
-        let mut new = old.value.clone();
-        json_patch::merge(&mut new, &patch);
-        let stored = self.update(old, new)?.into_value();
-        Ok(show(self.resource, &stored))
+        let new = merge_patch(&old, &patch);
+        self.update(old, new)
     }
 }

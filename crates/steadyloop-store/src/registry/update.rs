@@ -1,22 +1,17 @@
 //! Replace and patch.
 
-use serde_json::Value;
+use super::write::{Answer, Write, is_finalized};
+use crate::model::{Cause, Patch, Resource, Result, StatusError, Value};
+use crate::rules::{Decoder, validate};
+use crate::storage::Operation;
 
-use super::decoder::Decoder;
-use super::write::{Existing, Outcome, Write, is_finalized};
-use crate::model::json::Json;
-use crate::model::resources::Resource;
-use crate::model::status::{Cause, StatusError};
-use crate::rules::patch::Patch;
-use crate::rules::validation::validate;
-
-impl Write<'_> {
-    pub(super) fn replace(&mut self, mut value: Value) -> Result<Outcome, StatusError> {
+impl Write<'_, '_> {
+    pub(super) fn replace(&mut self, mut value: Value) -> Result<Answer> {
         let kind = self.resource.builtin_kind();
         let old = match self.existing() {
             Err(_)
                 if is_created_by_replace(kind)
-                    && self.call.target.subresource.is_empty()
+                    && self.request.subresource.is_empty()
                     && value["metadata"]["uid"].is_null() =>
             {
                 value["metadata"].remove("resourceVersion");
@@ -31,22 +26,17 @@ impl Write<'_> {
         self.update(old, value)
     }
 
-    pub(super) fn patch(
-        &mut self,
-        patch: Patch,
-        decoder: &mut Decoder,
-    ) -> Result<Outcome, StatusError> {
+    pub(super) fn patch(&mut self, patch: &Patch, decoder: &mut Decoder) -> Result<Answer> {
         let old = self.existing()?;
-        let mut value = old.value.clone();
-        patch.apply(self.resource.schema(), &mut value)?;
-        let value = decoder.object(value)?;
+        let mut value = patch.apply(self.resource.schema(), &old)?;
+        decoder.object(&mut value, &old)?;
         self.check_patched(&value["metadata"], &old)?;
         self.update(old, value)
     }
 
     /// In a patch, another UID is an attempt to change it, not a precondition.
-    fn check_patched(&self, metadata: &Value, old: &Existing) -> Result<(), StatusError> {
-        if metadata.get("uid").is_some_and(|uid| uid != old.value.at("metadata.uid")) {
+    fn check_patched(&self, metadata: &Value, old: &Value) -> Result<()> {
+        if metadata.get("uid").is_some_and(|uid| uid != old.at("metadata.uid")) {
             return Err(self.invalid("metadata.uid", "field is immutable"));
         }
         self.check_preconditions(metadata, old)
@@ -58,64 +48,66 @@ impl Write<'_> {
             field: field.into(),
             message: format!("Invalid value: {why}"),
         };
-        StatusError::invalid(self.resource, &self.call.target.name, &[cause])
+        StatusError::invalid(self.resource, &self.request.name, &[cause])
     }
 
     pub(super) fn apply(
         &mut self,
-        configuration: Value,
+        configuration: &Value,
+        force: bool,
         decoder: &mut Decoder,
-    ) -> Result<Outcome, StatusError> {
-        if self.call.query.text("fieldManager").is_empty() {
+    ) -> Result<Answer> {
+        if !self.request.names_field_manager {
             return Err(StatusError::new(
                 422,
                 "Invalid",
                 "an apply patch needs the fieldManager parameter",
             ));
         }
-        let force = self.call.query.flag("force");
+        self.is_apply = true;
         let old = match self.existing() {
-            Err(_) if self.call.target.subresource.is_empty() => {
+            Err(_) if self.request.subresource.is_empty() => {
                 if !configuration["metadata"]["uid"].is_null() {
                     return Err(StatusError::conflict(
                         self.resource,
-                        &self.call.target.name,
+                        &self.request.name,
                         "no object has that uid",
                     ));
                 }
-                let mut new =
-                    decoder.object(self.manager().apply(&Value::Null, configuration, force)?)?;
+                let mut new = self.manager().apply(&Value::Null, configuration, force)?;
+                decoder.object(&mut new, &Value::Null)?;
                 new["metadata"].remove("resourceVersion");
                 return self.create(new);
             }
             found => found?,
         };
         self.check_patched(&configuration["metadata"], &old)?;
-        let new = decoder.object(self.manager().apply(&old.value, configuration, force)?)?;
+        let mut new = self.manager().apply(&old, configuration, force)?;
+        decoder.object(&mut new, &old)?;
         self.update(old, new)
     }
 
     /// Stores `new` in place of `old`, but for what the request's subresource may not change.
-    pub(super) fn update(&mut self, old: Existing, mut new: Value) -> Result<Outcome, StatusError> {
-        keep_protected(self.resource, &self.call.target.subresource, &old.value, &mut new);
-        self.admission().update(&old.value, &mut new)?;
-        if new == old.value {
-            return Ok(Outcome::Object(200, old.object));
+    pub(super) fn update(&mut self, old: Value, mut new: Value) -> Result<Answer> {
+        keep_protected(self.resource, &self.request.subresource, &old, &mut new);
+        self.admission().update(&old, &mut new)?;
+        if new == old {
+            return Ok(Answer::unwritten(200, old));
         }
-        validate(self.resource, self.options, Some(&old.value), &new)?;
-        self.track(Some(&old.value), &mut new);
-        if self.resource.has_generation && asks_for_more(self.resource, &old.value, &new) {
-            new["metadata"].set("generation", old.value["metadata"]["generation"].int() + 1);
+        validate(self.resource, self.options, Some(&old), &new)?;
+        self.track(Some(&old), &mut new);
+        if self.resource.has_generation && asks_for_more(self.resource, &old, &new) {
+            new["metadata"].set("generation", old["metadata"]["generation"].int() + 1);
         }
         let metadata = &new["metadata"];
         let due = !metadata["deletionTimestamp"].is_null()
             && metadata["deletionGracePeriodSeconds"].int() == 0;
         if due && is_finalized(self.resource, &new) {
             // As on a real server, watchers see the last state that was stored, finalizer and all.
-            self.remove(old.value);
-            return Ok(Outcome::Unstored(200, new));
+            self.stage(Operation::Remove, 200, old)?;
+            return Ok(Answer::unwritten(200, new));
         }
-        self.save_within_quota(Some(&old.value), new)
+        self.save(Some(&old), new)
     }
 }
 
@@ -131,11 +123,8 @@ fn needs_version(kind: &str) -> bool {
 fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut Value) {
     let kind = resource.builtin_kind();
     if subresource == "status" {
-        let sent: Vec<_> = new.entries().map(|(field, _)| field.clone()).collect();
-        let fields = sent.iter().chain(old.entries().map(|(field, _)| field));
-        fields
-            .filter(|field| !matches!(field.as_str(), "metadata" | "status"))
-            .for_each(|field| new.copy(field, old));
+        let sent = ["metadata", "status"].map(|field| (field.into(), new.get(field).cloned()));
+        *new = old.edited(sent);
         // Built-in kinds let annotations, and most let labels, ride along with a status.
         match kind {
             "Deployment" => new["metadata"].copy("labels", &old["metadata"]),

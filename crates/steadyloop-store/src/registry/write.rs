@@ -1,191 +1,147 @@
 //! What every write has in common.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
-use serde_json::Value;
 
-use super::read;
+use super::Outcome;
 use crate::admission::Admission;
-use crate::model::json::Json;
-use crate::model::object::Object;
-use crate::model::resources::{Resource, builtin};
-use crate::model::status::StatusError;
-use crate::rest::request::ApiRequest;
-use crate::rules::ownership::FieldManager;
-use crate::rules::patch::APPLY;
-use crate::storage::state::ClusterState;
-use crate::store::{Options, Store};
+use crate::model::{Options, RequestInfo, Resource, Result, StatusError, Value, builtin, key};
+use crate::rules::FieldManager;
+use crate::storage::{Operation, Storage, Transaction};
 
-/// etcd's default limit, and so that of a real cluster.
-const MAX_OBJECT_BYTES: usize = 3 << 19;
-
-/// What a request is answered with, and the HTTP status.
-pub(super) enum Outcome {
-    Object(u16, Arc<Object>),
-    /// An object of the request's kind that is not in the store, as after a dry run.
-    Unstored(u16, Value),
-    List(Vec<Arc<Object>>, Value),
-    /// A document of another kind, such as a `Status`.
-    Other(u16, Value),
-}
-
-/// One request's turn at the store. It makes every check before its first change.
-pub(super) struct Write<'a> {
-    pub(super) state: &'a mut ClusterState,
-    pub(super) call: &'a ApiRequest<'a>,
+/// One attempt at a request's writes. Its objects are in the request's API version.
+pub(super) struct Write<'a, 'storage> {
+    pub(super) transaction: &'a mut Transaction<'storage>,
+    pub(super) request: &'a RequestInfo,
     pub(super) resource: &'a Resource,
     pub(super) options: &'a Options,
-    pub(super) dry_run: bool,
     /// The time, to the second, as objects hold it.
     pub(super) now: &'a str,
+    /// Whether this is a server-side apply, which has said itself who owns what.
+    pub(super) is_apply: bool,
 }
 
-/// A stored object, and its tree in the request's API version.
-pub(super) struct Existing {
-    pub(super) object: Arc<Object>,
-    pub(super) value: Value,
+/// What to answer with once the transaction has committed.
+pub(super) enum Answer {
+    /// This status, and the object that the first write stored.
+    Written(u16),
+    Given(Outcome),
 }
 
-impl Write<'_> {
+impl Answer {
+    /// An object that is not written, as after a dry run or a change of nothing.
+    pub(super) fn unwritten(code: u16, object: Value) -> Self {
+        Self::Given(Outcome::Object(code, object, None))
+    }
+}
+
+impl<'storage> Write<'_, 'storage> {
     pub(super) fn run(
-        store: &Store,
-        call: &ApiRequest,
-        work: impl FnOnce(&mut Write) -> Result<Outcome, StatusError>,
-    ) -> Result<Outcome, StatusError> {
-        let dry_run = call.query.choice("dryRun", &["All"])? == "All";
-        let (resource, options) = (&*call.resource, store.options());
-        let now = Timestamp::try_from(options.clock.wall()).unwrap_or_default();
-        let now = &timestamp(now.as_second());
-        store.locked(|state| work(&mut Write { state, call, resource, options, dry_run, now }))
+        storage: &Storage,
+        options: &Options,
+        request: &RequestInfo,
+        work: &mut dyn FnMut(&mut Write) -> Result<Answer>,
+    ) -> Result<Outcome> {
+        let second: i64 = options.now().as_second();
+        let (resource, now) = (&*request.resource, &timestamp(second));
+        let (answer, first) = storage.transact(second, |transaction| {
+            let mut write = Write { transaction, request, resource, options, now, is_apply: false };
+            let answer = work(&mut write)?;
+            write.release_definition()?;
+            Ok(answer)
+        })?;
+        Ok(match answer {
+            Answer::Given(outcome) => outcome,
+            Answer::Written(code) => {
+                let first = first.expect("only `stage` gives this answer");
+                Outcome::Object(code, first.object.value.clone(), first.printed)
+            }
+        })
     }
 
     /// The object that the path names.
-    pub(super) fn existing(&self) -> Result<Existing, StatusError> {
-        read::find(self.state, self.call).map(|object| self.open(object))
-    }
-
-    pub(super) fn open(&self, object: Arc<Object>) -> Existing {
-        let mut value = object.value();
-        self.resource.convert_to_served(&mut value);
-        Existing { object, value }
+    pub(super) fn existing(&self) -> Result<Value> {
+        let RequestInfo { namespace, name, .. } = self.request;
+        let stored = self.transaction.get(&self.resource.id, key(namespace, name));
+        let stored = stored.ok_or_else(|| StatusError::not_found(self.resource, name))?;
+        Ok(self.resource.to_served(stored))
     }
 
     /// Refuses the write if `expected` has a UID or a version that is not the object's.
-    pub(super) fn check_preconditions(
-        &self,
-        expected: &Value,
-        old: &Existing,
-    ) -> Result<(), StatusError> {
+    pub(super) fn check_preconditions(&self, expected: &Value, old: &Value) -> Result<()> {
         for field in ["uid", "resourceVersion"] {
-            let (expected, actual) = (expected[field].text(), old.value["metadata"][field].text());
+            let (expected, actual) = (expected[field].text(), old["metadata"][field].text());
             if !expected.is_empty() && expected != actual {
                 let why = format!(
                     "the object has been modified: its {field} is {actual}, not {expected}; \
                      read it again and retry"
                 );
-                return Err(StatusError::conflict(self.resource, old.object.name(), why));
+                return Err(StatusError::conflict(
+                    self.resource,
+                    old["metadata"]["name"].text(),
+                    why,
+                ));
             }
         }
         Ok(())
     }
 
-    /// Like [`save`](Self::save), if the namespace's quotas have room for what the object adds.
-    pub(super) fn save_within_quota(
-        &mut self,
-        old: Option<&Value>,
-        new: Value,
-    ) -> Result<Outcome, StatusError> {
+    /// Saves an object that a client has shaped, if the namespace's quotas have room for it.
+    pub(super) fn save(&mut self, old: Option<&Value>, new: Value) -> Result<Answer> {
         let charged = self.admission().charge(old, &new)?;
-        let outcome = self.save(if old.is_some() { 200 } else { 201 }, new)?;
+        let answer = self.stage(Operation::Save, if old.is_some() { 200 } else { 201 }, new)?;
         for quota in charged {
-            self.on(builtin("ResourceQuota")).store(quota, false);
+            self.on(builtin("ResourceQuota")).stage(Operation::Edit, 200, quota)?;
         }
-        Ok(outcome)
+        Ok(answer)
     }
 
-    /// Stores an object that a client has shaped, unless it is too large.
-    pub(super) fn save(&mut self, code: u16, mut value: Value) -> Result<Outcome, StatusError> {
-        let unstored = self.dry_run.then(|| value.clone());
-        self.resource.convert_to_stored(&mut value);
-        let change = self.state.draft(self.resource, &mut value, false);
-        if change.object.json().len() > MAX_OBJECT_BYTES {
-            return Err(StatusError::too_large(format!(
-                "an object may have {MAX_OBJECT_BYTES} bytes"
-            )));
+    /// Adds a write to the transaction, unless this is a dry run.
+    pub(super) fn stage(
+        &mut self,
+        operation: Operation,
+        code: u16,
+        value: Value,
+    ) -> Result<Answer> {
+        if self.request.dry_run {
+            operation.check_size(value.to_bytes().len())?;
+            return Ok(Answer::unwritten(code, value));
         }
-        Ok(match unstored {
-            Some(value) => Outcome::Unstored(code, value),
-            None => Outcome::Object(code, self.state.commit(change)),
-        })
+        self.transaction.stage(&self.resource.id, operation, self.resource.to_stored(value));
+        Ok(Answer::Written(code))
     }
 
-    /// Takes an object out of the store, with `last` as its last state.
-    pub(super) fn remove(&mut self, last: Value) -> Outcome {
-        let outcome = self.store(last, true);
-        if self.resource.custom {
-            self.finish_definition(&self.resource.id);
-        }
-        outcome
-    }
-
-    /// Makes a write of the store's own, which cannot fail.
-    pub(super) fn store(&mut self, mut value: Value, deleted: bool) -> Outcome {
-        if self.dry_run {
-            return Outcome::Unstored(200, value);
-        }
-        self.resource.convert_to_stored(&mut value);
-        let change = self.state.draft(self.resource, &mut value, deleted);
-        Outcome::Object(200, self.state.commit(change))
-    }
-
-    /// The same turn, for objects of another kind.
-    pub(super) fn on<'b>(&'b mut self, resource: &'b Resource) -> Write<'b> {
-        Write { state: self.state, resource, ..*self }
+    /// The same attempt, for objects of another kind.
+    pub(super) fn on<'b>(&'b mut self, resource: &'b Resource) -> Write<'b, 'storage> {
+        Write { transaction: self.transaction, resource, ..*self }
     }
 
     pub(super) fn admission(&self) -> Admission<'_> {
-        Admission {
-            state: self.state,
-            resource: self.resource,
-            options: self.options,
-            now: self.now,
-        }
+        let Self { resource, options, now, .. } = *self;
+        Admission { transaction: self.transaction, resource, options, now }
     }
 
     pub(super) fn manager(&self) -> FieldManager<'_> {
-        let Self { call, resource, now, .. } = *self;
+        let Self { request, resource, now, .. } = *self;
         FieldManager {
-            name: call.field_manager(),
+            name: &request.field_manager,
             resource,
-            subresource: &call.target.subresource,
+            subresource: &request.subresource,
             now,
         }
     }
 
     /// Records who changed what, if the object is tracked or the request names a manager.
     pub(super) fn track(&self, old: Option<&Value>, new: &mut Value) {
-        let tracked = !new.at("metadata.managedFields").is_null();
-        if self.call.content_type() == APPLY && self.call.target.subresource != "scale" {
+        if self.is_apply {
             self.manager().date_apply(new);
-        } else if tracked || !self.call.query.text("fieldManager").is_empty() {
+        } else if self.request.names_field_manager || !new.at("metadata.managedFields").is_null() {
             self.manager().record_update(old, new);
         }
     }
 }
 
 pub(super) fn timestamp(second: i64) -> String {
-    Timestamp::from_second(second).unwrap_or(Timestamp::MAX).strftime("%FT%TZ").to_string()
-}
-
-impl Outcome {
-    /// The object that was written.
-    pub(super) fn into_value(self) -> Value {
-        match self {
-            Self::Object(_, object) => object.value(),
-            Self::Unstored(_, value) | Self::Other(_, value) | Self::List(_, value) => value,
-        }
-    }
+    format!("{:.0}", Timestamp::from_second(second).unwrap_or(Timestamp::MAX))
 }
 
 /// Whether nothing but a grace period can keep the object from being removed.

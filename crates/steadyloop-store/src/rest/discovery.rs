@@ -3,16 +3,12 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use serde_json::{Value, json};
-
-use crate::model::json::Json;
-use crate::model::resources::{Catalog, Resource};
-use crate::model::status::StatusError;
+use crate::model::{Catalog, Resource, Result, StatusError, Value, api_version, json};
 
 const VERBS: [&str; 8] =
     ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
 
-pub(crate) fn document(catalog: &Catalog, path: &[Cow<str>]) -> Result<Value, StatusError> {
+pub(crate) fn discovery_document(catalog: &Catalog, path: &[Cow<str>]) -> Result<Value> {
     let unknown = || StatusError::not_served(format!("/{} is not served", path.join("/")));
     match path.iter().map(Cow::as_ref).collect::<Vec<_>>()[..] {
         ["version"] => Ok(version()),
@@ -29,8 +25,8 @@ pub(crate) fn document(catalog: &Catalog, path: &[Cow<str>]) -> Result<Value, St
             group.set("kind", "APIGroup");
             Ok(group)
         }
-        ["api", version] => Ok(resource_list(&catalog.of_version("", version)?)),
-        ["apis", group, version] => Ok(resource_list(&catalog.of_version(group, version)?)),
+        ["api", version] => resource_list(catalog, "", version),
+        ["apis", group, version] => resource_list(catalog, group, version),
         _ => Err(unknown()),
     }
 }
@@ -71,13 +67,14 @@ fn maturity(version: &str) -> Option<(u8, u32, u32)> {
     Some((stage, major.parse().ok()?, minor.parse().ok()?))
 }
 
-fn resource_list(resources: &[&Resource]) -> Value {
+fn resource_list(catalog: &Catalog, group: &str, version: &str) -> Result<Value> {
+    let names = |all: &[String]| (!all.is_empty()).then(|| Value::from_iter(all.iter().cloned()));
     let mut entries = Vec::new();
-    for resource in resources {
+    for resource in catalog.all().filter(|each| each.group == group && each.version == version) {
         let mut entry = entry(resource, &resource.plural, &resource.kind, &VERBS);
         entry.set("singularName", &*resource.singular);
-        entry.set("shortNames", Some(&resource.short_names[..]).filter(|all| !all.is_empty()));
-        entry.set("categories", Some(&resource.categories[..]).filter(|all| !all.is_empty()));
+        entry.set("shortNames", names(&resource.short_names));
+        entry.set("categories", names(&resource.categories));
         if resource.builtin_kind() == "Namespace" {
             entry.retain_in("verbs", |verb| verb != "deletecollection");
         }
@@ -85,10 +82,13 @@ fn resource_list(resources: &[&Resource]) -> Value {
         entries.extend(resource.subresources().map(|name| subresource(resource, name)));
     }
     entries.sort_by(|a, b| a["name"].text().cmp(b["name"].text()));
-    json!({
+    if entries.is_empty() {
+        return Err(super::removed::not_served(group, version, None));
+    }
+    Ok(json!({
         "apiVersion": "v1", "kind": "APIResourceList",
-        "groupVersion": *resources[0].api_version, "resources": entries,
-    })
+        "groupVersion": api_version(group, version), "resources": entries,
+    }))
 }
 
 fn subresource(resource: &Resource, name: &str) -> Value {

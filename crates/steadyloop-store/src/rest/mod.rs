@@ -1,7 +1,14 @@
-//! Parsing a request, and presenting its answer.
+//! HTTP: parsing a request, and presenting its answer.
 
-pub(crate) mod discovery;
-pub(crate) mod present;
-pub(crate) mod request;
-pub(crate) mod table;
-pub(crate) mod watch;
+mod discovery;
+mod parse;
+mod present;
+mod removed;
+mod table;
+mod watch;
+
+pub(crate) use discovery::discovery_document;
+pub(crate) use parse::{Route, parse};
+pub use present::{Body, List, StreamingBody};
+pub(crate) use present::{Presenter, document, respond};
+pub use watch::Watch;

@@ -1,23 +1,54 @@
-//! Objects as a request wants to see them: in its API version, and whole, as metadata or as rows.
+//! Answers as a request wants to see them: in its API version, and whole, as metadata or as rows.
 
-use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::header::{CONTENT_TYPE, WARNING};
+use http::{HeaderValue, Response, StatusCode};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use steadyloop::Clock;
 
-use crate::model::json::Json;
-use crate::model::object::Object;
-use crate::model::resources::Resource;
-use crate::model::status::StatusError;
-use crate::rest::request::{ApiRequest, Query};
-use crate::rest::table::{self, Row};
+use super::table::{self, Row};
+use super::watch::Watch;
+use crate::model::{Object, Printed, Resource, Result, StatusError, Value, json};
+use crate::registry::Outcome;
 
 const META: &str = "meta.k8s.io/v1";
+const MAX_WARNINGS: usize = 50;
+/// A list with more bytes of objects than this is not printed in one piece.
+const LARGE_LIST: usize = 1 << 20;
+const CHUNK: usize = 64 << 10;
+
+/// The body of a response.
+#[derive(Debug)]
+pub enum Body {
+    /// One JSON document.
+    Bytes(Vec<u8>),
+    /// Events, for as long as the watch lasts.
+    Watch(Watch),
+}
+
+/// The body of a response, for a caller that can pass a large list on piece by piece.
+#[derive(Debug)]
+pub enum StreamingBody {
+    /// Anything but a large list.
+    Plain(Body),
+    /// A list of more than 1 MiB.
+    List(List),
+}
+
+/// A list that is yet to be printed. It holds its objects, but no copy of them.
+pub struct List {
+    presenter: Presenter,
+    metadata: Value,
+    objects: Vec<Arc<Object>>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum View {
+pub(super) enum View {
     Whole,
     Metadata,
     /// With this much of the object in each row.
@@ -25,7 +56,7 @@ pub(crate) enum View {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Included {
+pub(super) enum Included {
     Nothing,
     Metadata,
     Whole,
@@ -33,8 +64,8 @@ pub(crate) enum Included {
 
 impl View {
     /// The first view in an `Accept` header that can be given.
-    pub(crate) fn accepted(accept: &str, query: &Query) -> Result<Self, StatusError> {
-        let included = match query.choice("includeObject", &["None", "Metadata", "Object"])? {
+    pub(super) fn accepted(accept: &str, include_object: &str) -> Result<Self> {
+        let included = match include_object {
             "None" => Included::Nothing,
             "Object" => Included::Whole,
             _ => Included::Metadata,
@@ -59,83 +90,87 @@ impl View {
 
 /// Turns stored objects into the bytes of one request's answer.
 pub(crate) struct Presenter {
-    resource: Arc<Resource>,
-    view: View,
-    clock: Clock,
+    pub(super) resource: Arc<Resource>,
+    pub(super) view: View,
+    pub(super) clock: Clock,
+    /// How long a watch lasts.
+    pub(super) timeout: Option<Duration>,
 }
 
 impl Presenter {
-    pub(crate) fn new(call: &ApiRequest, clock: &Clock) -> Self {
-        Self { resource: Arc::clone(&call.resource), view: call.view, clock: clock.clone() }
+    pub(crate) fn present(self, outcome: Outcome) -> (u16, StreamingBody) {
+        match outcome {
+            Outcome::Document(code, value) => document(code, &value),
+            Outcome::Object(code, value, printed) => {
+                let mut json: Vec<u8> = Vec::new();
+                self.object(&value, printed, &mut json);
+                (code, StreamingBody::Plain(Body::Bytes(json)))
+            }
+            Outcome::Watch(events) => {
+                (200, StreamingBody::Plain(Body::Watch(Watch::new(events, self))))
+            }
+            Outcome::List { objects, version, has_more } => {
+                let mut metadata = json!({ "resourceVersion": version.to_string() });
+                if let Some(last) = objects.last().filter(|_| has_more) {
+                    metadata
+                        .set("continue", URL_SAFE_NO_PAD.encode(format!("{version} {}", last.key)));
+                }
+                let list = List { presenter: self, metadata, objects };
+                let is_large: bool = list.size() > LARGE_LIST;
+                (
+                    200,
+                    if is_large {
+                        StreamingBody::List(list)
+                    } else {
+                        StreamingBody::Plain(list.into())
+                    },
+                )
+            }
+        }
     }
 
-    pub(crate) fn object<'a>(&self, object: &'a Object) -> Cow<'a, [u8]> {
+    pub(super) fn object(&self, object: &Value, printed: Printed, out: &mut Vec<u8>) {
         const PARTIAL: &[u8] =
             br#"{"apiVersion":"meta.k8s.io/v1","kind":"PartialObjectMetadata","metadata":"#;
-        match self.view {
-            View::Whole if object.api_version == self.resource.api_version => object.json().into(),
-            View::Metadata => [PARTIAL, object.metadata_json(), b"}"].concat().into(),
-            _ => self.value(object.value()).into(),
+        match (self.view, printed) {
+            (View::Whole, Some(json)) if object["apiVersion"] == *self.resource.api_version => {
+                out.extend_from_slice(&json);
+            }
+            (View::Whole, _) => self.resource.to_served(object.clone()).print(out),
+            (View::Metadata, _) => {
+                out.extend_from_slice(PARTIAL);
+                object["metadata"].print(out);
+                out.push(b'}');
+            }
+            (View::Table(included), _) => {
+                let version: &str = object["metadata"]["resourceVersion"].text();
+                let mut table = self.envelope("", json!({ "resourceVersion": version }));
+                table.append("rows", self.row(object, included));
+                table.print(out);
+            }
         }
     }
 
-    pub(crate) fn value(&self, mut value: Value) -> Vec<u8> {
-        let shown = match self.view {
-            View::Whole => self.whole(value),
-            View::Metadata => partial(value["metadata"].take()),
-            View::Table(included) => {
-                let metadata =
-                    json!({ "resourceVersion": value["metadata"]["resourceVersion"].text() });
-                let mut table = self.envelope("", metadata);
-                table.append("rows", self.row(value, included));
-                table
-            }
+    fn row(&self, object: &Value, included: Included) -> Value {
+        let object: Value = self.resource.to_stored(object.clone());
+        let row = Row {
+            object: &object,
+            now: Timestamp::try_from(self.clock.wall()).unwrap_or_default(),
         };
-        shown.to_bytes()
-    }
-
-    /// An object that has nothing but its type and `metadata`.
-    pub(crate) fn bookmark(&self, metadata: Value) -> Vec<u8> {
-        self.envelope("", metadata).to_bytes()
-    }
-
-    pub(crate) fn list(&self, objects: &[Arc<Object>], metadata: Value) -> Vec<u8> {
-        let mut list = self.envelope("List", metadata).to_bytes();
-        list.pop();
-        list.reserve(objects.iter().map(|object| object.json().len() + 1).sum::<usize>() + 16);
-        let table = matches!(self.view, View::Table(_));
-        list.extend_from_slice(if table { br#","rows":["# } else { br#","items":["# });
-        for (index, object) in objects.iter().enumerate() {
-            list.extend_from_slice(if index == 0 { b"" } else { b"," });
-            match self.view {
-                View::Table(included) => list.extend(self.row(object.value(), included).to_bytes()),
-                _ => list.extend_from_slice(&self.object(object)),
-            }
-        }
-        list.extend_from_slice(b"]}");
-        list
-    }
-
-    fn whole(&self, mut value: Value) -> Value {
-        self.resource.convert_to_served(&mut value);
-        value
-    }
-
-    fn row(&self, mut value: Value, included: Included) -> Value {
-        self.resource.convert_to_stored(&mut value);
-        let row =
-            Row { object: &value, now: Timestamp::try_from(self.clock.wall()).unwrap_or_default() };
         let cells: Value = table::columns(&self.resource).iter().map(|it| it.cell(row)).collect();
-        let mut row = json!({ "cells": cells });
+        let mut row = Value::from_iter([("cells".into(), cells)]);
         match included {
             Included::Nothing => {}
-            Included::Metadata => row.set("object", partial(value["metadata"].take())),
-            Included::Whole => row.set("object", self.whole(value)),
+            Included::Metadata => {
+                row.set("object", typed(META, "PartialObjectMetadata", object["metadata"].clone()))
+            }
+            Included::Whole => row.set("object", self.resource.to_served(object)),
         }
         row
     }
 
-    fn envelope(&self, suffix: &str, metadata: Value) -> Value {
+    /// An object or a list that has nothing but its type and `metadata`.
+    pub(super) fn envelope(&self, suffix: &str, metadata: Value) -> Value {
         let Resource { api_version, kind, .. } = &*self.resource;
         match self.view {
             View::Whole => typed(api_version, &format!("{kind}{suffix}"), metadata),
@@ -143,22 +178,89 @@ impl Presenter {
             View::Table(_) => {
                 let columns = table::columns(&self.resource);
                 let mut table = typed(META, "Table", metadata);
-                table.set(
-                    "columnDefinitions",
-                    Value::from_iter(columns.iter().map(|it| it.definition())),
-                );
+                table["columnDefinitions"] = columns.iter().map(|it| it.definition()).collect();
                 table
             }
         }
     }
 }
 
-fn partial(metadata: Value) -> Value {
-    typed(META, "PartialObjectMetadata", metadata)
+fn typed(api_version: &str, kind: &str, metadata: Value) -> Value {
+    let fields =
+        [("apiVersion", api_version.into()), ("kind", kind.into()), ("metadata", metadata)];
+    fields.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
-fn typed(api_version: &str, kind: &str, metadata: Value) -> Value {
-    let mut object = json!({ "apiVersion": api_version, "kind": kind });
-    object.set("metadata", metadata);
-    object
+impl List {
+    fn size(&self) -> usize {
+        self.objects.iter().map(|object| object.size + 1).sum()
+    }
+
+    /// Writes the list's JSON in pieces of about 64 KiB, or of one object.
+    pub fn write_to(self, out: &mut dyn io::Write) -> io::Result<()> {
+        let mut chunk: Vec<u8> = self.presenter.envelope("List", self.metadata).to_bytes();
+        chunk.pop();
+        let is_table: bool = matches!(self.presenter.view, View::Table(_));
+        chunk.extend_from_slice(if is_table { br#","rows":["# } else { br#","items":["# });
+        for (index, object) in self.objects.into_iter().enumerate() {
+            chunk.extend((index > 0).then_some(b','));
+            match self.presenter.view {
+                View::Table(included) => {
+                    self.presenter.row(&object.value, included).print(&mut chunk)
+                }
+                _ => self.presenter.object(&object.value, None, &mut chunk),
+            }
+            if chunk.len() >= CHUNK {
+                out.write_all(&chunk)?;
+                chunk.clear();
+            }
+        }
+        chunk.extend_from_slice(b"]}");
+        out.write_all(&chunk)
+    }
+}
+
+impl From<List> for Body {
+    fn from(list: List) -> Self {
+        let mut json: Vec<u8> = Vec::with_capacity(list.size() + 256);
+        list.write_to(&mut json).expect("a vector takes any write");
+        Self::Bytes(json)
+    }
+}
+
+impl fmt::Debug for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("List").field("objects", &self.objects.len()).finish()
+    }
+}
+
+pub(crate) fn document(code: u16, value: &Value) -> (u16, StreamingBody) {
+    (code, StreamingBody::Plain(Body::Bytes(value.to_bytes())))
+}
+
+/// A failure is a response too, with a `Status` in its body.
+pub(crate) fn respond(
+    answer: Result<(u16, StreamingBody)>,
+    warnings: &[String],
+) -> Response<StreamingBody> {
+    let (code, body) = answer.unwrap_or_else(|error| document(error.code, &error.to_status()));
+    let mut response = Response::new(body);
+    *response.status_mut() = StatusCode::from_u16(code).expect("codes are constants");
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    for (index, warning) in warnings.iter().enumerate().take(MAX_WARNINGS) {
+        // A write that was tried again has warned again.
+        if !warnings[..index].contains(warning) {
+            headers.append(WARNING, warning_header(warning));
+        }
+    }
+    response
+}
+
+/// A warning may quote a user's field names, so all but printable ASCII is replaced.
+fn warning_header(text: &str) -> HeaderValue {
+    let printable = |c: char| if c == ' ' || c.is_ascii_graphic() { c } else { '?' };
+    let text: String = text.chars().take(400).map(printable).collect();
+    let quoted = text.replace('\\', "\\\\").replace('"', "\\\"");
+    HeaderValue::try_from(format!("299 - \"{quoted}\"")).expect("the text is printable ASCII")
 }

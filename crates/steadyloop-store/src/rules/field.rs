@@ -1,17 +1,19 @@
 //! A place in an object, for saying exactly what is wrong where.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::{self, Display};
 use std::ops::{Deref, RangeInclusive};
 
-use serde_json::Value;
 use steadyloop_types::Name;
 
-use crate::model::json::Json;
-use crate::model::status::{Cause, quote};
+use crate::model::{Cause, Value, quote};
 
 /// One answer lists no more faults than this.
 pub(crate) const MAX_CAUSES: usize = 100;
+
+/// What the checks of one write may cost. A step is about what one state of a pattern costs for one
+/// byte. Unlike a time limit, a count gives the same answer on every machine.
+const BUDGET: usize = 500_000_000;
 
 /// The way from an object's root to a value. It lives on the stack, and costs nothing until printed.
 #[derive(Clone, Copy)]
@@ -40,12 +42,19 @@ pub(crate) struct Field<'a> {
     pub(crate) value: &'a Value,
     path: Path<'a>,
     causes: &'a RefCell<Vec<Cause>>,
+    spent: &'a Cell<usize>,
 }
 
 /// The faults that `check` finds in `value`.
 pub(crate) fn inspect(value: &Value, check: impl FnOnce(Field)) -> Vec<Cause> {
-    let causes = RefCell::default();
-    check(Field { value, path: Path::Root, causes: &causes });
+    let (causes, spent) = Default::default();
+    let root = Field { value, path: Path::Root, causes: &causes, spent: &spent };
+    check(root);
+    if spent.get() > BUDGET {
+        // Faults that were found meanwhile may be due to checks that were left out.
+        causes.take();
+        root.forbidden(format_args!("too costly to check: it takes over {BUDGET} steps"));
+    }
     causes.into_inner()
 }
 
@@ -63,9 +72,25 @@ impl Field<'_> {
         Field { value: self.value.at(path), path: Path::Field(&self.path, path), ..*self }
     }
 
-    /// The field with this very name, which may contain dots.
-    pub(crate) fn member<'b>(&'b self, name: &'b str) -> Field<'b> {
-        Field { value: &self.value[name], path: Path::Field(&self.path, name), ..*self }
+    /// Each field of an object.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (&str, Field<'_>)> {
+        let entries = self.value.entries();
+        entries.map(|(name, value)| {
+            (&**name, Field { value, path: Path::Field(&self.path, name), ..*self })
+        })
+    }
+
+    /// Pays for a check, and says whether there was enough left to make it.
+    pub(crate) fn spend(&self, steps: usize) -> bool {
+        self.spent.set(self.spent.get().saturating_add(steps));
+        self.spent.get() <= BUDGET
+    }
+
+    /// Whether `check` finds no fault here. Those that it finds are not reported.
+    pub(crate) fn passes(&self, check: impl FnOnce(Field)) -> bool {
+        let causes = RefCell::default();
+        check(Field { causes: &causes, ..*self });
+        causes.into_inner().is_empty()
     }
 
     /// The same place, as if it held `value`.
@@ -92,11 +117,9 @@ impl Field<'_> {
     pub(crate) fn report(&self, reason: &'static str, message: impl Display) {
         let mut causes = self.causes.borrow_mut();
         if causes.len() < MAX_CAUSES {
-            causes.push(Cause {
-                reason,
-                field: self.path.to_string(),
-                message: quote(&message.to_string()).to_owned(),
-            });
+            let field: String = self.path.to_string();
+            self.spend(field.len());
+            causes.push(Cause { reason, field, message: quote(&message.to_string()).to_owned() });
         }
     }
 

@@ -1,7 +1,22 @@
-//! What an object may hold, and how it is changed.
+//! What an object may hold, and how a patch changes it. Every function here is pure.
+//!
+//! A rule for a built-in kind goes in `defaults` or `validation`, and a check that a schema asks
+//! for in `constraints`. One whose cost a user chooses must [pay](Field::spend) for it.
 
-pub(crate) mod defaults;
-pub(crate) mod field;
-pub(crate) mod ownership;
-pub(crate) mod patch;
-pub(crate) mod validation;
+mod conform;
+mod constraints;
+mod conversion;
+mod decoder;
+mod defaults;
+mod field;
+mod ownership;
+mod patch;
+mod validation;
+
+pub(crate) use conform::Pass;
+pub(crate) use decoder::Decoder;
+pub(crate) use defaults::first_phase;
+pub(crate) use field::{Field, MAX_CAUSES, inspect};
+pub(crate) use ownership::FieldManager;
+pub(crate) use patch::merge_patch;
+pub(crate) use validation::{JOB_UID, validate};

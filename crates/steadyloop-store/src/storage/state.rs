@@ -1,81 +1,60 @@
-//! Everything that is stored, and the one function through which it changes.
+//! All collections, their indexes, and the one function through which they change.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
+use smol_str::ToSmolStr;
 
-use crate::admission::Allocations;
-use crate::model::filter::Filter;
-use crate::model::json::Json;
-use crate::model::object::{Change, Object, key, key_of};
-use crate::model::resources::{Catalog, Resource, builtin};
-use crate::model::status::StatusError;
-use crate::rest::watch::Subscriber;
-use crate::storage::disk::PendingWrites;
+use super::collection::{Collection, HISTORY};
+use super::disk::PendingWrites;
+use crate::model::{
+    Catalog, Change, DEFINITIONS, Filter, Object, Resource, Result, StatusError, Value, key, key_of,
+};
+use crate::storage::Allocations;
 
-pub(crate) const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
-/// The fewest writes that a kind remembers, unless the options say otherwise.
-const HISTORY: usize = 10_000;
-const HISTORY_BYTES: usize = 256 << 20;
+pub(crate) const EVENTS: &str = "events";
+/// In seconds from an Event's last write, as on a real server.
+const EVENT_TTL: i64 = 3600;
+/// The least memory that the history of all kinds together may take.
+const HISTORY_BYTES: usize = 16 << 20;
 const WRITES_BETWEEN_BOOKMARKS: usize = 500;
 
 /// Returns whether it wants to hear more.
 type KindListener = Box<dyn Fn(&Resource) -> bool + Send>;
 
+#[derive(Default)]
 pub(crate) struct ClusterState {
     pub(crate) version: u64,
     pub(crate) catalog: Catalog,
     pub(crate) allocations: Allocations,
-    /// Only a store with a data folder has one.
-    pub(crate) journal: Option<PendingWrites>,
-    collections: BTreeMap<Arc<str>, Collection>,
+    /// The keys of the Events, oldest write first.
+    events_by_age: BTreeSet<(i64, Arc<str>)>,
+    /// Only a store with a data folder has these.
+    pub(super) pending: Option<PendingWrites>,
+    pub(super) collections: BTreeMap<Arc<str>, Collection>,
     kind_listeners: Vec<KindListener>,
     history_limit: Option<usize>,
     /// Writes up to this version are forgotten for every kind.
-    compacted: u64,
-}
-
-/// The objects of one kind.
-#[derive(Default)]
-struct Collection {
-    objects: BTreeMap<Arc<str>, Arc<Object>>,
-    history: VecDeque<Change>,
-    history_bytes: usize,
-    /// The newest write that has left the history.
-    forgotten: u64,
-    subscribers: Vec<Subscriber>,
+    pub(crate) compacted: u64,
+    print_buffer: Vec<u8>,
 }
 
 impl ClusterState {
     pub(crate) fn new(history_limit: Option<usize>) -> Self {
-        Self {
-            version: 0,
-            catalog: Catalog::default(),
-            allocations: Allocations::default(),
-            journal: None,
-            collections: BTreeMap::new(),
-            kind_listeners: Vec::new(),
-            history_limit,
-            compacted: 0,
-        }
+        Self { history_limit, ..Self::default() }
     }
 
     pub(crate) fn get(&self, resource: &str, key: &str) -> Option<&Arc<Object>> {
         self.collections.get(resource)?.objects.get(key)
     }
 
-    /// The objects of a kind in a namespace (all of them if that is empty), in order of key.
-    pub(crate) fn objects(
-        &self,
-        resource: &str,
-        namespace: &str,
-    ) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects_after(resource, namespace, "")
+    pub(super) fn edits(&self, resource: &str) -> u64 {
+        self.collections.get(resource).map_or(0, |kind| kind.edits)
     }
 
-    fn objects_after(
+    /// The objects of a kind in a namespace (all of them if that is empty) with a key past `after`.
+    pub(crate) fn objects(
         &self,
         resource: &str,
         namespace: &str,
@@ -100,14 +79,14 @@ impl ClusterState {
         version: u64,
         after: &str,
         limit: usize,
-    ) -> Result<Vec<Arc<Object>>, StatusError> {
+    ) -> Result<Vec<Arc<Object>>> {
         let mut before_changes = BTreeMap::new();
         for change in self.history(resource, version)?.filter(|each| *each.object.key > *after) {
             before_changes.entry(&change.object.key).or_insert(change.previous.as_ref());
         }
-        let chosen = |object: &&Arc<Object>| filter.matches(object);
-        let unchanged = (self.objects_after(resource, &filter.namespace, after))
-            .filter(|object| object.version() <= version)
+        let chosen = |object: &&Arc<Object>| filter.matches(&object.value);
+        let unchanged = (self.objects(resource, &filter.namespace, after))
+            .filter(|object| object.version <= version)
             .filter(chosen);
         let changed = before_changes.into_values().flatten().filter(chosen);
         let mut page: Vec<_> = unchanged.take(limit).chain(changed.take(limit)).cloned().collect();
@@ -117,11 +96,11 @@ impl ClusterState {
     }
 
     /// A kind's writes after `version`, oldest first.
-    pub(crate) fn history(
+    pub(super) fn history(
         &self,
         resource: &str,
         version: u64,
-    ) -> Result<impl Iterator<Item = &Change> + use<'_>, StatusError> {
+    ) -> Result<impl Iterator<Item = &Change> + use<'_>> {
         let kind = self.collections.get(resource);
         let oldest = self.compacted.max(kind.map_or(0, |kind| kind.forgotten));
         if version < oldest {
@@ -129,11 +108,12 @@ impl ClusterState {
         }
         self.check_reached(version)?;
         Ok(kind.into_iter().flat_map(move |kind| {
-            kind.history.range(kind.history.partition_point(|each| each.version() <= version)..)
+            let first = kind.history.partition_point(|(change, _)| change.version() <= version);
+            kind.history.range(first..).map(|(change, _)| change)
         }))
     }
 
-    pub(crate) fn check_reached(&self, version: u64) -> Result<(), StatusError> {
+    pub(crate) fn check_reached(&self, version: u64) -> Result<()> {
         if version > self.version {
             return Err(StatusError::from_the_future(version, self.version));
         }
@@ -149,109 +129,142 @@ impl ClusterState {
         Some(changes)
     }
 
-    /// The version at which the history began, and every write since, unless some are forgotten.
-    pub(crate) fn changes_since_start(&self) -> Option<(u64, Vec<Change>)> {
-        Some((self.compacted, self.changes_since(self.compacted)?))
+    /// The write that would store `value`, or delete it, as `version`.
+    pub(super) fn draft(
+        &mut self,
+        resource: Arc<str>,
+        mut value: Value,
+        version: u64,
+        now: i64,
+        deleted: bool,
+    ) -> Change {
+        value["metadata"].set("resourceVersion", version.to_smolstr());
+        self.print_buffer.clear();
+        value.print(&mut self.print_buffer);
+        let printed: Arc<[u8]> = self.print_buffer[..].into();
+        let object = self.new_object(&resource, value, version, printed.len(), now);
+        Change { resource, object, previous: None, deleted, printed: Some(printed) }
     }
 
-    /// The write that would store `value`, or delete it, as the next version.
-    pub(crate) fn draft(&self, resource: &Resource, value: &mut Value, deleted: bool) -> Change {
-        let previous = self.get(&resource.id, &key_of(value)).cloned();
-        let object = Arc::new(Object::new(resource, value, self.version + 1, previous.as_deref()));
-        Change { resource: Arc::clone(&resource.id), object, previous, deleted }
+    fn new_object(
+        &mut self,
+        resource: &Arc<str>,
+        mut value: Value,
+        version: u64,
+        size: usize,
+        now: i64,
+    ) -> Arc<Object> {
+        let key = self.collection(resource).deduplicate(&key_of(&value), &mut value);
+        Arc::new(Object { key, version, value, size, written_at: now, json: OnceLock::new() })
     }
 
-    /// Makes the write that was drafted last.
-    pub(crate) fn commit(&mut self, change: Change) -> Arc<Object> {
+    /// Makes a write that has the next version.
+    pub(crate) fn commit(&mut self, mut change: Change) {
         self.version = change.version();
-        let present = (!change.deleted).then(|| Arc::clone(&change.object));
-        self.place(&change.resource, &change.object.key, present);
+        let present = (!change.deleted).then_some(&change.object);
+        change.previous = self.place(&change.resource, &change.object.key, present);
         let limit = self.history_limit;
-        self.collection(&change.resource).remember(change.clone(), limit);
-        match &mut self.journal {
-            Some(journal) => journal.push(change.clone()),
+        self.collection(&change.resource).remember(&change, limit);
+        self.trim_history();
+        match &mut self.pending {
+            Some(pending) => pending.push(change),
             None => self.publish(&change),
         }
-        change.object
+    }
+
+    /// Keeps the history no larger than the objects themselves, at the cost of its largest kind.
+    fn trim_history(&mut self) {
+        let kinds = || self.collections.values();
+        let room: usize = kinds().map(|kind| kind.bytes).sum::<usize>().max(HISTORY_BYTES);
+        while self.collections.values().map(|kind| kind.history_bytes).sum::<usize>() > room
+            && let Some(kind) = self.collections.values_mut().max_by_key(|kind| kind.history_bytes)
+        {
+            kind.forget_oldest();
+        }
     }
 
     /// Undoes the newest write, which nobody has been shown.
-    pub(crate) fn take_back(&mut self, change: &Change) {
+    pub(super) fn take_back(&mut self, change: &Change) {
         let version = change.version() - 1;
-        self.place(&change.resource, &change.object.key, change.previous.clone());
+        self.place(&change.resource, &change.object.key, change.previous.as_ref());
         (self.version, self.compacted) = (version, self.compacted.min(version));
         let kind = self.collection(&change.resource);
         kind.forgotten = kind.forgotten.min(version);
-        kind.history_bytes -= kind.history.pop_back().as_ref().map_or(0, weight);
+        kind.history_bytes -= kind.history.pop_back().map_or(0, |(_, bytes)| bytes);
+    }
+
+    /// Deletes the Events whose time is up.
+    pub(crate) fn expire_events(&mut self, now: i64) {
+        while let Some((written_at, key)) = self.events_by_age.first()
+            && now - written_at >= EVENT_TTL
+            && let Some(event) = self.get(EVENTS, key)
+        {
+            let change =
+                self.draft(EVENTS.into(), event.value.clone(), self.version + 1, now, true);
+            self.commit(change);
+        }
     }
 
     /// Begins at `version`, with no history.
-    pub(crate) fn start_at(&mut self, version: u64) {
+    pub(super) fn start_at(&mut self, version: u64) {
         (self.version, self.compacted) = (version, version);
     }
 
     /// Puts back an object that was stored before this state began, if it can be read.
-    pub(crate) fn restore(&mut self, resource: &str, json: &[u8]) -> Option<()> {
-        let mut value: Value = serde_json::from_slice(json).ok()?;
-        let version = value
-            .at("metadata.resourceVersion")
-            .text()
-            .parse()
-            .ok()
-            .filter(|version| *version <= self.version)?;
-        // An object can outlast its definition. It is then indexed like a kind with no special fields.
-        let kind =
-            self.catalog.all().find(|each| *each.id == *resource).unwrap_or(builtin("ConfigMap"));
-        let object = Arc::new(Object::new(kind, &mut value, version, None));
-        self.place(&resource.into(), &Arc::clone(&object.key), Some(object));
+    pub(super) fn restore(&mut self, resource: &Arc<str>, json: &[u8], now: i64) -> Option<()> {
+        let value: Value = serde_json::from_slice(json).ok()?;
+        let version: u64 = value.at("metadata.resourceVersion").text().parse().ok()?;
+        self.check_reached(version).ok()?;
+        let object = self.new_object(resource, value, version, json.len(), now);
+        self.place(resource, &object.key, Some(&object));
         Some(())
     }
 
-    /// The same objects at the same version, without history, watchers or journal.
+    /// The same objects at the same version, without history, watchers or pending writes.
     pub(crate) fn copy(&self) -> Self {
         let mut copy = Self::new(self.history_limit);
         copy.start_at(self.version);
         for (resource, kind) in &self.collections {
             for (key, object) in &kind.objects {
-                copy.place(resource, key, Some(Arc::clone(object)));
+                copy.place(resource, key, Some(object));
             }
         }
         copy
     }
 
-    /// Puts an object in its place or empties that, and updates what follows from it.
-    fn place(&mut self, resource: &Arc<str>, key: &Arc<str>, object: Option<Arc<Object>>) {
+    /// Puts an object in its place or empties that, updates the indexes, and returns what was there.
+    fn place(
+        &mut self,
+        resource: &Arc<str>,
+        key: &Arc<str>,
+        new: Option<&Arc<Object>>,
+    ) -> Option<Arc<Object>> {
+        let collection = self.collection(resource);
+        let is_first: bool = new.is_some() && collection.objects.is_empty();
+        let old = collection.place(key, new);
         let value =
-            |object: Option<&Arc<Object>>| object.map_or(Value::Null, |object| object.value());
+            |object: Option<&Arc<Object>>| object.map(|it| it.value.clone()).unwrap_or_default();
         match &**resource {
-            "services" => {
-                let old = value(self.get(resource, key));
-                self.allocations.replace(&old, &value(object.as_ref()));
-            }
-            DEFINITIONS => {
-                self.catalog.define(key.trim_start_matches('/'), &value(object.as_ref()));
+            "services" => self.allocations.replace(&value(old.as_ref()), &value(new)),
+            DEFINITIONS => self.catalog.define(key.trim_start_matches('/'), &value(new)),
+            EVENTS => {
+                if let Some(old) = &old {
+                    self.events_by_age.remove(&(old.written_at, Arc::clone(key)));
+                }
+                self.events_by_age.extend(new.map(|new| (new.written_at, Arc::clone(key))));
             }
             _ => {}
         }
-        if object.is_some()
-            && self.collection(resource).objects.is_empty()
-            && let Some(kind) = self.catalog.all().find(|kind| kind.id == *resource)
-        {
+        if is_first && let Some(kind) = self.catalog.all().find(|kind| kind.id == *resource) {
             self.kind_listeners.retain(|listener| listener(kind));
         }
-        let objects = &mut self.collection(resource).objects;
-        match object {
-            Some(object) => objects.insert(Arc::clone(key), object),
-            None => objects.remove(key),
-        };
+        old
     }
 
     /// Shows a write to watchers.
-    pub(crate) fn publish(&mut self, change: &Change) {
+    pub(super) fn publish(&mut self, change: &Change) {
         let limit = self.history_limit;
-        let kind = self.collection(&change.resource);
-        let backlog = kind.capacity(limit).max(HISTORY);
-        kind.subscribers.retain_mut(|subscriber| subscriber.offer(change, backlog));
+        self.collection(&change.resource).publish(change, limit);
 
         if change.deleted
             && *change.resource == *DEFINITIONS
@@ -268,19 +281,10 @@ impl ClusterState {
         }
     }
 
-    pub(crate) fn subscribe(&mut self, resource: &Arc<str>, subscriber: Subscriber) {
-        let subscribers = &mut self.collection(resource).subscribers;
-        subscribers.retain(Subscriber::is_watched);
-        subscribers.push(subscriber);
-    }
-
     pub(crate) fn watches_are_drained(&self) -> bool {
-        self.journal.as_ref().is_none_or(PendingWrites::is_empty)
-            && self
-                .collections
-                .values()
-                .flat_map(|kind| &kind.subscribers)
-                .all(Subscriber::is_drained)
+        let mut subscribers = self.collections.values().flat_map(|kind| &kind.subscribers);
+        self.pending.as_ref().is_none_or(PendingWrites::is_empty)
+            && subscribers.all(|each| each.is_drained())
     }
 
     pub(crate) fn on_kind_in_use(&mut self, listener: KindListener) {
@@ -302,30 +306,7 @@ impl ClusterState {
         }
     }
 
-    fn collection(&mut self, resource: &Arc<str>) -> &mut Collection {
+    pub(super) fn collection(&mut self, resource: &Arc<str>) -> &mut Collection {
         self.collections.entry(Arc::clone(resource)).or_default()
     }
-}
-
-impl Collection {
-    /// Grows with the kind, so that a list of any size can finish while its objects change.
-    fn capacity(&self, limit: Option<usize>) -> usize {
-        limit.unwrap_or(self.objects.len().max(HISTORY))
-    }
-
-    fn remember(&mut self, change: Change, limit: Option<usize>) {
-        self.history_bytes += weight(&change);
-        self.history.push_back(change);
-        while self.history.len() > self.capacity(limit) || self.history_bytes > HISTORY_BYTES {
-            let Some(oldest) = self.history.pop_front() else { break };
-            self.history_bytes -= weight(&oldest);
-            self.forgotten = oldest.version();
-        }
-    }
-}
-
-/// The bytes that only the history keeps alive.
-fn weight(change: &Change) -> usize {
-    let replaced = change.previous.as_ref().map_or(0, |previous| previous.json().len());
-    replaced + if change.deleted { change.object.json().len() } else { 0 }
 }

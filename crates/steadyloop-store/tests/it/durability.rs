@@ -111,7 +111,7 @@ fn only_the_owner_can_read_the_files() {
     let _store = Store::open(folder.path(), options()).unwrap();
     let modes = fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().metadata().unwrap());
     let modes: Vec<_> = modes.map(|file| file.permissions().mode() & 0o777).collect();
-    assert_eq!(modes, [0o600; 4], "the lock, the database, its log and its index");
+    assert_eq!(modes, [0o600; 3], "the lock, the database and its log");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod durability;
 mod input;
+mod resources;
 mod rest;
 mod rules;
 mod watches;

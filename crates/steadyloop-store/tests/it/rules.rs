@@ -45,6 +45,22 @@ fn concurrent_updates_lose_nothing() {
 }
 
 #[test]
+fn concurrent_patches_all_succeed() {
+    let (store, path) = (Store::new(options()), format!("{MAPS}/a"));
+    store.ok("POST", MAPS, &config_map("a"));
+    thread::scope(|scope| {
+        for writer in 0..8 {
+            let (store, path) = (&store, &path);
+            let patch = move |round| json!({ "data": { format!("{writer}-{round}"): "" } });
+            scope.spawn(move || {
+                (0..30).for_each(|round| _ = store.ok("PATCH", path, &patch(round)))
+            });
+        }
+    });
+    assert_eq!(store.get(&path)["data"].as_object().unwrap().len(), 240);
+}
+
+#[test]
 fn a_removed_api_version_names_its_successor() {
     let store = Store::new(options());
     for (path, successor) in [

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use serde_json::Value;
 use steadyloop_types::Name;
 
 use super::{Resource, ScalePaths, Selectable};
+use crate::model::Value;
 
 /// An API version, then its kinds: `Kind plural` and any of `cluster` (has no namespace), `status`,
 /// `scale`, `generation`, `+category` and `=shortname`. The most used come first.
@@ -105,7 +105,7 @@ static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
     all
 });
 
-pub(super) fn all() -> &'static [Arc<Resource>] {
+pub(crate) fn builtins() -> &'static [Arc<Resource>] {
     &ALL
 }
 

@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use serde_json::{Value, json};
 use steadyloop_types::Name;
 
 use super::{Catalog, Resource, ScalePaths, Selectable, api_version};
-use crate::model::json::{Json, true_condition};
+use crate::model::{Value, json, true_condition};
 
 /// A definition whose names were accepted.
 pub(super) struct Definition {
@@ -44,8 +43,8 @@ impl Catalog {
         let name = definition.at("metadata.name").text();
         let clash = self.custom.values().flat_map(|each| &each.versions).any(|other| {
             *other.id != *name
-                && spec["group"] == other.group
-                && spec["names"]["kind"] == other.kind
+                && spec["group"] == *other.group
+                && spec["names"]["kind"] == *other.kind
         });
         let established = true_condition(definition, "Established").is_some();
         let status = &mut definition["status"];

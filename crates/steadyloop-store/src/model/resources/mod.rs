@@ -1,19 +1,19 @@
 //! The kinds that are served.
 
 mod builtin;
-mod conversion;
+
 mod custom;
-mod removed;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::Value;
 use steadyloop_types::Name;
 
-use crate::model::schema::{self, Schema};
-use crate::model::status::StatusError;
-pub(crate) use builtin::{builtin, is_builtin_group};
+use super::schema;
+use crate::model::{Schema, Value};
+pub(crate) use builtin::{builtin, builtins, is_builtin_group};
+
+pub(crate) const DEFINITIONS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 
 /// One kind at one API version.
 #[derive(Debug)]
@@ -91,18 +91,17 @@ impl Resource {
     }
 
     /// The OpenAPI v3 schema, with no references. A built-in kind's has no descriptions.
-    pub fn openapi(&self) -> Value {
-        if self.custom {
-            self.definition["schema"]["openAPIV3Schema"].clone()
-        } else {
-            schema::openapi_of_builtin(&self.api_version, &self.kind)
+    pub fn openapi(&self) -> serde_json::Value {
+        match self.custom {
+            true => self.definition["schema"]["openAPIV3Schema"].to_serde(),
+            false => schema::openapi_of_builtin(&self.api_version, &self.kind).to_serde(),
         }
     }
 
     /// Compiled on first use.
     pub(crate) fn schema(&self) -> &Schema {
         self.schema.get_or_init(|| match self.custom {
-            true => Schema::of_custom(&self.openapi()),
+            true => Schema::of_custom(&self.definition["schema"]["openAPIV3Schema"]),
             false => schema::of_builtin(&self.api_version, &self.kind),
         })
     }
@@ -110,20 +109,6 @@ impl Resource {
     /// The kind that built-in rules go by: empty for a custom kind, which may be called `Pod` too.
     pub(crate) fn builtin_kind(&self) -> &str {
         if self.custom { "" } else { &self.kind }
-    }
-
-    pub(crate) fn convert_to_served(&self, value: &mut Value) {
-        self.convert(value, &self.api_version);
-    }
-
-    pub(crate) fn convert_to_stored(&self, value: &mut Value) {
-        self.convert(value, &self.stored_version);
-    }
-
-    fn convert(&self, value: &mut Value, api_version: &str) {
-        if value["apiVersion"] != api_version {
-            conversion::convert(self.builtin_kind(), value, api_version);
-        }
     }
 }
 
@@ -137,32 +122,16 @@ pub(crate) struct Catalog {
 impl Catalog {
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Resource>> {
         let custom = self.custom.values().flat_map(|definition| &definition.versions);
-        builtin::all().iter().chain(custom.filter(|version| version.served))
+        builtins().iter().chain(custom.filter(|version| version.served))
     }
 
-    pub(crate) fn find(
-        &self,
-        group: &str,
-        version: &str,
-        plural: &str,
-    ) -> Result<Arc<Resource>, StatusError> {
-        let found = (self.all())
-            .find(|each| each.plural == plural && each.group == group && each.version == version);
-        found.cloned().ok_or_else(|| removed::refusal(group, version, Some(plural)))
-    }
-
-    /// The resources of one API version.
-    pub(crate) fn of_version(
-        &self,
-        group: &str,
-        version: &str,
-    ) -> Result<Vec<&Resource>, StatusError> {
-        let found = self.all().filter(|each| each.group == group && each.version == version);
-        let found: Vec<_> = found.map(Arc::as_ref).collect();
-        if found.is_empty() { Err(removed::refusal(group, version, None)) } else { Ok(found) }
+    pub(crate) fn find(&self, group: &str, version: &str, plural: &str) -> Option<Arc<Resource>> {
+        self.all()
+            .find(|it| it.plural == plural && it.group == group && it.version == version)
+            .cloned()
     }
 }
 
-fn api_version(group: &str, version: &str) -> String {
+pub(crate) fn api_version(group: &str, version: &str) -> String {
     if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
 }

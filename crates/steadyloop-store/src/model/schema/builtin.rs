@@ -7,10 +7,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use serde_json::{Value, json};
-
 use super::{Ownership, Schema, Shape};
-use crate::model::json::Json;
+use crate::model::{Value, json};
 
 static DEFINITIONS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
     include_str!("builtin.txt").lines().filter_map(|line| line.split_once(' ')).collect()
@@ -62,10 +60,10 @@ fn expand(openapi: &mut Value) {
         });
         referred.entries().for_each(|(key, value)| openapi.set_default(key, value.clone()));
     }
-    for (key, inner) in openapi.as_object_mut().into_iter().flatten() {
-        match (&**key, inner) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(expand),
-            ("items" | "additionalProperties", inner) => expand(inner),
+    for (key, inner) in openapi.entries_mut() {
+        match &**key {
+            "properties" => inner.entries_mut().for_each(|(_, property)| expand(property)),
+            "items" | "additionalProperties" => expand(inner),
             _ => {}
         }
     }
@@ -89,7 +87,7 @@ impl Compiler {
             };
         };
         let owner = name.rsplit('.').next().unwrap_or_default();
-        for (field, property) in openapi["properties"].as_object_mut().into_iter().flatten() {
+        for (field, property) in openapi["properties"].entries_mut() {
             if has_only_a_documented_default(owner, field) {
                 property.remove("default");
             }

@@ -1,35 +1,36 @@
 //! The shapes of objects, built-in and custom alike, compiled from OpenAPI.
 
 mod builtin;
-mod conform;
+
 mod constraints;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use serde_json::Value;
+use hashbrown::HashMap;
 
-use crate::model::json::Json;
 pub(crate) use builtin::{metadata, of_builtin, openapi_of_builtin};
-pub(crate) use conform::{MAX_DEPTH, MAX_VALUES, Pass, depth};
-use constraints::Constraints;
+
+pub(crate) use constraints::{Constraints, Pattern};
+use smol_str::SmolStr;
+
+use crate::model::Value;
 
 /// What a value may hold, and how it is merged. The default allows anything. Cheap to clone.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Schema {
     pub(crate) shape: Shape,
-    properties: Arc<BTreeMap<String, Schema>>,
+    pub(crate) properties: Arc<HashMap<SmolStr, Schema>>,
     /// The properties that have a default.
-    defaults: Arc<[(String, Value)]>,
+    pub(crate) defaults: Value,
     /// The items of a list, or the values of a map.
-    element: Option<Arc<Schema>>,
+    pub(crate) element: Option<Arc<Schema>>,
     pub(crate) nullable: bool,
-    keeps_unknown: bool,
+    pub(crate) keeps_unknown: bool,
     /// Go leaves this field out when it is empty, zero or false, so a real server does.
-    omits_zero: bool,
+    pub(crate) omits_zero: bool,
     pub(crate) ownership: Ownership,
     pub(crate) strategy: Strategy,
-    constraints: Option<Arc<Constraints>>,
+    pub(crate) constraints: Option<Arc<Constraints>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -59,7 +60,7 @@ pub(crate) enum Ownership {
     Usual,
     Whole,
     ByValue,
-    ByKeys(Arc<[String]>),
+    ByKeys(Arc<[SmolStr]>),
 }
 
 /// How a strategic merge patch treats a value.
@@ -90,10 +91,11 @@ impl Schema {
     /// Lays what `openapi` says over this schema. `inner` compiles a field, or an element (no name).
     fn with(mut self, openapi: &Value, inner: &mut dyn FnMut(&str, &Value) -> Self) -> Self {
         self.shape = shape(openapi).unwrap_or(self.shape);
-        if let Some(properties) = openapi["properties"].as_object() {
-            let compiled = properties.iter().map(|(name, each)| (name.clone(), inner(name, each)));
+        if let properties @ Value::Object(_) = &openapi["properties"] {
+            let compiled =
+                properties.entries().map(|(name, each)| (name.clone(), inner(name, each)));
             self.properties = Arc::new(compiled.collect());
-            self.defaults = (properties.iter())
+            self.defaults = (properties.entries())
                 .filter_map(|(name, each)| Some((name.clone(), each.get("default")?.clone())))
                 .collect();
         }
@@ -134,10 +136,6 @@ impl Schema {
     pub(crate) fn element(&self) -> &Self {
         self.element.as_deref().unwrap_or(&ANY)
     }
-
-    pub(crate) fn default_of(&self, name: &str) -> Option<&Value> {
-        self.defaults.iter().find(|(field, _)| field == name).map(|(_, default)| default)
-    }
 }
 
 fn shape(openapi: &Value) -> Option<Shape> {
@@ -158,7 +156,7 @@ fn shape(openapi: &Value) -> Option<Shape> {
 fn ownership(openapi: &Value) -> Option<Ownership> {
     let keys = || {
         let keys = openapi["x-kubernetes-list-map-keys"].items();
-        keys.iter().map(|key| key.text().to_owned()).collect()
+        keys.iter().map(|key| key.text().into()).collect()
     };
     match (openapi["x-kubernetes-list-type"].text(), openapi["x-kubernetes-map-type"].text()) {
         ("map", _) => Some(Ownership::ByKeys(keys())),

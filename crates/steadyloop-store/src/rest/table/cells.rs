@@ -1,10 +1,7 @@
 //! The cells that take more than a look-up.
 
-use serde_json::Value;
-
 use super::{Row, between, json_path};
-use crate::model::filter::selector_text;
-use crate::model::json::{Json, plain, true_condition};
+use crate::model::{Value, plain, selector_text, true_condition};
 
 pub(super) const NONE: &str = "<none>";
 
@@ -73,7 +70,7 @@ pub(super) fn pod_status(row: Row) -> String {
     }
     let init = status["initContainerStatuses"].items();
     let unfinished = init.iter().position(|each| {
-        each["state"]["terminated"]["exitCode"] != 0
+        each["state"]["terminated"]["exitCode"].as_i64() != Some(0)
             && !(is_sidecar(pod, &each["name"]) && each["started"].is_true())
     });
     if let Some(index) = unfinished.filter(|_| true_condition(pod, "Initialized").is_none()) {

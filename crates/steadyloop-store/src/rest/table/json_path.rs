@@ -1,9 +1,7 @@
 //! The part of JSONPath that printer columns use: `.field`, `['field']`, `.*`, `[0]`, `[-1:]`, `[*]`,
 //! `[?(@.field)]` and `[?(@.field=="value")]`.
 
-use serde_json::Value;
-
-use crate::model::json::{Json, plain};
+use crate::model::{Value, plain};
 
 /// The values at `path`. A path that cannot be read finds none.
 pub(super) fn find<'a>(root: &'a Value, mut path: &str) -> Vec<&'a Value> {
@@ -45,7 +43,7 @@ fn closing_bracket(text: &str) -> Option<usize> {
 fn member<'a>(value: &'a Value, name: &str) -> Vec<&'a Value> {
     match name {
         "*" => value.entries().map(|(_, field)| field).chain(value.items()).collect(),
-        _ => value.get(name.replace('\\', "")).into_iter().collect(),
+        _ => value.get(&name.replace('\\', "")).into_iter().collect(),
     }
 }
 
@@ -89,7 +87,7 @@ fn unquoted(text: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use crate::model::json;
 
     use super::*;
 
@@ -117,7 +115,7 @@ mod tests {
             (".list[-9:].v", &[]),
             (".list[0", &[]),
         ] {
-            let found: Vec<i64> = find(&root, path).into_iter().map(Json::int).collect();
+            let found: Vec<i64> = find(&root, path).into_iter().map(Value::int).collect();
             assert_eq!(found, expected, "{path}");
         }
     }

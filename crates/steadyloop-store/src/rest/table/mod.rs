@@ -5,10 +5,8 @@ mod columns;
 mod json_path;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
-use crate::model::json::{Json, plain};
-use crate::model::resources::Resource;
+use crate::model::{Resource, Value, json, plain};
 
 /// An object, at the moment when it is shown.
 #[derive(Clone, Copy)]

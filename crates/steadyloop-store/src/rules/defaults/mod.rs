@@ -4,13 +4,15 @@ mod pod;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value, json};
 
-use crate::model::json::Json;
+use crate::model::{Value, json};
 
-/// Fills in a conformed object.
-pub(crate) fn fill(kind: &str, object: &mut Value) {
+/// Fills in a conformed object, which may share parts with `old`, the stored one.
+pub(crate) fn fill(kind: &str, object: &mut Value, old: &Value) {
     match kind {
+        // These have all their defaults in the spec, and most of their writes leave that alone.
+        "Pod" | "ReplicaSet" | "Deployment" | "StatefulSet" | "DaemonSet" | "Job"
+            if object["spec"].is_same(&old["spec"]) => {}
         "Pod" => pod::pod(&mut object["spec"]),
         "PodTemplate" => pod::template(&mut object["template"]),
         "ReplicationController" => replication_controller(object),
@@ -109,7 +111,7 @@ fn stateful_set(spec: &mut Value) {
     let strategy = &mut spec["updateStrategy"];
     if strategy.get("type").is_none() {
         strategy.set("type", "RollingUpdate");
-        strategy.set_default("rollingUpdate", json!({}));
+        strategy.set_default("rollingUpdate", Value::empty_object());
     }
     if let Some(rolling) = strategy.get_mut("rollingUpdate") {
         rolling.set_default("partition", 0);
@@ -162,7 +164,7 @@ fn service(spec: &mut Value) {
         spec.remove("sessionAffinityConfig");
     }
     for port in spec.items_in("ports") {
-        if port.get("targetPort").is_none_or(|target| target == 0 || target == "") {
+        if port.get("targetPort").is_none_or(|target| target.as_i64() == Some(0) || target == "") {
             port.set("targetPort", port["port"].clone());
         }
     }
@@ -184,8 +186,10 @@ fn tcp_ports(owner: &mut Value) {
 
 fn secret(object: &mut Value) {
     object.set_default("type", "Opaque");
-    for (key, text) in object.remove("stringData").unwrap_or_default().entries() {
-        object["data"].set(key, STANDARD.encode(text.text()));
+    if let Some(texts) = object.remove("stringData") {
+        let encoded = |text: &Value| Some(STANDARD.encode(text.text()).into());
+        object["data"] =
+            object["data"].edited(texts.entries().map(|(key, text)| (key.clone(), encoded(text))));
     }
 }
 
@@ -239,8 +243,8 @@ fn webhook(hook: &mut Value) {
     hook.set_default("failurePolicy", "Fail");
     hook.set_default("matchPolicy", "Equivalent");
     hook.set_default("timeoutSeconds", 10);
-    hook.set_default("namespaceSelector", json!({}));
-    hook.set_default("objectSelector", json!({}));
+    hook.set_default("namespaceSelector", Value::empty_object());
+    hook.set_default("objectSelector", Value::empty_object());
     hook.items_in("rules").iter_mut().for_each(|rule| rule.set_default("scope", "*"));
 }
 

@@ -1,8 +1,6 @@
 //! The defaults of pods and their templates.
 
-use serde_json::{Value, json};
-
-use crate::model::json::{Json, edit_containers};
+use crate::model::{Value, edit_containers};
 
 pub(super) fn template(template: &mut Value) {
     spec(&mut template["spec"]);
@@ -26,7 +24,7 @@ fn spec(spec: &mut Value) {
     spec.set_default("dnsPolicy", "ClusterFirst");
     spec.set_default("restartPolicy", "Always");
     spec.set_default("schedulerName", "default-scheduler");
-    spec.set_default("securityContext", json!({}));
+    spec.set_default("securityContext", Value::empty_object());
     spec.set_default("terminationGracePeriodSeconds", 30);
     if let Some(account) = spec.get("serviceAccountName").or(spec.get("serviceAccount")).cloned() {
         spec.set("serviceAccountName", account.clone());
@@ -46,8 +44,8 @@ fn container(container: &mut Value) {
     for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
         container.get_mut(name).into_iter().for_each(probe);
     }
-    if let Some(Value::Object(hooks)) = container.get_mut("lifecycle") {
-        hooks.values_mut().for_each(handler);
+    if let Some(hooks) = container.get_mut("lifecycle") {
+        hooks.entries_mut().for_each(|(_, hook)| handler(hook));
     }
 }
 
@@ -87,9 +85,9 @@ fn downward_reference(source: &mut Value) {
 
 fn volume(volume: &mut Value) {
     if volume.entries().all(|(field, _)| field == "name") {
-        volume.set("emptyDir", json!({}));
+        volume.set("emptyDir", Value::empty_object());
     }
-    for (kind, source) in volume.as_object_mut().into_iter().flatten() {
+    for (kind, source) in volume.entries_mut() {
         match &**kind {
             "configMap" | "secret" | "downwardAPI" | "projected" => files(source),
             "hostPath" => source.set_default("type", ""),

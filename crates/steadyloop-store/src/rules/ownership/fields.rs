@@ -2,21 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use smol_str::SmolStr;
 
-use crate::model::json::Json;
-use crate::model::schema::{Ownership, Schema};
-use crate::model::status::quote;
-use crate::rules::field::MAX_CAUSES;
+use crate::model::{Ownership, Schema, Value, quote};
+use crate::rules::MAX_CAUSES;
 
 /// A tree of steps: `f:name` into an object, `k:{keys}` or `v:value` into a list.
+///
+/// It is the JSON itself, so what a write leaves alone is neither parsed nor copied. Null is the
+/// empty set. A value is a member if it has no children, or the step `.`.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct FieldSet {
-    /// Whether the value here is itself in the set, whatever is below it.
-    pub(super) member: bool,
-    /// No child is empty.
-    pub(super) children: BTreeMap<String, FieldSet>,
-}
+pub(super) struct FieldSet(pub(super) Value);
 
 /// What a write did.
 #[derive(Default)]
@@ -27,18 +23,18 @@ pub(super) struct Difference {
 }
 
 /// The step to an item of a set or of a keyed list.
-pub(crate) fn item_step(list: &Schema, item: &Value) -> String {
-    let Ownership::ByKeys(names) = &list.ownership else { return format!("v:{item}") };
-    let key = |name: &String| {
+pub(crate) fn item_step(list: &Schema, item: &Value) -> SmolStr {
+    let Ownership::ByKeys(names) = &list.ownership else { return format!("v:{item}").into() };
+    let key = |name: &SmolStr| {
         let value =
-            item.get(name).filter(|it| !it.is_null()).or(list.element().default_of(name))?;
+            item.get(name).filter(|it| !it.is_null()).or(list.element().defaults.get(name))?;
         Some((name.clone(), value.clone()))
     };
-    format!("k:{}", Value::Object(names.iter().filter_map(key).collect()))
+    format!("k:{}", Value::from_iter(names.iter().filter_map(key))).into()
 }
 
-pub(super) fn field_step(name: &str) -> String {
-    ["f:", name].concat()
+pub(super) fn field_step(name: &str) -> SmolStr {
+    SmolStr::from_iter(["f:", name])
 }
 
 /// Whether a value's parts can have different owners.
@@ -51,7 +47,7 @@ pub(super) fn is_divisible(schema: &Schema, value: &Value) -> bool {
 }
 
 /// The parts of a divisible value, by step.
-fn parts<'a>(schema: &'a Schema, value: &'a Value) -> BTreeMap<String, (&'a Schema, &'a Value)> {
+fn parts<'a>(schema: &'a Schema, value: &'a Value) -> BTreeMap<SmolStr, (&'a Schema, &'a Value)> {
     if !is_divisible(schema, value) {
         return BTreeMap::new();
     }
@@ -62,85 +58,86 @@ fn parts<'a>(schema: &'a Schema, value: &'a Value) -> BTreeMap<String, (&'a Sche
 }
 
 impl FieldSet {
+    /// Empty children are left out.
+    pub(super) fn new(
+        is_member: bool,
+        children: impl IntoIterator<Item = (SmolStr, Self)>,
+    ) -> Self {
+        let children = children.into_iter().filter(|(_, child)| !child.is_empty());
+        let mut steps: Vec<(SmolStr, Value)> =
+            children.map(|(step, child)| (step, child.0)).collect();
+        match (is_member, steps.is_empty()) {
+            (false, true) => return Self::default(),
+            (true, false) => steps.insert(0, (".".into(), Value::empty_object())),
+            _ => {}
+        }
+        Self(Value::from_iter(steps))
+    }
+
     /// What a configuration has an opinion on: its leaves and its lists' items.
-    pub(super) fn of_configuration(schema: &Schema, value: &Value) -> Self {
-        let part = |(step, (inner, part)): (String, (&Schema, &Value))| {
-            let mut fields = Self::of_configuration(inner, part);
+    pub(super) fn of_configuration(schema: &Schema, value: &Value, is_member: bool) -> Self {
+        let children = parts(schema, value).into_iter().map(|(step, (inner, part))| {
             let declared = step.strip_prefix("f:").is_some_and(|name| schema.declares(name));
-            fields.member = !declared || is_leaf(inner, part);
-            (step, fields)
-        };
-        let children = parts(schema, value).into_iter().map(part);
-        Self { member: false, children: children.filter(|(_, each)| !each.is_empty()).collect() }
+            (step, Self::of_configuration(inner, part, !declared || is_leaf(inner, part)))
+        });
+        Self::new(is_member, children)
     }
 
     /// A value and all that is in it.
     fn everything(schema: &Schema, value: &Value) -> Self {
         let parts = parts(schema, value).into_iter();
-        let children = parts.map(|(step, (schema, part))| (step, Self::everything(schema, part)));
-        Self { member: true, children: children.collect() }
-    }
-
-    pub(super) fn parse(json: &Value) -> Self {
-        let steps = json.entries().filter(|(step, _)| *step != ".");
-        let children: BTreeMap<_, _> = (steps.map(|(step, inner)| (step.clone(), inner)))
-            .map(|(step, inner)| {
-                let mut child = Self::parse(inner);
-                child.member |= child.children.is_empty();
-                (step, child)
-            })
-            .collect();
-        Self { member: json.get(".").is_some(), children }
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        let mut json: Map<_, _> =
-            self.children.iter().map(|(step, child)| (step.clone(), child.to_json())).collect();
-        if self.member && !json.is_empty() {
-            json.insert(".".into(), Map::new().into());
-        }
-        json.into()
+        Self::new(true, parts.map(|(step, (schema, part))| (step, Self::everything(schema, part))))
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        !self.member && self.children.is_empty()
+        self.0.is_null()
     }
 
-    pub(super) fn add(&mut self, other: &Self) {
-        self.member |= other.member;
-        for (step, child) in &other.children {
-            self.children.entry(step.clone()).or_default().add(child);
+    /// Whether the value here is itself in the set, whatever is below it.
+    pub(super) fn is_member(&self) -> bool {
+        !self.is_empty() && (self.0.fields().is_empty() || self.0.get(".").is_some())
+    }
+
+    pub(super) fn child(&self, step: &str) -> Self {
+        Self(self.0[step].clone())
+    }
+
+    pub(super) fn children(&self) -> impl Iterator<Item = (SmolStr, Self)> {
+        let steps = self.0.entries().filter(|(step, _)| *step != ".");
+        steps.map(|(step, child)| (step.clone(), Self(child.clone())))
+    }
+
+    /// Each child, combined with the one at the same step of `other`.
+    fn zip(
+        &self,
+        other: &Self,
+        combine: fn(&Self, &Self) -> Self,
+    ) -> impl Iterator<Item = (SmolStr, Self)> {
+        self.children()
+            .map(move |(step, child)| (step.clone(), combine(&child, &other.child(&step))))
+    }
+
+    pub(super) fn union(&self, other: &Self) -> Self {
+        if other.is_empty() {
+            return self.clone();
         }
+        let children = other.children().chain(self.zip(other, Self::union));
+        Self::new(self.is_member() || other.is_member(), children)
     }
 
-    pub(super) fn subtract(&mut self, other: &Self) {
-        self.member &= !other.member;
-        self.children.retain(|step, child| {
-            if let Some(other) = other.children.get(step) {
-                child.subtract(other);
-            }
-            !child.is_empty()
-        });
-    }
-
-    pub(super) fn shared_with(&self, other: &Self) -> Self {
-        let mut shared = Self { member: self.member && other.member, ..Self::default() };
-        for (step, child) in &self.children {
-            if let Some(other) = other.children.get(step) {
-                shared.put(step.clone(), child.shared_with(other));
-            }
+    pub(super) fn without(&self, other: &Self) -> Self {
+        if other.is_empty() {
+            return self.clone();
         }
-        shared
+        Self::new(self.is_member() && !other.is_member(), self.zip(other, Self::without))
     }
 
-    pub(super) fn put(&mut self, step: String, child: Self) {
-        if !child.is_empty() {
-            self.children.insert(step, child);
-        }
+    pub(super) fn intersection(&self, other: &Self) -> Self {
+        self.without(&self.without(other))
     }
 
     pub(super) fn len(&self) -> usize {
-        usize::from(self.member) + self.children.values().map(Self::len).sum::<usize>()
+        usize::from(self.is_member()) + self.children().map(|(_, child)| child.len()).sum::<usize>()
     }
 
     /// The first members as people read them, such as `.spec.containers[name="web"].image`.
@@ -148,10 +145,10 @@ impl FieldSet {
         if paths.len() == MAX_CAUSES {
             return;
         }
-        if self.member {
+        if self.is_member() {
             paths.push(prefix.to_owned());
         }
-        for (step, child) in &self.children {
+        for (step, child) in self.children() {
             let step = match step.split_once(':').unwrap_or_default() {
                 ("k", keys) => {
                     let keys = serde_json::from_str(keys).unwrap_or(Value::Null);
@@ -168,29 +165,32 @@ impl FieldSet {
 
 /// An empty object is one, but an empty list of keyed items says nothing.
 fn is_leaf(schema: &Schema, value: &Value) -> bool {
-    !is_divisible(schema, value) || value.as_object().is_some_and(Map::is_empty)
+    !is_divisible(schema, value) || value.is_object() && value.fields().is_empty()
 }
 
 impl Difference {
     pub(super) fn between(schema: &Schema, old: &Value, new: &Value) -> Self {
-        let mut difference = Self::default();
         if old == new {
-            return difference;
+            return Self::default();
         }
-        difference.changed.member = !is_divisible(schema, old) || !is_divisible(schema, new);
+        let (mut changed, mut removed) = (Vec::new(), Vec::new());
         let mut old_parts = parts(schema, old);
         for (step, (schema, new)) in parts(schema, new) {
             let Some((_, old)) = old_parts.remove(&step) else {
-                difference.changed.put(step, FieldSet::everything(schema, new));
+                changed.push((step, FieldSet::everything(schema, new)));
                 continue;
             };
             let inner = Self::between(schema, old, new);
-            difference.removed.put(step.clone(), inner.removed);
-            difference.changed.put(step, inner.changed);
+            removed.push((step.clone(), inner.removed));
+            changed.push((step, inner.changed));
         }
         for (step, (schema, old)) in old_parts {
-            difference.removed.put(step, FieldSet::everything(schema, old));
+            removed.push((step, FieldSet::everything(schema, old)));
         }
-        difference
+        let is_replaced: bool = !is_divisible(schema, old) || !is_divisible(schema, new);
+        Self {
+            changed: FieldSet::new(is_replaced, changed),
+            removed: FieldSet::new(false, removed),
+        }
     }
 }

@@ -2,35 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::fields::{FieldSet, field_step, is_divisible, item_step};
-use crate::model::schema::Schema;
+use crate::model::{Schema, Value};
 
-pub(super) fn merge(schema: &Schema, live: &mut Value, configuration: &Value) {
+pub(super) fn merge(schema: &Schema, live: &Value, configuration: &Value) -> Value {
     let divisible = is_divisible(schema, configuration);
     match (live, configuration) {
-        (Value::Object(live), Value::Object(fields)) if divisible => {
-            for (name, value) in fields {
+        (Value::Object(_), Value::Object(fields)) if divisible => {
+            live.edited(fields.iter().filter_map(|(name, value)| {
                 let (is_declared, schema) = (schema.declares(name), schema.field(name));
                 let is_kept = !value.is_null() || schema.nullable || !is_declared;
                 // Any other null clears a leaf, but not what others have put into an object or a list.
-                let is_leaf = |live: &Value| !is_divisible(schema, live);
-                if is_kept || live.get(name).is_some_and(is_leaf) {
-                    merge(schema, live.entry(name).or_insert(Value::Null), value);
-                }
-            }
+                let is_leaf = live.get(name).is_some_and(|live| !is_divisible(schema, live));
+                (is_kept || is_leaf)
+                    .then(|| (name.clone(), Some(merge(schema, &live[name], value))))
+            }))
         }
-        (Value::Array(live), Value::Array(items)) if divisible => {
-            *live = merge_items(schema, std::mem::take(live), items);
-        }
-        (live, _) => live.clone_from(configuration),
+        (Value::Array(live), Value::Array(items)) if divisible => merge_items(schema, live, items),
+        _ => configuration.clone(),
     }
 }
 
 /// The configuration's items take its order. Another's item stays behind the last of them that
 /// did not have to move.
-fn merge_items(schema: &Schema, live: Vec<Value>, items: &[Value]) -> Vec<Value> {
+fn merge_items(schema: &Schema, live: &[Value], items: &[Value]) -> Value {
     let steps: Vec<_> = items.iter().map(|item| item_step(schema, item)).collect();
     let positions: BTreeMap<_, _> = steps.iter().zip(0..).collect();
     let mut merged = vec![Value::Null; items.len()];
@@ -39,7 +36,7 @@ fn merge_items(schema: &Schema, live: Vec<Value>, items: &[Value]) -> Vec<Value>
         live.iter().map(|item| positions.get(&item_step(schema, item)).copied()).collect();
     let mut shared: BTreeSet<usize> = places.iter().flatten().copied().collect();
     let mut next = 0;
-    for (item, place) in live.into_iter().zip(places) {
+    for (item, place) in live.iter().cloned().zip(places) {
         match place {
             Some(position) => {
                 merged[position] = item;
@@ -51,34 +48,28 @@ fn merge_items(schema: &Schema, live: Vec<Value>, items: &[Value]) -> Vec<Value>
             None => ahead[next].push(item),
         }
     }
-    for ((mut live, item), ahead) in merged.into_iter().zip(items).zip(&mut ahead) {
-        merge(schema.element(), &mut live, item);
-        ahead.push(live);
+    for ((live, item), ahead) in merged.into_iter().zip(items).zip(&mut ahead) {
+        ahead.push(merge(schema.element(), &live, item));
     }
     ahead.into_iter().flatten().collect()
 }
 
 /// Removes what was in `before` and is no longer in `owned`, the fields of all managers.
 pub(super) fn prune(schema: &Schema, value: &mut Value, before: &FieldSet, owned: &FieldSet) {
-    if !is_divisible(schema, value) {
+    if before.is_empty() || !is_divisible(schema, value) {
         return;
     }
-    let nobody = FieldSet::default();
-    let stays = |step: String, schema: &Schema, part: &mut Value| {
-        let Some(before) = before.children.get(&step) else { return true };
-        let owned = owned.children.get(&step).unwrap_or(&nobody);
+    let stays = |step: SmolStr, schema: &Schema, part: &mut Value| {
+        let (before, owned) = (before.child(&step), owned.child(&step));
         // An object stays while anything in it is owned, but an item needs an owner of its own.
-        let kept = if step.starts_with("f:") { !owned.is_empty() } else { owned.member };
-        prune(schema, part, before, owned);
-        kept || step == "f:metadata"
+        let kept = if step.starts_with("f:") { !owned.is_empty() } else { owned.is_member() };
+        prune(schema, part, &before, &owned);
+        kept || before.is_empty() || step == "f:metadata"
     };
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|name, part| stays(field_step(name), schema.field(name), part));
-        }
-        Value::Array(items) => {
-            items.retain_mut(|item| stays(item_step(schema, item), schema.element(), item));
-        }
-        _ => {}
+    value.retain_fields(|name, part| stays(field_step(name), schema.field(name), part));
+    if let Value::Array(items) = value {
+        let mut kept: Vec<Value> = items.to_vec();
+        kept.retain_mut(|item| stays(item_step(schema, item), schema.element(), item));
+        *value = kept.into();
     }
 }

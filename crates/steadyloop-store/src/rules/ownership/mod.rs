@@ -6,31 +6,18 @@
 mod fields;
 mod merge;
 
-use std::borrow::Cow;
+use smol_str::SmolStr;
 
-use serde_json::{Value, json};
-
-use crate::model::json::Json;
-use crate::model::resources::Resource;
-use crate::model::schema::Pass;
-use crate::model::status::{Cause, StatusError, quote};
-use crate::rules::field::MAX_CAUSES;
+use crate::model::{Cause, Resource, Result, StatusError, Value, json, quote};
+use crate::rules::{MAX_CAUSES, Pass};
 pub(crate) use fields::item_step;
-use fields::{Difference, FieldSet, field_step};
+use fields::{Difference, FieldSet};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Past this many managers that only update, the oldest are merged into one.
 const MAX_UPDATERS: usize = 10;
-const UNOWNED_METADATA: [&str; 8] = [
-    "name",
-    "namespace",
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "managedFields",
-    "selfLink",
-];
+const UNOWNED_METADATA: &str = "f:name f:namespace f:uid f:resourceVersion f:generation \
+    f:creationTimestamp f:managedFields f:selfLink";
 
 /// Whoever makes a write, and through what.
 #[derive(Clone, Copy)]
@@ -43,7 +30,7 @@ pub(crate) struct FieldManager<'a> {
 
 /// An entry of `managedFields`.
 struct Entry {
-    /// All but `fieldsV1`.
+    /// Its `fieldsV1` is out of date until the entry is written.
     header: Value,
     fields: FieldSet,
 }
@@ -54,20 +41,19 @@ impl FieldManager<'_> {
         let blank = || {
             let mut blank = json!({ "metadata": {} });
             if !self.resource.custom {
-                self.resource.schema().conform(&mut blank, Pass::Object);
+                self.resource.schema().conform(&mut blank, &Value::Null, Pass::Object);
             }
-            Cow::Owned(blank)
+            blank
         };
-        let old = old.map_or_else(blank, Cow::Borrowed);
+        let old = old.map_or_else(blank, Value::clone);
         let mut entries = read_entries(new);
         let Difference { changed, removed } = self.difference(&old, new);
         for entry in &mut entries {
-            entry.fields.subtract(&changed);
-            entry.fields.subtract(&removed);
+            entry.fields = entry.fields.without(&changed).without(&removed);
         }
         if !changed.is_empty() {
             let mut own = self.take_entry(&mut entries, "Update");
-            own.fields.add(&changed);
+            own.fields = own.fields.union(&changed);
             own.header.set("time", self.now);
             entries.push(own);
         }
@@ -75,12 +61,7 @@ impl FieldManager<'_> {
     }
 
     /// The object that results from applying a configuration to `live`, which is null if absent.
-    pub(crate) fn apply(
-        &self,
-        live: &Value,
-        configuration: Value,
-        force: bool,
-    ) -> Result<Value, StatusError> {
+    pub(crate) fn apply(&self, live: &Value, configuration: &Value, force: bool) -> Result<Value> {
         let schema = self.resource.schema();
         let mut new = live.clone();
         if !live.is_null() && live["metadata"]["managedFields"].is_null() {
@@ -89,24 +70,20 @@ impl FieldManager<'_> {
         }
         let mut others = read_entries(&new);
         let mut own = self.take_entry(&mut others, "Apply");
-        let wanted = self.ownable(FieldSet::of_configuration(schema, &configuration));
+        let wanted = self.ownable(FieldSet::of_configuration(schema, configuration, false));
         let before = std::mem::replace(&mut own.fields, wanted);
         let inherited = self.applied_client_side(live);
 
-        merge::merge(schema, &mut new, &configuration);
-        let mut owned = own.fields.clone();
-        others.iter().for_each(|entry| owned.add(&entry.fields));
+        new = merge::merge(schema, &new, configuration);
+        let owned = others.iter().fold(own.fields.clone(), |all, entry| all.union(&entry.fields));
         merge::prune(schema, &mut new, &before, &owned);
 
         let Difference { changed, removed } = self.difference(live, &new);
         if !force {
-            let mut contested = changed.clone();
-            inherited.iter().for_each(|inherited| contested.subtract(inherited));
-            refuse_conflicts(&others, &contested)?;
+            refuse_conflicts(&others, &changed.without(&inherited.clone().unwrap_or_default()))?;
         }
         for entry in &mut others {
-            entry.fields.subtract(&changed);
-            entry.fields.subtract(&removed);
+            entry.fields = entry.fields.without(&changed).without(&removed);
         }
         if own.fields != before {
             own.header.set("time", self.now);
@@ -133,9 +110,8 @@ impl FieldManager<'_> {
             .as_str()
             .filter(|_| self.name == "kubectl")?;
         let (last, schema) = (serde_json::from_str(last).ok()?, self.resource.schema());
-        let mut fields = FieldSet::of_configuration(schema, &last);
-        fields.subtract(&Difference::between(schema, &last, live).changed);
-        Some(fields)
+        let changed_since = Difference::between(schema, &last, live).changed;
+        Some(FieldSet::of_configuration(schema, &last, false).without(&changed_since))
     }
 
     fn difference(&self, old: &Value, new: &Value) -> Difference {
@@ -144,23 +120,22 @@ impl FieldManager<'_> {
     }
 
     /// Leaves out what identifies an object, and what this subresource cannot change.
-    fn ownable(&self, mut fields: FieldSet) -> FieldSet {
-        fields.member = false;
+    fn ownable(&self, fields: FieldSet) -> FieldSet {
         let of_status = self.subresource == "status";
-        fields.children.retain(|step, _| match &**step {
+        let ownable = fields.children().filter(|(step, _)| match &**step {
             "f:apiVersion" | "f:kind" => false,
             "f:status" => of_status || !self.resource.has_status,
             "f:metadata" => !(of_status && self.resource.custom),
             _ => !of_status,
         });
-        if let Some(mut metadata) = fields.children.remove("f:metadata") {
-            metadata.member = false;
-            for name in UNOWNED_METADATA {
-                metadata.children.remove(&field_step(name));
-            }
-            fields.put("f:metadata".into(), metadata);
-        }
-        fields
+        let is_owned = |(step, _): &(SmolStr, _)| !UNOWNED_METADATA.split(' ').any(|it| it == step);
+        FieldSet::new(
+            false,
+            ownable.map(|(step, child)| match &*step {
+                "f:metadata" => (step, FieldSet::new(false, child.children().filter(is_owned))),
+                _ => (step, child),
+            }),
+        )
     }
 
     fn is(&self, header: &Value, operation: &str) -> bool {
@@ -181,10 +156,10 @@ impl FieldManager<'_> {
     }
 }
 
-fn refuse_conflicts(others: &[Entry], changed: &FieldSet) -> Result<(), StatusError> {
+fn refuse_conflicts(others: &[Entry], changed: &FieldSet) -> Result<()> {
     let (mut causes, mut count) = (Vec::new(), 0);
     for entry in others {
-        let (contested, mut paths) = (entry.fields.shared_with(changed), Vec::new());
+        let (contested, mut paths) = (entry.fields.intersection(changed), Vec::new());
         count += contested.len();
         contested.paths("", &mut paths);
         paths.truncate(MAX_CAUSES - causes.len());
@@ -205,9 +180,8 @@ fn refuse_conflicts(others: &[Entry], changed: &FieldSet) -> Result<(), StatusEr
 
 fn read_entries(object: &Value) -> Vec<Entry> {
     let entry = |entry: &Value| {
-        let header = entry.entries().filter(|(key, _)| *key != "fieldsV1");
-        let header = header.map(|(key, value)| (key.clone(), value.clone())).collect();
-        Entry { header, fields: FieldSet::parse(&entry["fieldsV1"]) }
+        let fields = Some(&entry["fieldsV1"]).filter(|fields| !fields.fields().is_empty());
+        Entry { header: entry.clone(), fields: FieldSet(fields.cloned().into()) }
     };
     object["metadata"]["managedFields"].items().iter().map(entry).collect()
 }
@@ -216,7 +190,7 @@ fn write_entries(object: &mut Value, mut entries: Vec<Entry>) {
     entries.retain(|entry| !entry.fields.is_empty());
     entries.sort_by_cached_key(|entry| {
         ["operation", "time", "manager", "subresource"]
-            .map(|key| entry.header[key].text().to_owned())
+            .map(|key| SmolStr::new(entry.header[key].text()))
     });
     let oldest_updater = entries.partition_point(|entry| entry.header["operation"] != "Update");
     let surplus = (entries.len() - oldest_updater).saturating_sub(MAX_UPDATERS);
@@ -225,10 +199,10 @@ fn write_entries(object: &mut Value, mut entries: Vec<Entry>) {
             entries.drain(oldest_updater + 1..=oldest_updater + surplus).collect();
         let oldest = &mut entries[oldest_updater];
         oldest.header.set("manager", "ancient-changes");
-        next_oldest.iter().for_each(|entry| oldest.fields.add(&entry.fields));
+        next_oldest.iter().for_each(|entry| oldest.fields = oldest.fields.union(&entry.fields));
     }
     let written = entries.into_iter().map(|Entry { mut header, fields }| {
-        header.set("fieldsV1", fields.to_json());
+        header.set("fieldsV1", fields.0);
         header
     });
     let written: Vec<_> = written.collect();

@@ -3,61 +3,39 @@
 mod strategic;
 
 use json_patch::PatchOperation;
-use serde_json::Value;
 
-use crate::model::json::Json;
-use crate::model::schema::{MAX_DEPTH, Schema, depth};
-use crate::model::status::StatusError;
-use crate::rest::request::ApiRequest;
-use crate::store::MAX_BODY_BYTES;
+use crate::model::{MAX_BODY_BYTES, MAX_DEPTH, Patch, Result, Schema, StatusError, Value};
 
-pub(crate) const APPLY: &str = "application/apply-patch+yaml";
 const MAX_OPERATIONS: usize = 10_000;
-/// An item that comes or goes moves the rest of its list, and the store is locked meanwhile.
+/// An item that comes or goes moves the rest of its list.
 const MAX_SHIFTED_ITEMS: usize = 10_000_000;
 
-/// The body of a PATCH request.
-pub(crate) enum Patch {
-    Json(Vec<PatchOperation>),
-    Merge(Value),
-    Strategic(Value),
+impl Patch {
+    pub(crate) fn apply(&self, schema: &Schema, old: &Value) -> Result<Value> {
+        match self {
+            Self::Merge(patch) => Ok(merge_patch(old, patch)),
+            Self::Strategic(patch) => strategic::merge(schema, old, patch),
+            Self::Json(operations) => {
+                let mut document: serde_json::Value = old.to_serde();
+                apply_operations(operations, &mut document)?;
+                let mut new = Value::from(document);
+                new.deduplicate(old);
+                Ok(new)
+            }
+        }
+    }
 }
 
-impl Patch {
-    pub(crate) fn of(call: &ApiRequest) -> Result<Self, StatusError> {
-        let object = || match call.body()? {
-            body if body.is_object() => Ok(body),
-            _ => Err(StatusError::bad_request("a merge patch must be an object")),
-        };
-        match call.content_type() {
-            "application/json-patch+json" => serde_json::from_value(call.body()?)
-                .map(Self::Json)
-                .map_err(|error| StatusError::bad_request(format!("invalid JSON patch: {error}"))),
-            "application/merge-patch+json" | APPLY => object().map(Self::Merge),
-            "application/strategic-merge-patch+json" if !call.resource.custom => {
-                object().map(Self::Strategic)
-            }
-            _ => Err(call.unsupported_media_type(
-                "a JSON patch, a merge patch, an apply patch or, for a built-in kind, \
-                 a strategic merge patch",
-            )),
-        }
-    }
-
-    pub(crate) fn apply(&self, schema: &Schema, value: &mut Value) -> Result<(), StatusError> {
-        match self {
-            Self::Json(operations) => apply_operations(operations, value),
-            Self::Strategic(patch) => strategic::merge(schema, value, patch),
-            Self::Merge(patch) => {
-                json_patch::merge(value, patch);
-                Ok(())
-            }
-        }
-    }
+/// RFC 7386.
+pub(crate) fn merge_patch(old: &Value, patch: &Value) -> Value {
+    let Value::Object(fields) = patch else { return patch.clone() };
+    old.edited(fields.iter().map(|(name, value)| {
+        (name.clone(), (!value.is_null()).then(|| merge_patch(&old[name], value)))
+    }))
 }
 
 /// One at a time, because a few copies or moves can make a document enormous or very deep.
-fn apply_operations(operations: &[PatchOperation], value: &mut Value) -> Result<(), StatusError> {
+fn apply_operations(operations: &[PatchOperation], value: &mut serde_json::Value) -> Result<()> {
     if operations.len() > MAX_OPERATIONS {
         return Err(StatusError::too_large(format!(
             "a patch may have {MAX_OPERATIONS} operations"
@@ -72,10 +50,10 @@ fn apply_operations(operations: &[PatchOperation], value: &mut Value) -> Result<
             PatchOperation::Move(moved) => value.pointer(moved.from.as_str()),
             PatchOperation::Remove(_) | PatchOperation::Test(_) => None,
         };
-        if let Some(placed) = placed {
+        if let Some(placed) = placed.cloned().map(Value::from) {
             carried_bytes += placed.to_bytes().len();
             if carried_bytes > MAX_BODY_BYTES
-                || operation.path().count() + depth(placed) > MAX_DEPTH
+                || operation.path().count() + placed.depth() > MAX_DEPTH
             {
                 return Err(StatusError::too_large(
                     "the patch makes the object too large or too deep",
@@ -96,10 +74,10 @@ fn apply_operations(operations: &[PatchOperation], value: &mut Value) -> Result<
 }
 
 /// How many items of lists stand behind those that `operation` inserts or removes.
-fn shifted_by(operation: &PatchOperation, value: &Value) -> usize {
+fn shifted_by(operation: &PatchOperation, value: &serde_json::Value) -> usize {
     let behind = |path: &str| {
         let (list, index) = path.rsplit_once('/')?;
-        value.pointer(list)?.items().len().checked_sub(index.parse().ok()?)
+        value.pointer(list)?.as_array()?.len().checked_sub(index.parse().ok()?)
     };
     let at = |path: &str| behind(path).unwrap_or(0);
     match operation {

@@ -1,10 +1,9 @@
 //! Configuration, storage, and other kinds with few rules.
 
-use serde_json::Value;
 use steadyloop_types::{Amount, Name};
 
-use crate::model::json::Json;
-use crate::rules::field::Field;
+use crate::model::Value;
+use crate::rules::Field;
 
 const MAX_DATA_BYTES: usize = 1 << 20;
 

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use regex_lite::Regex;
 use steadyloop_types::Name;
 
 use super::unique;
-use crate::model::json::Json;
-use crate::model::resources::is_builtin_group;
-use crate::rules::field::Field;
+use crate::model::{Pattern, is_builtin_group};
+use crate::rules::Field;
 
 pub(super) fn check(definition: Field) {
     let spec = definition.field("spec");
@@ -35,6 +33,7 @@ pub(super) fn check(definition: Field) {
         let schema = version.field("schema.openAPIV3Schema");
         if schema.required() {
             schema.field("type").one_of(&["object"]);
+            patterns(schema);
             structural(schema);
         }
         for (name, path) in version.field("subresources.scale").each_entry() {
@@ -42,6 +41,15 @@ pub(super) fn check(definition: Field) {
             path.must(path.text().starts_with(part), "must be a path under .spec or .status");
         }
     }
+}
+
+/// Pays for compiling every pattern, wherever it stands, since a short one can be megabytes large.
+fn patterns(part: Field) {
+    if let Some(text) = part["pattern"].as_str().filter(|_| part.spend(0)) {
+        let bytes = Pattern::new(text).map_or(Pattern::MAX_BYTES, |pattern| pattern.bytes);
+        part.spend(4 * bytes);
+    }
+    part.each().chain(part.members().map(|(_, member)| member)).for_each(patterns);
 }
 
 /// Every node must say what it is, so that pruning and merging are well defined.
@@ -55,7 +63,9 @@ fn structural(schema: Field) {
     if schema.field("$ref").is_set() {
         schema.field("$ref").forbidden("$ref is not supported");
     }
-    if let Some(Err(error)) = schema.at("pattern").as_str().map(Regex::new) {
+    if let Some(Err(error)) =
+        schema.at("pattern").as_str().filter(|_| schema.spend(0)).map(Pattern::new)
+    {
         schema.field("pattern").invalid(error);
     }
     if kind.text() == "array" {

@@ -1,12 +1,10 @@
 //! Jobs and CronJobs.
 
-use serde_json::Value;
 use steadyloop_types::CronRule;
 
-use super::{pod, workload};
-use crate::admission::JOB_UID;
-use crate::model::json::{Json, true_condition};
-use crate::rules::field::Field;
+use super::{JOB_UID, pod, workload};
+use crate::model::{Value, true_condition};
+use crate::rules::Field;
 
 pub(super) fn job(job: Field) {
     let spec = job.field("spec");
@@ -113,7 +111,8 @@ fn conditions(job: Field, old: &Value) {
 
 fn finished(job: Field) {
     let status = job.field("status");
-    let had_nothing_to_start = job.at("spec.suspend").is_true() && job.at("spec.completions") == 0;
+    let had_nothing_to_start =
+        job.at("spec.suspend").is_true() && job.at("spec.completions").as_i64() == Some(0);
     if !status.field("startTime").is_set() && !had_nothing_to_start {
         status.field("startTime").missing("for a finished job");
     }

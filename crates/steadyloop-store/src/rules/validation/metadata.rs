@@ -2,13 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_types::{Name, Selector};
 
-use crate::model::filter::selector_in;
-use crate::model::json::Json;
-use crate::model::resources::Resource;
-use crate::rules::field::Field;
+use crate::model::{Resource, Value, selector_in};
+use crate::rules::Field;
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -60,7 +57,7 @@ fn owners(references: Field) {
 }
 
 fn finalizers(finalizers: Field, resource: &Resource, old: Option<&Value>) {
-    for (name, item) in finalizers.items().iter().map(Json::text).zip(finalizers.each()) {
+    for (name, item) in finalizers.items().iter().map(Value::text).zip(finalizers.each()) {
         finalizers.spells(name, Name::Qualified);
         if &*resource.api_version == "v1" && resource.kind != "Event" {
             let standard = matches!(name, "kubernetes" | "orphan" | "foregroundDeletion");
@@ -72,7 +69,7 @@ fn finalizers(finalizers: Field, resource: &Resource, old: Option<&Value>) {
 
     if let Some(old) = old.filter(|old| !old["metadata"]["deletionTimestamp"].is_null()) {
         let before: BTreeSet<_> =
-            old["metadata"]["finalizers"].items().iter().map(Json::text).collect();
+            old["metadata"]["finalizers"].items().iter().map(Value::text).collect();
         if finalizers.items().iter().any(|name| !before.contains(name.text())) {
             finalizers.forbidden("no new finalizers can be added if the object is being deleted");
         }

@@ -10,14 +10,13 @@ mod workload;
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_types::Name;
 
-use crate::model::json::Json;
-use crate::model::resources::Resource;
-use crate::model::status::StatusError;
-use crate::rules::field::{Field, inspect};
-use crate::store::Options;
+use crate::model::{Options, Resource, Result, StatusError, Value};
+use crate::rules::{Field, inspect};
+
+/// The label by which a Job selects its pods.
+pub(crate) const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
 
 /// Checks a conformed and defaulted object, which replaces `old` unless it is new.
 pub(crate) fn validate(
@@ -25,7 +24,7 @@ pub(crate) fn validate(
     options: &Options,
     old: Option<&Value>,
     new: &Value,
-) -> Result<(), StatusError> {
+) -> Result<()> {
     let kind = resource.builtin_kind();
     let changed = |field: &str| old.is_none_or(|old| old[field] != new[field]);
     let causes = inspect(new, |object| {
@@ -37,7 +36,7 @@ pub(crate) fn validate(
             resource.schema().check_unique(object);
             return;
         }
-        let fields = new.entries().chain(old.into_iter().flat_map(Json::entries));
+        let fields = new.entries().chain(old.into_iter().flat_map(Value::entries));
         let content =
             fields.map(|(name, _)| &**name).filter(|name| !matches!(*name, "metadata" | "status"));
         let content: BTreeSet<_> = content.filter(|name| changed(name)).collect();

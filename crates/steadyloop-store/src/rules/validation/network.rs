@@ -3,12 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use serde_json::Value;
 use steadyloop_types::Name;
 
 use super::{metadata, port, unique};
-use crate::model::json::Json;
-use crate::rules::field::Field;
+use crate::model::Value;
+use crate::rules::Field;
 
 pub(super) fn service(spec: Field) {
     let (kind, address, ports) =

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_types::{Amount, Name};
 
 use super::{metadata, port, unique};
-use crate::model::json::{Json, edit_containers};
-use crate::rules::field::Field;
+use crate::model::{Value, edit_containers};
+use crate::rules::Field;
 
 pub(super) fn template(template: Field) {
     metadata::labels_and_annotations(template.field("metadata"));

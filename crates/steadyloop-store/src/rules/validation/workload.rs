@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-
 use super::{count_or_percent, metadata, pod};
-use crate::model::json::Json;
-use crate::rules::field::Field;
+use crate::model::{Value, json};
+use crate::rules::Field;
 
 pub(super) fn spec(kind: &str, spec: Field) {
     for count in ["replicas", "minReadySeconds", "revisionHistoryLimit", "ordinals.start"] {
@@ -44,11 +42,9 @@ fn template_with_claims(spec: Field) {
     let volumes = spec.at("template.spec.volumes").items().iter();
     let mut names: BTreeSet<_> = volumes.map(|volume| volume["name"].text()).collect();
     let claims = spec.at("volumeClaimTemplates").items().iter();
-    for name in
-        claims.map(|claim| claim["metadata"]["name"].text()).filter(|name| names.insert(name))
-    {
-        template["spec"].append("volumes", json!({ "name": name }));
-    }
+    let added = claims.map(|claim| claim["metadata"]["name"].text()).filter(|it| names.insert(it));
+    let own = spec.at("template.spec.volumes").items().iter().cloned();
+    template["spec"]["volumes"] = own.chain(added.map(|name| json!({ "name": name }))).collect();
     pod::template(spec.field("template").holding(&template));
 }
 
@@ -75,7 +71,8 @@ fn rolling_update(strategy: Field) {
     let (surge, down) =
         (count_or_percent(rolling.field("maxSurge")), count_or_percent(unavailable));
     unavailable.must(surge != 0 || down != 0, "may not be 0 when `maxSurge` is 0");
-    unavailable.must(!unavailable.is_string() || down <= 100, "must not be greater than 100%");
+    unavailable
+        .must(unavailable.as_str().is_none() || down <= 100, "must not be greater than 100%");
 }
 
 pub(super) fn stateful_set_change(spec: Field, old: &Value) {

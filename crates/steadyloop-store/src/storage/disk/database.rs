@@ -3,13 +3,14 @@
 use std::fmt::Display;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
-use crate::model::object::Change;
-use crate::storage::state::{ClusterState, DEFINITIONS};
+use crate::model::Change;
+use crate::storage::ClusterState;
 
 const FILE: &str = "cluster.db";
 /// "stdl", so that another program's database is never taken for ours.
@@ -66,7 +67,11 @@ impl Drop for Lock {
 }
 
 impl Database {
-    pub(super) fn open(folder: &Path, state: &mut ClusterState) -> Result<Self, DiskError> {
+    pub(super) fn open(
+        folder: &Path,
+        state: &mut ClusterState,
+        now: i64,
+    ) -> Result<Self, DiskError> {
         let lock = lock(folder)?;
         let path = folder.join(FILE);
         match fs::metadata(&path) {
@@ -86,8 +91,10 @@ impl Database {
             database.run(|db| db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, !fold))
         };
         fold_on_close(false)?;
+        // This keeps the log's index in memory. As a file it could not be made on a full disk.
+        database.run(|db| db.execute_batch("PRAGMA locking_mode=EXCLUSIVE"))?;
         database.check()?;
-        database.load(state)?;
+        database.load(state, now)?;
         fold_on_close(true)?;
         database.run(|db| {
             db.execute_batch(
@@ -119,20 +126,19 @@ impl Database {
         if verdict == "ok" { Ok(()) } else { Err(damaged(&self.path, verdict.replace('\n', " "))) }
     }
 
-    fn load(&self, state: &mut ClusterState) -> Result<(), DiskError> {
+    fn load(&self, state: &mut ClusterState, now: i64) -> Result<(), DiskError> {
         let version: i64 =
             self.run(|db| db.query_row("SELECT version FROM cluster", [], |row| row.get(0)))?;
         state.start_at(version.try_into().map_err(|error| damaged(&self.path, error))?);
         let unreadable = self.run(|db| {
-            // Definitions come first, because they say how to read custom objects.
-            let all = "SELECT resource, key, json, crc32 FROM objects ORDER BY resource != ?1";
-            let mut query = db.prepare(all)?;
-            let mut rows = query.query([DEFINITIONS])?;
+            // In no order, since a sort would need room on the disk.
+            let mut query = db.prepare("SELECT resource, key, json, crc32 FROM objects")?;
+            let mut rows = query.query([])?;
             while let Some(row) = rows.next()? {
-                let (resource, key): (String, String) = (row.get(0)?, row.get(1)?);
+                let (resource, key): (Arc<str>, String) = (row.get(0)?, row.get(1)?);
                 let json: Vec<u8> = row.get(2)?;
                 if crc32fast::hash(&json) != row.get::<_, u32>(3)?
-                    || state.restore(&resource, &json).is_none()
+                    || state.restore(&resource, &json, now).is_none()
                 {
                     return Ok(Some(format!("{resource} {key} is not as it was written")));
                 }
@@ -146,14 +152,20 @@ impl Database {
     pub(super) fn write(&mut self, changes: &[Change]) -> Result<(), DiskError> {
         self.run(|db| {
             let transaction = db.unchecked_transaction()?;
-            for Change { resource, object, deleted, .. } in changes {
+            for Change { resource, object, deleted, printed, .. } in changes {
                 if *deleted {
                     let delete = "DELETE FROM objects WHERE resource = ?1 AND key = ?2";
                     db.prepare_cached(delete)?.execute([&**resource, &*object.key])?;
                 } else {
-                    let (json, checksum) = (object.json(), crc32fast::hash(object.json()));
+                    let json: Arc<[u8]> =
+                        printed.clone().unwrap_or_else(|| object.to_json().into());
                     db.prepare_cached("INSERT OR REPLACE INTO objects VALUES (?1, ?2, ?3, ?4)")?
-                        .execute(params![&**resource, &*object.key, json, checksum])?;
+                        .execute(params![
+                            &**resource,
+                            &*object.key,
+                            &*json,
+                            crc32fast::hash(&json)
+                        ])?;
                 }
             }
             if let Some(last) = changes.last() {
@@ -170,7 +182,9 @@ impl Database {
     }
 
     pub(crate) fn set_credentials(&self, credentials: &[u8]) -> Result<(), DiskError> {
-        self.run(|db| db.execute("UPDATE cluster SET credentials = ?1", [credentials]).map(drop))
+        // A restart sets what is there already, and must not need room for that.
+        let update = "UPDATE cluster SET credentials = ?1 WHERE credentials IS NOT ?1";
+        self.run(|db| db.execute(update, [credentials]).map(drop))
     }
 
     /// Makes SQLite report a full disk once the file would have more pages than this.

@@ -11,14 +11,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::model::object::Change;
-use crate::model::status::StatusError;
-use crate::storage::state::ClusterState;
+use crate::model::{Change, Result, StatusError};
+use crate::storage::ClusterState;
 use database::Database;
 pub use database::DiskError;
 
 /// How a group of writes ended.
-type Verdict = Arc<OnceLock<Result<(), StatusError>>>;
+type Verdict = Arc<OnceLock<Result<()>>>;
 
 /// The writes that are in memory and not yet on disk.
 #[derive(Default)]
@@ -51,22 +50,26 @@ pub(crate) struct Disk {
 
 impl Disk {
     /// Opens the folder and puts its objects into an empty state.
-    pub(crate) fn open(folder: &Path, state: &mut ClusterState) -> Result<Self, DiskError> {
-        let database = Database::open(folder, state)?;
-        state.journal = Some(PendingWrites::default());
+    pub(crate) fn open(
+        folder: &Path,
+        state: &mut ClusterState,
+        now: i64,
+    ) -> Result<Self, DiskError> {
+        let database = Database::open(folder, state, now)?;
+        state.pending = Some(PendingWrites::default());
         Ok(Self { database: Mutex::new(database), idle: Condvar::new() })
     }
 
     /// Waits until every write that the state shows now is durable, or has been taken back.
-    pub(crate) fn settle(&self, state: &mut MutexGuard<ClusterState>) -> Result<(), StatusError> {
-        if journal(state).is_empty() {
+    pub(crate) fn sync(&self, state: &mut MutexGuard<ClusterState>) -> Result<()> {
+        if pending(state).is_empty() {
             return Ok(());
         }
-        let verdict = Arc::clone(&journal(state).verdict);
+        let verdict = Arc::clone(&pending(state).verdict);
         loop {
             match verdict.get() {
                 Some(result) => return result.clone(),
-                None if journal(state).committing > 0 => self.idle.wait(state),
+                None if pending(state).committing > 0 => self.idle.wait(state),
                 None => {
                     let _ = verdict.set(self.commit(state));
                     self.idle.notify_all();
@@ -75,26 +78,26 @@ impl Disk {
         }
     }
 
-    fn commit(&self, state: &mut MutexGuard<ClusterState>) -> Result<(), StatusError> {
-        let group = journal(state).changes.clone();
-        journal(state).committing = group.len();
+    fn commit(&self, state: &mut MutexGuard<ClusterState>) -> Result<()> {
+        let group = pending(state).changes.clone();
+        pending(state).committing = group.len();
         let written = MutexGuard::unlocked(state, || self.database.lock().write(&group));
-        journal(state).committing = 0;
+        pending(state).committing = 0;
         if let Err(error) = written {
             log::error!("{error}");
-            let refusal = StatusError::new(500, "InternalError", error);
+            let error = StatusError::new(500, "InternalError", error);
             // Writes that came meanwhile were built on the failed ones.
-            let PendingWrites { changes, verdict, .. } = std::mem::take(journal(state));
+            let PendingWrites { changes, verdict, .. } = std::mem::take(pending(state));
             changes.iter().rev().for_each(|change| state.take_back(change));
-            let _ = verdict.set(Err(refusal.clone()));
-            return Err(refusal);
+            let _ = verdict.set(Err(error.clone()));
+            return Err(error);
         }
-        journal(state).changes.drain(..group.len());
+        pending(state).changes.drain(..group.len());
         group.iter().for_each(|change| state.publish(change));
         Ok(())
     }
 }
 
-fn journal(state: &mut ClusterState) -> &mut PendingWrites {
-    state.journal.get_or_insert_default()
+fn pending(state: &mut ClusterState) -> &mut PendingWrites {
+    state.pending.get_or_insert_default()
 }

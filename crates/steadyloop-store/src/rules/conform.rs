@@ -3,16 +3,12 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use serde_json::{Map, Value};
 use steadyloop_types::Amount;
 
-use super::{Schema, Shape};
-use crate::model::json::{Json, plain};
-use crate::model::status::Cause;
-use crate::rules::field::{MAX_CAUSES, Path};
+use smol_str::SmolStr;
 
-/// Leaves room under the 128 levels of JSON parsers for the lists and events that wrap an object.
-pub(crate) const MAX_DEPTH: usize = 100;
+use super::field::{MAX_CAUSES, Path};
+use crate::model::{Cause, Schema, Shape, Value, plain};
 
 /// Defaults can make a list of empty items a thousand times larger, so values are counted.
 pub(crate) const MAX_VALUES: usize = 300_000;
@@ -37,15 +33,6 @@ pub(crate) struct Findings {
     pub(crate) too_large: bool,
 }
 
-/// How many levels of objects and lists a value has.
-pub(crate) fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
 /// About how many small values a default is worth, besides itself.
 fn weight(value: &Value) -> usize {
     match value {
@@ -58,10 +45,11 @@ fn weight(value: &Value) -> usize {
 }
 
 impl Schema {
-    /// Drops nulls and unknown fields, and writes quantities and times in their one form.
-    pub(crate) fn conform(&self, value: &mut Value, pass: Pass) -> Findings {
+    /// Drops nulls and unknown fields, and writes quantities and times in their one form. The parts
+    /// that `value` shares with `old`, which has been through this, are passed over.
+    pub(crate) fn conform(&self, value: &mut Value, old: &Value, pass: Pass) -> Findings {
         let mut walk = Walk { pass, findings: Findings::default(), values: 0 };
-        walk.value(self, value, &Path::Root);
+        walk.value(self, value, old, &Path::Root);
         walk.findings.too_large = walk.values > MAX_VALUES;
         walk.findings
     }
@@ -75,18 +63,18 @@ struct Walk {
 }
 
 impl Walk {
-    fn value(&mut self, schema: &Schema, value: &mut Value, path: &Path) {
+    fn value(&mut self, schema: &Schema, value: &mut Value, old: &Value, path: &Path) {
         self.values += 1;
-        match (schema.shape, value) {
-            _ if self.values > MAX_VALUES => {}
+        match (schema.shape, &*value) {
+            _ if self.values > MAX_VALUES || value.is_same(old) => {}
             (_, Value::Null) if schema.nullable => {}
-            (Shape::Object, Value::Object(fields)) => self.object(schema, fields, path),
-            (Shape::List, Value::Array(items)) => {
-                for (index, item) in items.iter_mut().enumerate() {
-                    self.value(schema.element(), item, &Path::Index(path, index));
+            (Shape::Object, Value::Object(_)) => self.object(schema, value, old, path),
+            (Shape::List, Value::Array(_)) => {
+                for (index, item) in value.items_mut().iter_mut().enumerate() {
+                    self.value(schema.element(), item, &old[index], &Path::Index(path, index));
                 }
             }
-            (shape, value) => {
+            (shape, _) => {
                 if let Err(expected) = scalar(shape, value) {
                     self.mistyped(path, expected, value);
                 }
@@ -94,23 +82,32 @@ impl Walk {
         }
     }
 
-    fn object(&mut self, schema: &Schema, fields: &mut Map<String, Value>, path: &Path) {
-        fields.retain(|name, value| self.field(schema, name, value, path));
-        if self.pass == Pass::Configuration {
-            return;
-        }
-        for (name, default) in schema.defaults.iter() {
-            if !fields.contains_key(name) && self.values <= MAX_VALUES {
+    fn object(&mut self, schema: &Schema, object: &mut Value, old: &Value, path: &Path) {
+        object.retain_fields(|name, value| self.field(schema, name, value, &old[name], path));
+        let mut added: Vec<(SmolStr, Option<Value>)> = Vec::new();
+        for (name, default) in schema.defaults.entries() {
+            if self.pass == Pass::Object && self.values <= MAX_VALUES && object.get(name).is_none()
+            {
                 self.values += weight(default);
                 let mut value = default.clone();
-                self.value(schema.field(name), &mut value, &Path::Field(path, name));
-                fields.insert(name.clone(), value);
+                self.value(schema.field(name), &mut value, &Value::Null, &Path::Field(path, name));
+                added.push((name.clone(), Some(value)));
             }
+        }
+        if !added.is_empty() {
+            *object = object.edited(added);
         }
     }
 
     /// Whether the field stays.
-    fn field(&mut self, parent: &Schema, name: &str, value: &mut Value, path: &Path) -> bool {
+    fn field(
+        &mut self,
+        parent: &Schema,
+        name: &str,
+        value: &mut Value,
+        old: &Value,
+        path: &Path,
+    ) -> bool {
         let (schema, path) = match (parent.properties.get(name), &parent.element) {
             (Some(schema), _) => (schema, Path::Field(path, name)),
             (None, Some(schema)) => (&**schema, Path::Key(path, name)),
@@ -130,7 +127,7 @@ impl Walk {
                 _ => return self.pass == Pass::Configuration && parent.declares(name),
             };
         }
-        self.value(schema, value, &path);
+        self.value(schema, value, old, &path);
         !(schema.omits_zero && self.pass == Pass::Object && is_zero(value))
     }
 
@@ -158,16 +155,16 @@ fn scalar(shape: Shape, value: &mut Value) -> Result<(), &'static str> {
         Shape::Any => return Ok(()),
         Shape::Object => (false, "an object"),
         Shape::List => (false, "a list"),
-        Shape::Text => (value.is_string(), "a string"),
-        Shape::Boolean => (value.is_boolean(), "true or false"),
-        Shape::Number => (value.is_number(), "a number"),
+        Shape::Text => (value.as_str().is_some(), "a string"),
+        Shape::Boolean => (matches!(value, Value::Bool(_)), "true or false"),
+        Shape::Number => (value.as_f64().is_some(), "a number"),
         Shape::Int64 => (integer(value).is_some(), "an integer"),
         Shape::Int32 => (is_int32(value), "a 32-bit integer"),
         Shape::IntOrText => {
-            (value.is_string() || integer(value).is_some(), "an integer or a string")
+            (value.as_str().is_some() || integer(value).is_some(), "an integer or a string")
         }
         Shape::Int32OrText => {
-            (value.is_string() || is_int32(value), "a 32-bit integer or a string")
+            (value.as_str().is_some() || is_int32(value), "a 32-bit integer or a string")
         }
         Shape::Base64 => (base64(value), "a string in base64"),
         Shape::Time => (time(value, "%FT%TZ"), "a time such as 2006-01-02T15:04:05Z"),
@@ -180,7 +177,8 @@ fn scalar(shape: Shape, value: &mut Value) -> Result<(), &'static str> {
 }
 
 fn integer(value: &mut Value) -> Option<i64> {
-    let whole = |float: &f64| value.is_f64() && float.fract() == 0.0 && float.abs() < 9e15;
+    let whole =
+        |float: &f64| value.as_i64().is_none() && float.fract() == 0.0 && float.abs() < 9e15;
     if let Some(float) = value.as_f64().filter(whole) {
         *value = (float as i64).into();
     }
@@ -193,8 +191,10 @@ fn is_int32(value: &mut Value) -> bool {
 
 fn base64(value: &mut Value) -> bool {
     let Value::String(text) = value else { return false };
-    text.retain(|c| c != '\n' && c != '\r');
-    STANDARD.decode(text).is_ok()
+    if text.contains(['\n', '\r']) {
+        *text = text.replace(['\n', '\r'], "").into();
+    }
+    STANDARD.decode(text.as_bytes()).is_ok()
 }
 
 fn time(value: &mut Value, format: &str) -> bool {

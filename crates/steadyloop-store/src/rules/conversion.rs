@@ -1,10 +1,7 @@
 //! The two built-in kinds that are served in two shapes.
 
-use serde_json::{Value, json};
-
-use super::builtin;
-use crate::model::json::Json;
-use crate::model::schema::Pass;
+use crate::model::{Resource, Value, builtin, json};
+use crate::rules::Pass;
 
 /// Each field of a core Event, with its name in `events.k8s.io`.
 const EVENT_FIELDS: [(&str, &str); 7] = [
@@ -20,8 +17,21 @@ const EVENT_FIELDS: [(&str, &str); 7] = [
 /// Carries what version 1 of an autoscaler cannot say, so that an update through it loses nothing.
 const NEWER_FIELDS: &str = "autoscaling.steadyloop.dev/v2-fields";
 
-pub(super) fn convert(kind: &str, object: &mut Value, to: &str) {
+impl Resource {
+    pub(crate) fn to_served(&self, mut object: Value) -> Value {
+        convert(self.builtin_kind(), &mut object, &self.api_version);
+        object
+    }
+
+    pub(crate) fn to_stored(&self, mut object: Value) -> Value {
+        convert(self.builtin_kind(), &mut object, &self.stored_version);
+        object
+    }
+}
+
+fn convert(kind: &str, object: &mut Value, to: &str) {
     match (kind, to) {
+        _ if object["apiVersion"] == to => return,
         ("Event", "v1") => EVENT_FIELDS.iter().for_each(|(core, new)| rename(object, new, core)),
         ("Event", _) => EVENT_FIELDS.iter().for_each(|(core, new)| rename(object, core, new)),
         ("HorizontalPodAutoscaler", "autoscaling/v1") => autoscaler_to_v1(object),
@@ -64,7 +74,7 @@ fn autoscaler_to_v1(object: &mut Value) {
 fn autoscaler_to_v2(object: &mut Value) {
     let newer = take_newer_fields(&mut object["metadata"]).unwrap_or_default();
     object["status"].remove("currentCPUUtilizationPercentage");
-    if object.at("status.currentReplicas") == 0 {
+    if object.at("status.currentReplicas").int() == 0 {
         object["status"].remove("currentReplicas");
     }
     let spec = &mut object["spec"];
@@ -86,5 +96,5 @@ fn take_newer_fields(metadata: &mut Value) -> Option<Value> {
     }
     let mut newer = serde_json::from_str(text.text()).ok()?;
     let schema = builtin("HorizontalPodAutoscaler").schema().field("spec");
-    schema.conform(&mut newer, Pass::Object).mistyped.is_empty().then_some(newer)
+    schema.conform(&mut newer, &Value::Null, Pass::Object).mistyped.is_empty().then_some(newer)
 }

@@ -1,10 +1,9 @@
 //! API versions that Kubernetes no longer has, and what took their place.
 
-use super::{api_version, builtin};
-use crate::model::status::StatusError;
+use crate::model::{StatusError, api_version, builtins};
 
 /// The answer for a resource, or a whole API version, that is not served.
-pub(super) fn refusal(group: &str, version: &str, plural: Option<&str>) -> StatusError {
+pub(super) fn not_served(group: &str, version: &str, plural: Option<&str>) -> StatusError {
     let asked = api_version(group, version);
     let successors = successors(group, version, plural);
     let what = plural.map_or_else(|| asked.clone(), |plural| format!("{plural} in {asked}"));
@@ -21,7 +20,7 @@ pub(super) fn refusal(group: &str, version: &str, plural: Option<&str>) -> Statu
 fn successors(group: &str, version: &str, plural: Option<&str>) -> Vec<&'static str> {
     const LEFT_EXTENSIONS: [&str; 5] =
         ["daemonsets", "deployments", "ingresses", "networkpolicies", "replicasets"];
-    let mut found: Vec<_> = (builtin::all().iter())
+    let mut found: Vec<_> = (builtins().iter())
         .filter(|each| each.version != version || each.group != group)
         .filter(|each| each.group == group || LEFT_EXTENSIONS.contains(&&*each.plural))
         .filter(|each| match plural {

@@ -1,0 +1,49 @@
+//! How a store is set up.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use steadyloop::{Clock, Random};
+
+/// How a [`Store`] is set up.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) clock: Clock,
+    pub(crate) random: Random,
+    pub(crate) service_range: (Ipv4Addr, u8),
+    pub(crate) history: Option<usize>,
+}
+
+impl Options {
+    /// Timestamps come from `clock`; UIDs, generated names and addresses from `random`.
+    pub fn new(clock: Clock, random: Random) -> Self {
+        Self { clock, random, service_range: (Ipv4Addr::new(10, 96, 0, 0), 12), history: None }
+    }
+
+    /// The network from which Services get their addresses: `10.96.0.0/12` by default.
+    ///
+    /// A loopback network also allows loopback addresses in Endpoints and EndpointSlices.
+    /// The prefix length is kept between 8 and 29.
+    #[must_use]
+    pub fn service_range(self, network: Ipv4Addr, prefix_length: u8) -> Self {
+        Self { service_range: (network, prefix_length.clamp(8, 29)), ..self }
+    }
+
+    /// How many writes each kind remembers for watches and paged lists.
+    ///
+    /// By default, 10,000 or as many as it has objects, whichever is more.
+    #[must_use]
+    pub fn history(self, writes: usize) -> Self {
+        Self { history: Some(writes), ..self }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        Timestamp::try_from(self.clock.wall()).unwrap_or_default()
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new(Clock::system(), Random::new())
+    }
+}
