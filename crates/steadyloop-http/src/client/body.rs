@@ -5,11 +5,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::time::Duration;
 
-use flate2::read::MultiGzDecoder;
 use http::Response;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use steadyloop::Stop;
 
+use super::content::Content;
 use super::error::{Error, ErrorKind};
 use crate::socket::{IoControl, Timeout};
 
@@ -20,7 +20,7 @@ const BUFFER: usize = 16 * 1024;
 /// Read to its end and dropped, it leaves its connection for the next request. The errors of its
 /// [`Read`] hold an [`Error`], which [`io::Error::downcast`] gives back.
 pub struct Body {
-    reader: BufReader<Box<dyn Read + Send + Sync>>,
+    reader: BufReader<Content>,
     control: Arc<IoControl>,
     stop: Stop,
     origin: String,
@@ -35,18 +35,16 @@ impl Body {
         origin: String,
     ) -> Response<Self> {
         let (mut head, raw) = response.into_parts();
-        let is_gzip = head
-            .headers
-            .get(CONTENT_ENCODING)
-            .is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"gzip"));
-        let reader: Box<dyn Read + Send + Sync> = if is_gzip && !is_empty {
+        let is_gzip = !is_empty
+            && head
+                .headers
+                .get(CONTENT_ENCODING)
+                .is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"gzip"));
+        if is_gzip {
             head.headers.remove(CONTENT_ENCODING);
             head.headers.remove(CONTENT_LENGTH);
-            Box::new(MultiGzDecoder::new(raw))
-        } else {
-            Box::new(raw)
-        };
-        let reader = BufReader::with_capacity(BUFFER, reader);
+        }
+        let reader = BufReader::with_capacity(BUFFER, Content::new(raw, is_gzip));
         Response::from_parts(head, Self { reader, control, stop, origin })
     }
 
@@ -58,13 +56,10 @@ impl Body {
 
     /// The rest of the body, if that is at most `limit` bytes.
     pub fn bytes(mut self, limit: usize) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::new();
-        let max_read = (limit as u64).saturating_add(1);
-        (&mut self.reader)
-            .take(max_read)
-            .read_to_end(&mut bytes)
-            .map_err(|error| failure(&self.origin, error))?;
-        if bytes.len() > limit { Err(self.too_large("the body", limit)) } else { Ok(bytes) }
+        let mut bytes: Vec<u8> = self.reader.buffer().to_vec();
+        let fits = self.reader.get_mut().read_within(&mut bytes, limit);
+        let fits: bool = fits.map_err(|error| failure(&self.origin, error))?;
+        if fits { Ok(bytes) } else { Err(self.too_large("the body", limit)) }
     }
 
     /// Replaces `line` with the next line of at most `limit` bytes, without its `\n`. Returns

@@ -8,6 +8,7 @@
 //!   to an HTTP library: at `trace`, ureq prints every byte, credentials included.
 
 mod body;
+mod content;
 mod decoder;
 mod dial;
 mod error;
