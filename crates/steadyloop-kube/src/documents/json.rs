@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::text::newlines;
-use super::tree::Tree;
+use super::tree::{Pass, Tree};
 use super::{Document, Malformed, scalar};
 
 pub(super) enum Fault {
@@ -16,8 +16,8 @@ pub(super) enum Fault {
     Content(Malformed),
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Document>, Fault> {
-    let (mut tree, mut documents) = (Tree::default(), Vec::new());
+pub(super) fn parse(text: &str, pass: Pass) -> Result<Vec<Document>, Fault> {
+    let (mut tree, mut documents) = (Tree::new(pass), Vec::new());
     let (mut line, mut counted) = (1, 0);
     for raw in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
         let source: &str = raw.map_err(|error| Fault::Syntax(located(1, &error)))?.get();
@@ -95,7 +95,7 @@ impl<'de> Visitor<'de> for Builder<'_> {
             let item: Option<Value> = list.next_element_seed(Builder(self.0))?;
             self.0.leave();
             let Some(item) = item else { return Ok(items.into()) };
-            items.push(item);
+            items.extend(self.0.keeps_values().then_some(item));
         }
     }
 

@@ -1,7 +1,8 @@
 //! Reads YAML and JSON files as kubectl does, and as people really save them.
 //!
 //! - A file gives the values that kubectl would send, with a warning where those may surprise.
-//! - Size, nesting and what aliases expand to are counted while the values are built.
+//! - Size, nesting and what aliases expand to are counted while the values are built. A large
+//!   file has a dry run first, so refusing it takes little more memory than its text.
 //! - No message quotes a value, which may be a secret.
 //!
 //! This is shared with the other steadyloop crates, and is not part of the public API.
@@ -20,6 +21,10 @@ use serde_json::Value;
 pub use list::objects;
 pub(crate) use text::from_utf16;
 pub use text::read_bounded;
+use tree::Pass;
+
+/// Values can take a hundred times the memory of their text.
+const LARGE_FILE: usize = 1 << 20;
 
 /// One document of a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,20 +49,26 @@ pub struct Malformed {
 /// The documents of a YAML file or of a stream of JSON objects, without the empty ones.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, Malformed> {
     let text = text::decode(bytes)?;
-    let documents = if text.trim_start().starts_with('{') {
-        json_or_flow_yaml(&text)
-    } else {
-        yaml::parse(&text)
+    let read = |pass: Pass| {
+        let documents = if text.trim_start().starts_with('{') {
+            json_or_flow_yaml(&text, pass)
+        } else {
+            yaml::parse(&text, pass)
+        };
+        documents.map_err(|fault| text::with_advice(fault, &text))
     };
-    documents.map_err(|fault| text::with_advice(fault, &text))
+    if text.len() > LARGE_FILE {
+        read(Pass::DryRun)?;
+    }
+    read(Pass::Build)
 }
 
-fn json_or_flow_yaml(text: &str) -> Result<Vec<Document>, Malformed> {
-    match json::parse(text) {
+fn json_or_flow_yaml(text: &str, pass: Pass) -> Result<Vec<Document>, Malformed> {
+    match json::parse(text, pass) {
         Ok(documents) => Ok(documents),
         Err(json::Fault::Content(fault)) => Err(fault),
         // If both parsers fail, the one that got further has the more useful error.
-        Err(json::Fault::Syntax(not_json)) => yaml::parse(text)
+        Err(json::Fault::Syntax(not_json)) => yaml::parse(text, pass)
             .map_err(|not_yaml| if not_yaml.line > not_json.line { not_yaml } else { not_json }),
     }
 }

@@ -140,6 +140,15 @@ fn what_a_file_expands_to_is_limited() {
     );
 }
 
+#[test]
+fn a_large_file_reads_as_a_small_one_does() {
+    let yaml = "a: &a {x: [1, {y: 2}]}\nv: {<<: [*a], z: 3, z: 4}\n---\nb: 1\n";
+    for text in [yaml, r#"{"a": [{"b": 1, "b": 2}]} {"c": 3}"#] {
+        let large = text.to_owned() + &" ".repeat(LARGE_FILE);
+        assert_eq!(parse(large.as_bytes()).unwrap(), parse(text.as_bytes()).unwrap());
+    }
+}
+
 fn any_value(random: &Random, depth: usize) -> Value {
     let text = || ["", "y", "<<", "08", "é\n", "a: b", "#", "\u{feff}", "---"][random.below(9)];
     let inner = || any_value(random, depth + 1);

@@ -13,13 +13,27 @@ const MAX_VALUES: usize = 4_000_000;
 /// Counted apart, because the smallest mapping takes the memory of twenty values.
 const MAX_MAPPINGS: usize = 1_000_000;
 const MAX_COPIED_VALUES: usize = 500_000;
+const COPIED_VALUES: &str = "values in anchors and aliases";
 const MAX_COPIED_BYTES: usize = 16 << 20;
 const MAX_WARNINGS: usize = 100;
+
+/// What one reading of a file is for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Pass {
+    /// Finding faults. It keeps only the values that an alias may copy, and gives no documents.
+    DryRun,
+    #[default]
+    Build,
+}
 
 /// One file's totals, and the reader's place in the present document.
 #[derive(Default)]
 pub(super) struct Tree {
+    pass: Pass,
     path: Vec<Step>,
+    open_anchors: usize,
+    /// The values inside anchors, keys included.
+    anchored_values: usize,
     values: usize,
     mappings: usize,
     copied_values: usize,
@@ -36,9 +50,30 @@ enum Step {
 }
 
 impl Tree {
+    pub(super) fn new(pass: Pass) -> Self {
+        Self { pass, ..Self::default() }
+    }
+
+    /// Whether the list or mapping that is being read keeps what is in it.
+    pub(super) fn keeps_values(&self) -> bool {
+        self.pass == Pass::Build || self.open_anchors > 0
+    }
+
+    /// Moves into a value that has an anchor, until [`leave_anchor`](Self::leave_anchor).
+    pub(super) fn enter_anchor(&mut self) {
+        self.open_anchors += 1;
+    }
+
+    pub(super) fn leave_anchor(&mut self) {
+        self.open_anchors -= 1;
+    }
+
     /// Counts one more value.
     pub(super) fn value(&mut self) -> Result<(), String> {
         self.values += 1;
+        self.anchored_values += usize::from(self.open_anchors > 0);
+        // Without waiting for the anchor's end. At most half are keys, which a copy does not count.
+        at_most(self.anchored_values / 2, MAX_COPIED_VALUES, COPIED_VALUES)?;
         at_most(self.values, MAX_VALUES, "values in one file")
     }
 
@@ -76,7 +111,7 @@ impl Tree {
             }
             _ => {}
         }
-        at_most(self.copied_values, MAX_COPIED_VALUES, "values in anchors and aliases")?;
+        at_most(self.copied_values, MAX_COPIED_VALUES, COPIED_VALUES)?;
         at_most(self.copied_bytes, MAX_COPIED_BYTES, "bytes in anchors and aliases")
     }
 
@@ -103,7 +138,9 @@ impl Tree {
                 self.has_second_metadata |= key == "metadata";
             }
         }
-        if let Some(Step::Key(key)) = self.path.pop() {
+        if let Some(Step::Key(key)) = self.path.pop()
+            && self.keeps_values()
+        {
             fields.insert(key, value);
         }
     }
@@ -132,7 +169,8 @@ impl Tree {
             return Err("two objects are in one document; put a line of --- between them".into());
         }
         let warnings: Vec<String> = mem::take(&mut self.warnings);
-        Ok((!value.is_null()).then_some(Document { line, value, warnings }))
+        let is_kept: bool = self.keeps_values() && !value.is_null();
+        Ok(is_kept.then_some(Document { line, value, warnings }))
     }
 }
 

@@ -9,7 +9,7 @@ use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
 use serde_json::{Map, Value};
 
 use super::text::NO_BREAK_SPACE;
-use super::tree::{Tree, too_deep};
+use super::tree::{Pass, Tree, too_deep};
 use super::{Document, Malformed, scalar};
 
 /// The `anchor_id` of a node without an anchor.
@@ -25,10 +25,10 @@ struct Reader<'a> {
     tree: Tree,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Document>, Malformed> {
+pub(super) fn parse(text: &str, pass: Pass) -> Result<Vec<Document>, Malformed> {
     let options = granit_parser::options! { emit_comments: false };
     let events = Parser::new_from_str_with_options(text, options);
-    let (anchors, tree) = (BTreeMap::new(), Tree::default());
+    let (anchors, tree) = (BTreeMap::new(), Tree::new(pass));
     let mut reader = Reader { events, line: 1, last_line: 1, anchors, tree };
     let mut documents: Vec<Document> = Vec::new();
     loop {
@@ -58,23 +58,36 @@ impl<'a> Reader<'a> {
 
     /// The whole node that starts with `event`.
     fn node(&mut self, event: Event<'a>) -> Result<Value, String> {
-        let (value, anchor) = match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+        let anchor: usize = match &event {
+            Event::Scalar { anchor_id, .. }
+            | Event::SequenceStart { anchor_id, .. }
+            | Event::MappingStart { anchor_id, .. } => *anchor_id,
+            _ => NO_ANCHOR,
+        };
+        if anchor == NO_ANCHOR {
+            return self.content(event);
+        }
+        self.tree.enter_anchor();
+        let value: Value = self.content(event)?;
+        self.tree.leave_anchor();
+        self.anchors.insert(anchor, self.tree.copy(&value)?);
+        Ok(value)
+    }
+
+    fn content(&mut self, event: Event<'a>) -> Result<Value, String> {
+        match event {
+            Event::Scalar { value, style, tag, .. } => {
                 self.tree.value()?;
-                (scalar::resolve(&value, style.is_plain(), tag.as_deref())?, anchor_id)
+                scalar::resolve(&value, style.is_plain(), tag.as_deref())
             }
-            Event::SequenceStart { anchor_id, .. } => (self.list()?, anchor_id),
-            Event::MappingStart { anchor_id, .. } => (self.mapping()?, anchor_id),
+            Event::SequenceStart { .. } => self.list(),
+            Event::MappingStart { .. } => self.mapping(),
             Event::Alias { anchor_id, .. } => {
                 let original = self.anchors.get(&anchor_id);
-                return self.tree.copy(original.ok_or("an alias is inside its own anchor")?);
+                self.tree.copy(original.ok_or("an alias is inside its own anchor")?)
             }
-            _ => return Err("expected a value".to_owned()),
-        };
-        if anchor != NO_ANCHOR {
-            self.anchors.insert(anchor, self.tree.copy(&value)?);
+            _ => Err("expected a value".to_owned()),
         }
-        Ok(value)
     }
 
     fn list(&mut self) -> Result<Value, String> {
@@ -86,7 +99,8 @@ impl<'a> Reader<'a> {
                 return Ok(items.into());
             }
             self.tree.enter_item(items.len());
-            items.push(self.node(event)?);
+            let item: Value = self.node(event)?;
+            items.extend(self.tree.keeps_values().then_some(item));
             self.tree.leave();
         }
     }
