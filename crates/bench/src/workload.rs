@@ -21,6 +21,12 @@ pub(crate) fn replica_set(name: &str, replicas: usize) -> Value {
     })
 }
 
+pub(crate) fn deployment(name: &str, replicas: usize) -> Value {
+    let mut deployment: Value = replica_set(name, replicas);
+    deployment["kind"] = "Deployment".into();
+    deployment
+}
+
 pub(crate) fn service(name: &str) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Service",

@@ -19,6 +19,9 @@ pub(super) struct Figure {
 }
 
 const RATE: &[Figure] = &[Figure { name: "rate", unit: "M keys/s", more_is_better: true }];
+const TIME: Figure = cost("time", "s");
+const CPU: Figure = cost("cpu", "s");
+const MEMORY: Figure = cost("memory", "peak MiB");
 
 const fn cost(name: &'static str, unit: &'static str) -> Figure {
     Figure { name, unit, more_is_better: false }
@@ -40,7 +43,7 @@ fn slow(case: Case) -> Case {
     Case { most_rounds: 3, ..case }
 }
 
-pub(super) fn all() -> Vec<Case> {
+pub(super) fn all(has_older: bool) -> Vec<Case> {
     use Program::{Go, KubeRs, Ours};
     let mut cases: Vec<Case> = Vec::new();
     for workers in [2, 16, 64] {
@@ -106,7 +109,8 @@ pub(super) fn all() -> Vec<Case> {
             &[],
         )),
     ]);
-    cases.extend(kubernetes());
+    cases.extend(embedded(has_older));
+    cases.extend(real_server());
     let builds = [("steadyloop", "README"), ("kube-rs", "kube-rs")];
     cases.push(Case {
         name: "clean release build".to_owned(),
@@ -119,14 +123,33 @@ pub(super) fn all() -> Vec<Case> {
     cases
 }
 
-fn kubernetes() -> [Case; 5] {
-    const TIME: Figure = cost("time", "s");
-    const CPU: Figure = cost("cpu", "s");
-    const MEMORY: Figure = cost("memory", "peak MiB");
-    let embedded = |pods: &str, work: &str| {
+fn embedded(has_older: bool) -> [Case; 5] {
+    let beside_older =
+        |name: &str, figures: &'static [Figure], programs: [Program; 2], work: &str| {
+            let sides = ["steadyloop", "the older build"].into_iter().zip(programs);
+            let turns = sides.map(|(who, program)| Turn { who, program, work: work.to_owned() });
+            let turns: Vec<Turn> = turns.take(if has_older { 2 } else { 1 }).collect();
+            Case { name: name.to_owned(), turns, figures, most_rounds: 3 }
+        };
+    let library = |pods: &str, work: &str| {
         let figures = const { &[TIME, MEMORY, cost("change", "ms of CPU to replace a pod")] };
-        slow(case(&format!("embedded cluster, {pods} pods"), figures, work, &[]))
+        let name = format!("embedded cluster, {pods} pods");
+        beside_older(&name, figures, [Program::Ours, Program::Older], work)
     };
+    let command = |pods: &str, deployments: &str| {
+        let name = format!("up --until-converged, {pods} pods");
+        beside_older(&name, &[TIME, CPU, MEMORY], [Program::Up, Program::OlderUp], deployments)
+    };
+    [
+        case("test cluster", const { &[cost("time", "ms")] }, "test-cluster", &[]),
+        library("10,000", "embedded 1000"),
+        library("100,000", "embedded 10000"),
+        command("10,000", "1000"),
+        command("100,000", "10000"),
+    ]
+}
+
+fn real_server() -> [Case; 2] {
     let on_server = |name: &str,
                      figures: &'static [Figure],
                      program: fn(Controllers) -> Program| {
@@ -137,9 +160,6 @@ fn kubernetes() -> [Case; 5] {
         Case { name: format!("real server, {name}"), turns: turns.into(), figures, most_rounds: 3 }
     };
     [
-        case("test cluster", const { &[cost("time", "ms")] }, "test-cluster", &[]),
-        embedded("10,000", "embedded 1000"),
-        embedded("100,000", "embedded 10000"),
         on_server("start on 10,000 pods", &[MEMORY, CPU], Program::StartUp),
         on_server(
             "100 ReplicaSets of 20",

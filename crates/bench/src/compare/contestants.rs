@@ -9,10 +9,16 @@ use steadyloop::BoxError;
 use steadyloop_tests::ControlPlane;
 
 use super::real_server::{self, Controllers};
+use super::up;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Program {
     Ours,
+    /// This program, as an older checkout built it.
+    Older,
+    /// The `up` command, whose work is a number of Deployments.
+    Up,
+    OlderUp,
     Go,
     KubeRs,
     StartUp(Controllers),
@@ -33,13 +39,18 @@ pub(super) struct Turn {
 pub(super) struct Programs {
     ours: PathBuf,
     built: PathBuf,
+    /// The folder of an older build's programs.
+    older: PathBuf,
     /// Slow to fill, so it is kept from turn to turn.
     populated: Option<ControlPlane>,
 }
 
 impl Programs {
     /// Builds the peers that `turns` need, beside this program.
-    pub(super) fn build<'a>(turns: impl Iterator<Item = &'a Turn>) -> Result<Self, BoxError> {
+    pub(super) fn build<'a>(
+        turns: impl Iterator<Item = &'a Turn>,
+        older: PathBuf,
+    ) -> Result<Self, BoxError> {
         let needed: Vec<Program> = turns.map(|turn| turn.program).collect();
         let ours = std::env::current_exe()?;
         let built = ours.with_file_name("peers");
@@ -53,7 +64,7 @@ impl Programs {
             cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(&built);
             output(cargo.current_dir(sources.join("kube-rs")))?;
         }
-        Ok(Self { ours, built, populated: None })
+        Ok(Self { ours, built, older, populated: None })
     }
 
     pub(super) fn stop_servers(&mut self) {
@@ -63,6 +74,13 @@ impl Programs {
     pub(super) fn run(&mut self, turn: &Turn) -> Result<Figures, BoxError> {
         let mut command = Command::new(match turn.program {
             Program::Ours => self.ours.clone(),
+            Program::Older => self.older.join("bench"),
+            Program::Up => {
+                return up::converge(&self.ours.with_file_name("steadyloop"), turn.work.parse()?);
+            }
+            Program::OlderUp => {
+                return up::converge(&self.older.join("steadyloop"), turn.work.parse()?);
+            }
             Program::Go => self.built.join("go"),
             Program::KubeRs => self.built.join("release/kube-rs-peer"),
             Program::StartUp(whose) => {
@@ -72,7 +90,8 @@ impl Programs {
             Program::ScaleUp(whose) => return real_server::many_replica_sets(whose),
             Program::Build => return clean_build(&turn.work, &self.built),
         });
-        command.args((turn.program == Program::Ours).then_some("turn")).args(turn.work.split(' '));
+        let is_bench: bool = matches!(turn.program, Program::Ours | Program::Older);
+        command.args(is_bench.then_some("turn")).args(turn.work.split(' '));
         let figure = |line: &str| {
             let (name, value) =
                 line.split_once(' ').ok_or_else(|| format!("not a figure: {line}"))?;

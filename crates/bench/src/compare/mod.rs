@@ -5,6 +5,7 @@ mod contestants;
 mod plot;
 mod real_server;
 mod report;
+mod up;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,6 +25,10 @@ pub(crate) struct Options {
     /// Also draw the ratios, as SVG
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
+    /// Also run the embedded cluster's cases with the `steadyloop` and `bench` programs in this
+    /// folder, such as an older checkout's target/release
+    #[arg(long, value_name = "FOLDER")]
+    older: Option<PathBuf>,
 }
 
 /// Each figure's samples, by name, for one contestant.
@@ -33,11 +38,13 @@ pub(crate) fn run(options: &Options) -> Result<(), BoxError> {
     let is_chosen = |case: &Case| {
         options.filters.is_empty() || options.filters.iter().any(|text| case.name.contains(text))
     };
-    let cases: Vec<Case> = cases::all().into_iter().filter(is_chosen).collect();
+    let all: Vec<Case> = cases::all(options.older.is_some());
+    let cases: Vec<Case> = all.into_iter().filter(is_chosen).collect();
     if cases.is_empty() {
         return Err("no case has such a name".into());
     }
-    let mut programs = Programs::build(cases.iter().flat_map(|case| &case.turns))?;
+    let turns = cases.iter().flat_map(|case| &case.turns);
+    let mut programs = Programs::build(turns, options.older.clone().unwrap_or_default())?;
     let mut rows: Vec<report::Row> = Vec::new();
     println!("{}", report::HEADER);
     for case in &cases {
