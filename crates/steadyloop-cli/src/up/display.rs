@@ -12,7 +12,7 @@ use crate::output;
 
 const FRAME: Duration = Duration::from_millis(100);
 /// A frame of a large cluster takes a while, and the controllers need the processor more.
-const REST_PER_FRAME_TIME: u32 = 10;
+const REST_PER_FRAME_TIME: u32 = 20;
 
 pub(super) struct Display {
     began: Instant,

@@ -107,6 +107,8 @@ impl Up {
         for warning in cluster.apply(&manifests)? {
             output::note(format_args!("warning: {warning}"));
         }
+        // Their trees are about as large as the objects that the store has made of them.
+        drop(manifests);
         self.serving.announce(&cluster);
         let watch = |cx: &Context| self.watch(&cluster, display, cx);
         let ending = service.run_beside(cluster.manager(), watch)??;

@@ -1,34 +1,70 @@
-//! Reading objects in which, as in Kubernetes, an absent field means its zero value.
+//! What objects of every kind have in common. As in Kubernetes, an absent field has its zero value.
 
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Metadata {
+    pub(super) namespace: Box<str>,
+    pub(super) name: Box<str>,
+    pub(super) uid: Box<str>,
+    pub(super) generation: i64,
+    deletion_timestamp: Option<IgnoredAny>,
+    owner_references: Box<[Owner]>,
 }
 
-pub(super) fn number(value: &Value) -> i64 {
-    value.as_i64().unwrap_or_default()
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Owner {
+    pub(super) kind: Box<str>,
+    pub(super) uid: Box<str>,
+    controller: bool,
 }
 
-pub(super) fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+#[derive(Default, Deserialize)]
+pub(super) struct Conditions(Box<[Condition]>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: Box<str>,
+    status: Box<str>,
+    reason: Box<str>,
+    message: Box<str>,
 }
 
-/// The condition of type `name`, if its status is `wanted`.
-pub(super) fn condition<'a>(status: &'a Value, name: &str, wanted: &str) -> Option<&'a Value> {
-    items(&status["conditions"]).find(|it| it["type"] == name && it["status"] == wanted)
+impl Metadata {
+    pub(super) fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    pub(super) fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+}
+
+impl Conditions {
+    pub(super) fn is_true(&self, name: &str) -> bool {
+        self.find(name, "True").is_some()
+    }
+
+    /// What the condition of type `name` has to say, if it has this `status`.
+    pub(super) fn explain(&self, name: &str, status: &str) -> Option<String> {
+        let condition: &Condition = self.find(name, status)?;
+        explanation(&condition.reason, &condition.message)
+    }
+
+    fn find(&self, name: &str, status: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| *condition.r#type == *name && *condition.status == *status)
+    }
 }
 
 /// What a condition, an event or a container's state has to say.
-pub(super) fn explanation(value: &Value) -> Option<String> {
-    match (text(&value["reason"]), text(&value["message"])) {
+pub(super) fn explanation(reason: &str, message: &str) -> Option<String> {
+    match (reason, message) {
         ("", "") => None,
         ("", words) | (words, "") => Some(words.to_owned()),
         (reason, message) => Some(format!("{reason}: {message}")),
     }
-}
-
-/// The reference to the object's controller.
-pub(super) fn controller(object: &Value) -> Option<&Value> {
-    items(&object["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)
 }

@@ -1,16 +1,17 @@
 //! How far each workload is from what it asked for, and why.
 
 mod fields;
+mod listing;
 mod pods;
 mod services;
 mod workloads;
 
 use std::fmt;
 
-use serde_json::Value;
 use steadyloop::observe::Snapshot;
 use steadyloop_store::Store;
 
+use fields::Metadata;
 use pods::Pods;
 pub(crate) use workloads::controller_of;
 
@@ -59,7 +60,7 @@ impl Progress {
             objects,
             failing: Vec::new(),
             pods: pods.running().count(),
-            ready_pods: pods.running().filter(|pod| pod.is_ready()).count(),
+            ready_pods: pods.running().filter(|pod| pod.is_ready).count(),
         }
     }
 
@@ -86,12 +87,11 @@ impl Progress {
 }
 
 impl Standing {
-    fn of(kind: &str, object: &Value, summary: String, shortfall: Option<String>) -> Self {
-        let metadata = |field| fields::text(&object["metadata"][field]).to_owned();
+    fn of(kind: &str, metadata: &Metadata, summary: String, shortfall: Option<String>) -> Self {
         Self {
-            namespace: metadata("namespace"),
+            namespace: metadata.namespace.to_string(),
             kind: kind.to_owned(),
-            name: metadata("name"),
+            name: metadata.name.to_string(),
             summary,
             shortfall,
         }

@@ -4,107 +4,148 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::Value;
 use steadyloop_store::Store;
 
 use super::Standing;
-use super::fields::{condition, explanation, items, text};
+use super::fields::{Conditions, Metadata, explanation};
+use super::listing::list;
 use super::workloads::is_workload;
 use crate::rest;
 
 /// The little of a pod that counting needs, so that a large cluster is quick to read.
 #[derive(Deserialize)]
+#[serde(from = "ListedPod")]
 pub(super) struct Pod {
     metadata: Metadata,
+    phase: Box<str>,
+    pub(super) is_ready: bool,
+}
+
+#[derive(Deserialize)]
+struct ListedPod {
+    metadata: Metadata,
     #[serde(default)]
-    status: Status,
+    status: ListedStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ListedStatus {
+    phase: Box<str>,
+    conditions: Conditions,
+}
+
+/// What is read of a pod that holds something up.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Laggard {
+    metadata: Finalizers,
+    spec: Placement,
+    status: LaggardStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Finalizers {
+    finalizers: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
+struct Placement {
+    node_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LaggardStatus {
+    reason: String,
+    message: String,
+    conditions: Conditions,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
     name: String,
-    deletion_timestamp: Option<String>,
-    owner_references: Vec<Owner>,
+    state: ContainerState,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Owner {
-    kind: String,
-    uid: String,
-    controller: bool,
+struct ContainerState {
+    waiting: StateDetails,
+    terminated: StateDetails,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
-    conditions: Vec<Condition>,
+#[serde(default, rename_all = "camelCase")]
+struct StateDetails {
+    reason: String,
+    message: String,
+    exit_code: Option<i64>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
+#[serde(default, rename_all = "camelCase")]
+struct Event {
+    involved_object: Metadata,
+    last_timestamp: Option<String>,
+    reason: String,
+    message: String,
 }
 
 pub(super) struct Pods<'a> {
     store: &'a Store,
     all: Vec<Pod>,
     /// The index of one pod that holds up each controller, by the controller's UID.
-    laggards: BTreeMap<String, usize>,
+    laggards: BTreeMap<Box<str>, usize>,
     /// The latest warning about each UID.
-    warnings: OnceCell<BTreeMap<String, String>>,
+    warnings: OnceCell<BTreeMap<Box<str>, String>>,
+}
+
+impl From<ListedPod> for Pod {
+    fn from(ListedPod { metadata, status }: ListedPod) -> Self {
+        Self { metadata, is_ready: status.conditions.is_true("Ready"), phase: status.phase }
+    }
 }
 
 impl Pod {
-    pub(super) fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
-    }
-
     fn is_settled(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none()
-            && (self.is_ready() || self.status.phase == "Succeeded")
-    }
-
-    fn controller(&self) -> Option<&Owner> {
-        self.metadata.owner_references.iter().find(|owner| owner.controller)
+        !self.metadata.is_terminating() && (self.is_ready || &*self.phase == "Succeeded")
     }
 }
 
 impl<'a> Pods<'a> {
     pub(super) fn of(store: &'a Store) -> Self {
-        let all: Vec<Pod> = rest::list(store, "v1", "pods").collect();
+        let all: Vec<Pod> = list(store, "v1", "pods", "");
         let laggards = (all.iter().enumerate().rev())
             .filter(|(_, pod)| !pod.is_settled())
-            .filter_map(|(index, pod)| Some((pod.controller()?.uid.clone(), index)))
+            .filter_map(|(index, pod)| Some((pod.metadata.controller()?.uid.clone(), index)))
             .collect();
         Self { store, all, laggards, warnings: OnceCell::new() }
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = &Pod> {
-        self.all.iter().filter(|pod| !matches!(&*pod.status.phase, "Succeeded" | "Failed"))
+        self.all.iter().filter(|pod| !matches!(&*pod.phase, "Succeeded" | "Failed"))
     }
 
     /// Pods that no workload speaks for: those that have none, and those on their way out.
     pub(super) fn standings(&self) -> impl Iterator<Item = Standing> {
         let speaks_for_itself = |pod: &&Pod| {
-            pod.metadata.deletion_timestamp.is_some()
-                || !pod.controller().is_some_and(|owner| is_workload(&owner.kind))
+            pod.metadata.is_terminating()
+                || !pod.metadata.controller().is_some_and(|owner| is_workload(&owner.kind))
         };
-        self.all.iter().filter(speaks_for_itself).map(|pod| Standing {
-            namespace: pod.metadata.namespace.clone(),
-            kind: "Pod".to_owned(),
-            name: pod.metadata.name.clone(),
-            summary: match &*pod.status.phase {
-                _ if pod.metadata.deletion_timestamp.is_some() => "terminating".to_owned(),
-                "Running" if pod.is_ready() => "ready".to_owned(),
+        self.all.iter().filter(speaks_for_itself).map(|pod| {
+            let summary: String = match &*pod.phase {
+                _ if pod.metadata.is_terminating() => "terminating".to_owned(),
+                "Running" if pod.is_ready => "ready".to_owned(),
                 phase => phase.to_lowercase(),
-            },
-            shortfall: (!pod.is_settled()).then(|| self.trouble(pod)),
+            };
+            let shortfall = (!pod.is_settled()).then(|| self.trouble(pod));
+            Standing::of("Pod", &pod.metadata, summary, shortfall)
         })
     }
 
@@ -116,55 +157,51 @@ impl<'a> Pods<'a> {
 
     pub(super) fn warning_about(&self, uid: &str) -> Option<String> {
         let read = || {
-            let mut events: Vec<Value> = rest::list(self.store, "v1", "events")
-                .filter(|event: &Value| event["type"] == "Warning")
-                .collect();
-            events.sort_by(|a, b| text(&a["lastTimestamp"]).cmp(text(&b["lastTimestamp"])));
-            let entry = |event: &Value| {
-                Some((text(&event["involvedObject"]["uid"]).to_owned(), explanation(event)?))
+            let mut events: Vec<Event> = list(self.store, "v1", "events", "type=Warning");
+            events.sort_by(|a, b| a.last_timestamp.cmp(&b.last_timestamp));
+            let entry = |event: Event| {
+                Some((event.involved_object.uid, explanation(&event.reason, &event.message)?))
             };
-            events.iter().filter_map(entry).collect()
+            events.into_iter().filter_map(entry).collect()
         };
         self.warnings.get_or_init(read).get(uid).cloned()
     }
 
     fn trouble(&self, pod: &Pod) -> String {
         let path = rest::path("v1", &pod.metadata.namespace, "pods", &pod.metadata.name);
-        let whole: Value = rest::get(self.store, &path).unwrap_or_default();
-        if pod.metadata.deletion_timestamp.is_some() {
-            let finalizers: Vec<_> = items(&whole["metadata"]["finalizers"]).map(text).collect();
-            return match finalizers[..] {
+        let Laggard { metadata, spec, status } = rest::get(self.store, &path).unwrap_or_default();
+        if pod.metadata.is_terminating() {
+            return match metadata.finalizers[..] {
                 [] => "its node has yet to end it".to_owned(),
-                _ => format!("it waits for the finalizers {}", finalizers.join(", ")),
+                _ => format!("it waits for the finalizers {}", metadata.finalizers.join(", ")),
             };
         }
-        let status = &whole["status"];
-        (condition(status, "PodScheduled", "False").and_then(explanation))
-            .or_else(|| container_trouble(status))
-            .or_else(|| explanation(status))
-            .or_else(|| self.warning_about(text(&whole["metadata"]["uid"])))
-            .or_else(|| condition(status, "Ready", "False").and_then(explanation))
-            .unwrap_or_else(|| match text(&whole["spec"]["nodeName"]) {
+        let mut containers =
+            status.init_container_statuses.iter().chain(&status.container_statuses);
+        (status.conditions.explain("PodScheduled", "False"))
+            .or_else(|| containers.find_map(ContainerStatus::trouble))
+            .or_else(|| explanation(&status.reason, &status.message))
+            .or_else(|| self.warning_about(&pod.metadata.uid))
+            .or_else(|| status.conditions.explain("Ready", "False"))
+            .unwrap_or_else(|| match &*spec.node_name {
                 "" => "it has not been given a node".to_owned(),
                 node => format!("node {node} has not reported it ready"),
             })
     }
 }
 
-fn container_trouble(status: &Value) -> Option<String> {
-    let mut containers =
-        items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
-    containers.find_map(|container| {
-        let (waiting, ended) = (&container["state"]["waiting"], &container["state"]["terminated"]);
-        let state = match ended["exitCode"].as_i64() {
+impl ContainerStatus {
+    fn trouble(&self) -> Option<String> {
+        let ContainerState { waiting, terminated } = &self.state;
+        let state: String = match terminated.exit_code {
             Some(0) => return None,
             Some(code) => {
-                let words = explanation(ended).unwrap_or_default();
-                format!("exited with {code} {words}").trim_end().to_owned()
+                let words = explanation(&terminated.reason, &terminated.message);
+                format!("exited with {code} {}", words.unwrap_or_default()).trim_end().to_owned()
             }
-            None if waiting["reason"] == "PodInitializing" => return None,
-            None => explanation(waiting)?,
+            None if waiting.reason == "PodInitializing" => return None,
+            None => explanation(&waiting.reason, &waiting.message)?,
         };
-        Some(format!("container {}: {state}", text(&container["name"])))
-    })
+        Some(format!("container {}: {state}", self.name))
+    }
 }
