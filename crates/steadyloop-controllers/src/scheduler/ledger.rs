@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use steadyloop_kube::ObjectKey;
+use steadyloop_kube::{Amount, ObjectKey};
 use steadyloop_types::Amounts;
 
 use super::demand::{Demand, HostPort, PodTerm};
 use crate::node::Node;
 use crate::pod::Pod;
+use crate::view::Word;
 
 /// Numbers of pods, by the name of their node.
 pub(super) type Tally = BTreeMap<Arc<str>, usize>;
@@ -31,8 +32,19 @@ pub(super) struct Host {
     pub(super) node: Option<Node>,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) pods: usize,
-    pub(super) requested: Amounts,
+    requested: Amounts,
     pub(super) ports: Vec<HostPort>,
+    pub(super) room: Room,
+}
+
+/// What follows from a node's totals. Placing one pod reads this for a hundred nodes, and changes it
+/// for one.
+#[derive(Default)]
+pub(super) struct Room {
+    pub(super) is_full_of_pods: bool,
+    /// The percentages of its CPU and of its memory that are requested, added up.
+    pub(super) fullness: i128,
+    free: Vec<(Word, Amount)>,
 }
 
 struct Seat {
@@ -40,11 +52,37 @@ struct Seat {
     demand: Demand,
 }
 
+impl Host {
+    fn update_room(&mut self) {
+        let Some(Node { status, .. }) = &self.node else { return };
+        let amount = |of: &Amounts, resource: &str| of.get(resource).copied().unwrap_or_default();
+        let percent_taken = |resource: &str| {
+            let (taken, all) = (self.requested.get(resource)?, status.allocatable.get(resource)?);
+            (i128::from(taken.millis()) * 100).checked_div(all.millis().into())
+        };
+        let free = status.allocatable.iter().map(|(resource, all)| {
+            (Word::from(&**resource), *all - amount(&self.requested, resource))
+        });
+        self.room = Room {
+            is_full_of_pods: Amount::from(self.pods as i64) >= amount(&status.allocatable, "pods"),
+            fullness: ["cpu", "memory"].into_iter().filter_map(percent_taken).sum(),
+            free: free.collect(),
+        };
+    }
+}
+
+impl Room {
+    pub(super) fn has(&self, resource: &str, amount: Amount) -> bool {
+        self.free.iter().any(|(name, free)| *name == resource && amount <= *free)
+    }
+}
+
 impl Ledger {
     pub(super) fn set_node(&mut self, name: &str, node: Option<&Node>) {
         let host = self.hosts.entry(name.into()).or_default();
         host.labels = node.map(Node::label_map).unwrap_or_default();
         host.node = node.cloned();
+        host.update_room();
         self.drop_if_unused(name);
     }
 
@@ -101,6 +139,7 @@ impl Ledger {
         for (resource, amount) in &demand.requests {
             *host.requested.entry(resource.clone()).or_default() += *amount;
         }
+        host.update_room();
         demand.family.iter().for_each(|family| count_in(&mut self.families, family, &node));
         demand.repels.iter().for_each(|term| count_in(&mut self.repellers, term, &node));
         self.seats.insert(uid.into(), Seat { node, demand });
@@ -118,6 +157,7 @@ impl Ledger {
         for (resource, amount) in demand.requests {
             *host.requested.entry(resource).or_default() -= amount;
         }
+        host.update_room();
         demand.family.iter().for_each(|family| count_out(&mut self.families, family, &node));
         demand.repels.iter().for_each(|term| count_out(&mut self.repellers, term, &node));
         self.drop_if_unused(&node);

@@ -147,7 +147,8 @@ impl<'a> Neighbours<'a> {
     /// How many pods of the same controller are on the node, and in its zone.
     pub(super) fn siblings(&self, name: &str, host: &Host) -> (usize, usize) {
         let Some((nodes, zones)) = &self.siblings else { return (0, 0) };
-        (nodes.get(name).copied().unwrap_or(0), zones.at(host).unwrap_or(0))
+        let in_zone = if zones.counts.is_empty() { None } else { zones.at(host) };
+        (nodes.get(name).copied().unwrap_or(0), in_zone.unwrap_or(0))
     }
 }
 

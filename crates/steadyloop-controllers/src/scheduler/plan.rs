@@ -72,7 +72,7 @@ pub(super) fn plan(
     let earlier = ledger.hosts.range::<str, _>((Bound::Unbounded, Bound::Included(&*start)));
 
     let mut objections: BTreeMap<Objection<'_>, usize> = BTreeMap::new();
-    let mut candidates = Vec::new();
+    let mut candidates = Vec::with_capacity(ENOUGH_CANDIDATES.min(ledger.hosts.len()));
     for (name, host) in later.chain(earlier) {
         let Some(node) = &host.node else { continue };
         match search.objection(name, host, node) {
@@ -107,12 +107,7 @@ impl<'a> Search<'a> {
     fn objection(&self, name: &str, host: &Host, node: &'a Node) -> Option<Objection<'a>> {
         let Request { pod, demand, volumes } = self.request;
         let tolerations = &pod.spec.tolerations;
-        let allocatable =
-            |resource: &str| node.status.allocatable.get(resource).copied().unwrap_or_default();
-        let lacks = |(resource, amount): &&(String, Amount)| {
-            host.requested.get(resource).copied().unwrap_or_default() + *amount
-                > allocatable(resource)
-        };
+        let lacks = |(resource, amount): &&(String, Amount)| !host.room.has(resource, *amount);
         let is_taken = |wanted| host.ports.iter().any(|port| port.clashes_with(wanted));
 
         if node.spec.unschedulable && !tolerations.iter().any(|it| tolerates(it, &cordon())) {
@@ -128,7 +123,7 @@ impl<'a> Search<'a> {
             Some(Objection::Other("node(s) didn't match Pod's node affinity/selector"))
         } else if demand.host_ports.iter().any(is_taken) {
             Some(Objection::Other("node(s) didn't have free ports for the requested pod ports"))
-        } else if Amount::from(host.pods as i64) >= allocatable("pods") {
+        } else if host.room.is_full_of_pods {
             Some(Objection::Other("Too many pods"))
         } else if let Some((resource, _)) = demand.requests.iter().find(lacks) {
             Some(Objection::Insufficient(resource))
@@ -148,17 +143,12 @@ impl<'a> Search<'a> {
             .iter()
             .filter(|it| it.effect == PREFER_NO_SCHEDULE && !is_tolerated(it));
         let unmet = self.preferences.iter().filter(|(_, nodes)| !nodes.allows(name, &host.labels));
-        let percent_taken = |resource: &str| {
-            let (taken, all) =
-                (host.requested.get(resource)?, node.status.allocatable.get(resource)?);
-            (i128::from(taken.millis()) * 100).checked_div(all.millis().into())
-        };
         Rank {
             unwelcoming_taints: taints.count(),
             against_preferences: unmet.map(|(weight, _)| weight).sum::<i64>()
                 + self.neighbours.cost(host),
             siblings_on_node_and_in_zone: self.neighbours.siblings(name, host),
-            fullness: ["cpu", "memory"].into_iter().filter_map(percent_taken).sum(),
+            fullness: host.room.fullness,
             pods: host.pods,
         }
     }
