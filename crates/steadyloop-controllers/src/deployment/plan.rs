@@ -1,5 +1,6 @@
 //! The next step of a Deployment.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -91,10 +92,17 @@ pub(super) fn plan(
 /// The oldest set with the present template. Sets are matched by template and not by hash, so that
 /// those that another program hashed are kept.
 fn position_of_new(deployment: &Deployment, sets: &[Arc<ReplicaSet>]) -> Option<usize> {
-    let wanted = deployment.spec.template.essence();
-    let matching = sets.iter().filter(|set| set.spec.template.essence() == wanted);
+    let wanted = LazyCell::new(|| deployment.spec.template.essence());
+    let is_matching = |position: &usize| sets[*position].spec.template.essence() == *wanted;
+    let matching: Vec<usize> = (0..sets.len()).filter(is_matching).collect();
+    if let [only] = matching[..] {
+        return Some(only);
+    }
     // Stored sets can differ only in how a quantity is written. The pods are in the latest of them.
-    let latest = matching.max_by_key(|set| number(&set.meta, REVISION))?;
+    let latest = matching
+        .iter()
+        .map(|position| &sets[*position])
+        .max_by_key(|set| number(&set.meta, REVISION))?;
     let spelling = latest.spec.template.unmarked();
     sets.iter().position(|set| set.spec.template.unmarked() == spelling)
 }
