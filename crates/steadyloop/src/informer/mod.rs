@@ -40,7 +40,7 @@ pub(crate) use erased::{AnyInformer, Subscription};
 pub use index::Index;
 pub use list_watch::{BoxWatch, Event, Item, ListWatch, Page, Watch, WatchError};
 use shared::Shared;
-pub(crate) use subscribers::Batch;
+pub(crate) use subscribers::{Batch, ChangeFilter};
 use transform::Transformed;
 pub use writes::Wrote;
 use writes::{Effect, Expectations};
@@ -196,13 +196,17 @@ where
     }
 
     /// The changes since the last call. The first call gives every object, and says so.
-    pub(crate) fn take_changes(&self, subscription: &Subscription) -> (Vec<Batch<K, T>>, bool) {
+    pub(crate) fn take_changes(
+        &self,
+        subscription: &Subscription,
+        filter: Option<ChangeFilter<K, T>>,
+    ) -> (Vec<Batch<K, T>>, bool) {
         let cache = self.0.cache.read();
         let mut state = self.0.state.lock();
         if !state.subscribers.have_room() {
             self.0.room.notify();
         }
-        let backlog = state.subscribers.take(subscription.id);
+        let backlog = state.subscribers.take(subscription.id, filter);
         drop(state);
         match backlog {
             Some(batches) => (batches, false),

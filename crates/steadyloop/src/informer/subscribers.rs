@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cache::Change;
+use crate::failure::Panic;
 use crate::notify::Notify;
 
 /// The informer reads nothing more while a subscriber has this many changes left to map.
@@ -11,6 +12,9 @@ const BACKLOG_LIMIT: usize = 4096;
 
 /// The changes of one event or one list. Every subscriber shares them.
 pub(crate) type Batch<K, T> = Arc<Vec<Change<K, T>>>;
+
+/// Whether a subscriber wants to hear of a change.
+pub(crate) type ChangeFilter<K, T> = Arc<dyn Fn(&Change<K, T>) -> bool + Send + Sync>;
 
 pub(super) struct Subscribers<K, T> {
     by_id: BTreeMap<u64, Subscriber<K, T>>,
@@ -23,6 +27,7 @@ struct Subscriber<K, T> {
     backlog: Option<Vec<Batch<K, T>>>,
     /// How many changes the backlog holds.
     behind: usize,
+    filter: Option<ChangeFilter<K, T>>,
 }
 
 impl<K, T> Subscribers<K, T> {
@@ -32,7 +37,8 @@ impl<K, T> Subscribers<K, T> {
 
     pub(super) fn add(&mut self, notify: Notify) -> u64 {
         self.next_id += 1;
-        self.by_id.insert(self.next_id, Subscriber { notify, backlog: None, behind: 0 });
+        self.by_id
+            .insert(self.next_id, Subscriber { notify, backlog: None, behind: 0, filter: None });
         self.next_id
     }
 
@@ -42,7 +48,13 @@ impl<K, T> Subscribers<K, T> {
 
     pub(super) fn publish(&mut self, changes: &Batch<K, T>) {
         for subscriber in self.by_id.values_mut().filter(|_| !changes.is_empty()) {
-            if let Some(backlog) = &mut subscriber.backlog {
+            // A filter that panics does so again in the mapper, where that is reported.
+            let passes = |filter: &ChangeFilter<K, T>| {
+                Panic::catch(|| changes.iter().any(&**filter)).unwrap_or(true)
+            };
+            if let Some(backlog) = &mut subscriber.backlog
+                && subscriber.filter.as_ref().is_none_or(passes)
+            {
                 backlog.push(Arc::clone(changes));
                 subscriber.behind += changes.len();
                 subscriber.notify.notify();
@@ -50,10 +62,16 @@ impl<K, T> Subscribers<K, T> {
         }
     }
 
-    /// The changes since the last call, or `None` on the first.
-    pub(super) fn take(&mut self, id: u64) -> Option<Vec<Batch<K, T>>> {
+    /// The changes since the last call, or `None` on the first. Until the next call, a batch is left
+    /// out if none of its changes passes `filter`.
+    pub(super) fn take(
+        &mut self,
+        id: u64,
+        filter: Option<ChangeFilter<K, T>>,
+    ) -> Option<Vec<Batch<K, T>>> {
         let subscriber = self.by_id.get_mut(&id)?;
         subscriber.behind = 0;
+        subscriber.filter = filter;
         subscriber.backlog.replace(Vec::new())
     }
 

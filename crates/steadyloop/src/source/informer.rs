@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Source, SourceKind};
 use crate::failure::Panic;
-use crate::informer::{Batch, Change, Informer, Subscription};
+use crate::informer::{Batch, Change, ChangeFilter, Informer, Subscription};
 use crate::key::key_text;
 use crate::queue::{EnqueueReason, ReasonKind};
 
@@ -28,6 +28,7 @@ pub(crate) struct Mapped<C> {
 struct MapWith<K, T, F> {
     informer: Informer<K, T>,
     map: F,
+    filter: Option<ChangeFilter<K, T>>,
 }
 
 /// As a controller's source. Mappers run on one thread for each controller, once all the caches
@@ -77,6 +78,29 @@ where
         })
     }
 
+    /// Like [`map_changes`](Self::map_changes), for the changes that pass `filter`. The others do not
+    /// wake the controller's thread, which counts where many controllers share a busy informer.
+    ///
+    /// `filter` runs with the cache locked, and may be asked twice. It must be quick, and look only
+    /// at the change.
+    #[doc(alias = "predicate")]
+    pub fn map_changes_if<'a, C, I: IntoIterator<Item = C>>(
+        &self,
+        filter: impl Fn(&Change<K, T>) -> bool + Send + Sync + 'static,
+        mut keys_of: impl FnMut(&Change<K, T>) -> I + Send + 'a,
+    ) -> Source<'a, C> {
+        let passes: ChangeFilter<K, T> =
+            Arc::new(move |change| !change.is_unreadable() && filter(change));
+        let filter = Some(Arc::clone(&passes));
+        // A list is one batch, of which only some changes may pass.
+        let map = move |change: &Change<K, T>, emit: &mut dyn FnMut(C)| {
+            if passes(change) {
+                keys_of(change).into_iter().for_each(emit);
+            }
+        };
+        self.source_with(Some(Box::new(MapWith { informer: self.clone(), map, filter })))
+    }
+
     /// Queues nothing, and only makes sure that the cache runs and is synced.
     pub fn read_only<'a, C>(&self) -> Source<'a, C> {
         self.source_with(None)
@@ -86,7 +110,7 @@ where
         &self,
         map: impl FnMut(&Change<K, T>, &mut dyn FnMut(C)) + Send + 'a,
     ) -> Source<'a, C> {
-        self.source_with(Some(Box::new(MapWith { informer: self.clone(), map })))
+        self.source_with(Some(Box::new(MapWith { informer: self.clone(), map, filter: None })))
     }
 
     fn source_with<'a, C>(&self, mapper: Option<Box<dyn Mapper<C> + 'a>>) -> Source<'a, C> {
@@ -126,7 +150,7 @@ where
         subscription: &Subscription,
         on_start: &mut dyn FnMut(),
     ) -> Mapped<C> {
-        let (batches, is_first) = self.informer.take_changes(subscription);
+        let (batches, is_first) = self.informer.take_changes(subscription, self.filter.clone());
         if batches.iter().any(|batch| !batch.is_empty()) {
             on_start();
         }

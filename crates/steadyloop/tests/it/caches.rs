@@ -123,6 +123,30 @@ fn mappers_and_workers_wait_for_every_cache_that_the_controller_named() {
 }
 
 #[test]
+fn a_change_that_a_filter_rejects_wakes_no_dispatcher_and_a_filter_that_panics_loses_none() {
+    let table = Table::of(&["a", "ignored"]);
+    let rows = Informer::new(table.clone());
+    let manager = Probe::on(move || {
+        rows.map_changes_if(
+            |change| {
+                assert_ne!(*change.key(), "fatal");
+                *change.key() != "ignored"
+            },
+            |change| [*change.key()],
+        )
+    })
+    .manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!(ran_now(&stepper), "a");
+    for (key, wakes, runs) in [("ignored", false, ""), ("b", true, "b"), ("fatal", true, "a b")] {
+        table.put(key, 2);
+        run_without(&stepper, StepKind::Route);
+        assert_eq!(stepper.due().iter().any(|step| step.kind() == StepKind::Route), wakes, "{key}");
+        assert_eq!(ran_now(&stepper), runs);
+    }
+}
+
+#[test]
 fn an_expired_version_relists_with_backoff_and_never_in_a_hot_loop() {
     let expired: fn() -> WatchError = || WatchError::expired("410 Gone");
     for place in ["request", "stream", "list"] {
