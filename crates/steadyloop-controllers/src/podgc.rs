@@ -10,7 +10,7 @@ use steadyloop::{Action, Context, Controller, Sources, source};
 use steadyloop_kube::{Client, Delete, Error, Index, Informer, ObjectKey, Patch, Result};
 
 use crate::node::Node;
-use crate::pod::{Pod, by_node};
+use crate::pod::{Pod, arrives_or_leaves, by_node};
 use crate::requests::{if_unchanged, unless_gone};
 use crate::time::now;
 
@@ -155,7 +155,10 @@ impl Controller for PodGarbageCollector {
                 let matters = change.before().is_none() || change.after().is_none_or(is_shut_down);
                 matters.then(|| PodGarbageKey::Node(change.key().clone()))
             }))
-            .with(self.pods.map_changes(|change| self.pod_changed(change.after()?)))
+            .with(
+                self.pods
+                    .map_changes_if(arrives_or_leaves, |change| self.pod_changed(change.after()?)),
+            )
             .with(self.wake.source())
     }
 

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use steadyloop::Source;
+use steadyloop::informer::Change;
 use steadyloop_kube::{Client, Informer, Kind, ObjectKey, Result, Selector};
 
 use crate::matching::{ByLabel, BySelector, Selects};
@@ -188,15 +189,20 @@ impl Backends {
 
     /// Queues the Services of each pod that changes in a way that their endpoints would show.
     pub(crate) fn pod_changes(&self) -> Source<'_, ObjectKey> {
-        self.pods.map_changes(|change| {
-            let is_same =
-                change.before().zip(change.after()).is_some_and(|(a, b)| serve_alike(a, b));
-            let has_address =
-                |pod: &&Pod| !pod.status.pod_ip.is_empty() || !pod.status.pod_ips.is_empty();
-            let pods = change.objects().filter(|_| !is_same).filter(has_address);
+        self.pods.map_changes_if(affects_endpoints, |change| {
+            let pods = change.objects().filter(|pod| has_address(pod));
             pods.flat_map(|pod| self.services_of(pod)).collect::<Vec<_>>()
         })
     }
+}
+
+fn affects_endpoints(change: &Change<ObjectKey, Pod>) -> bool {
+    change.objects().any(has_address)
+        && !change.before().zip(change.after()).is_some_and(|(a, b)| serve_alike(a, b))
+}
+
+fn has_address(pod: &Pod) -> bool {
+    !pod.status.pod_ip.is_empty() || !pod.status.pod_ips.is_empty()
 }
 
 fn serve_alike(a: &Pod, b: &Pod) -> bool {

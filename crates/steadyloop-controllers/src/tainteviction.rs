@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 use parking_lot::Mutex;
 use serde_json::json;
+use steadyloop::informer::Change;
 use steadyloop::{Action, Context, Controller, Sources};
 use steadyloop_kube::{Client, Delete, Error, Index, Informer, ObjectKey, Patch, Recorder, Result};
 
 use crate::node::Node;
 use crate::placement::tolerates;
-use crate::pod::{Pod, by_node};
+use crate::pod::{Pod, arrives_or_leaves, by_node};
 use crate::requests::{if_unchanged, unless_gone};
 use crate::time::now;
 
@@ -107,7 +108,12 @@ impl Controller for TaintEvictionController {
                 before.ne(after).then(|| self.pods_on.get(change.key().name()).unwrap_or_default());
             pods.into_iter().flatten().map(|pod| pod.meta.key.clone())
         });
-        let pods = self.pods.map_changes(|change| {
+        let matters = |change: &Change<ObjectKey, Pod>| {
+            let [before, after] =
+                [change.before(), change.after()].map(|pod| Some(&pod?.spec.tolerations));
+            arrives_or_leaves(change) || before.is_some() && before != after
+        };
+        let pods = self.pods.map_changes_if(matters, |change| {
             let node = change.after().and_then(|pod| self.node_of(pod));
             let is_threatened = node.is_some_and(|node| node.evicting_taints().next().is_some());
             (is_threatened || change.after().is_none()).then(|| change.key().clone())

@@ -204,7 +204,12 @@ impl Controller for Registration {
         Sources::new()
             .with(self.wake.source())
             .with(self.nodes.keys())
-            .with(self.pods.map(|pod| mounts_on(pod).map(ObjectKey::cluster)))
+            .with(self.pods.map_changes_if(
+                |change| change.objects().any(|pod| mounts_on(pod).is_some()),
+                |change| {
+                    Vec::from_iter(change.objects().filter_map(mounts_on).map(ObjectKey::cluster))
+                },
+            ))
             .with(self.claims.map(|claim| self.nodes_mounting(&claim.key())))
             .with(self.volumes.map(move |volume| of_volume(volume).unwrap_or_default()))
     }

@@ -320,7 +320,10 @@ impl Controller for AttachDetachController {
         Sources::new()
             .with(self.volumes.keys())
             .with(self.claims.map(Claim::volume))
-            .with(self.pods.map(|pod| self.volumes_of(pod)))
+            .with(self.pods.map_changes_if(
+                |change| change.objects().any(|pod| pod.claims().next().is_some()),
+                |change| Vec::from_iter(change.objects().flat_map(|pod| self.volumes_of(pod))),
+            ))
             .with(self.attachments.map(Attachment::volume))
             .with(self.drivers.map(every_volume))
             .with(nodes)

@@ -154,16 +154,16 @@ impl DeploymentController {
     }
 
     /// The Deployment that may have been waiting for this pod to end, in order to recreate.
-    fn waiting_for(&self, change: &Change<ObjectKey, Pod>) -> Option<ObjectKey> {
-        let pod = change.before().filter(|pod| !pod.is_finished())?;
-        if change.after().is_some_and(|it| !it.is_finished() && it.controller() == pod.controller())
-        {
-            return None;
-        }
+    fn waiting_for(&self, pod: &Pod) -> Option<ObjectKey> {
         let set = self.sets.cache.get(&controller_key(&pod.meta, self.new_sets.kind())?).ok()??;
         let key = controller_key(&set.meta, self.api.kind())?;
         (!self.deployments.get(&key).ok()??.spec.strategy.is_rolling()).then_some(key)
     }
+}
+
+fn ends_or_changes_hands(change: &Change<ObjectKey, Pod>) -> bool {
+    let Some(pod) = change.before().filter(|pod| !pod.is_finished()) else { return false };
+    change.after().is_none_or(|after| after.is_finished() || after.controller() != pod.controller())
 }
 
 impl Controller for DeploymentController {
@@ -174,7 +174,11 @@ impl Controller for DeploymentController {
         Sources::new()
             .with(self.deployments.keys())
             .with(self.sets.parents(&self.deployments))
-            .with(self.pods.map_changes(|change| self.waiting_for(change)))
+            .with(
+                self.pods.map_changes_if(ends_or_changes_hands, |change| {
+                    self.waiting_for(change.before()?)
+                }),
+            )
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

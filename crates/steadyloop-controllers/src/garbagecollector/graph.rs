@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use steadyloop::Source;
+use steadyloop::informer::Change;
 use steadyloop_kube::{Client, Index, Informer, Kind, Object, ObjectKey};
 
 use super::plan::{FOREGROUND, ORPHAN, is_held_by};
@@ -95,7 +96,15 @@ impl Graph {
     ) -> Source<'static, GarbageKey> {
         let (graph, kind) = (self.clone(), informer.kind().clone());
         let is_definitions = kind == definitions();
-        let source = informer.map_changes(move |change| {
+        let serves_kinds = serves_kinds(&kind);
+        let matters = move |change: &Change<ObjectKey, K>| {
+            let both = change.before().map(K::as_ref).zip(change.after().map(K::as_ref));
+            serves_kinds
+                || both.is_none_or(|(before, after)| {
+                    after.is_terminating() || before.owners != after.owners
+                })
+        };
+        let source = informer.map_changes_if(matters, move |change| {
             if is_definitions {
                 graph.definitions.write().insert(change.key().name().to_owned());
             }
@@ -178,7 +187,7 @@ impl Graph {
             let waiting = self.owners_of(object).into_iter().filter(|(_, it)| is_waiting(meta(it)));
             keys.extend(waiting.map(|(kind, owner)| key_of(&kind, meta(&owner))));
         }
-        if matches!(kind.name(), "CustomResourceDefinition" | "APIService") {
+        if serves_kinds(kind) {
             keys.push(GarbageKey::Kinds);
         }
         keys
@@ -193,6 +202,11 @@ impl Graph {
         };
         object.owners.iter().filter_map(cached).collect()
     }
+}
+
+/// Whether objects of this kind add other kinds to the API.
+fn serves_kinds(kind: &Kind) -> bool {
+    matches!(kind.name(), "CustomResourceDefinition" | "APIService")
 }
 
 impl fmt::Debug for GarbageKey {

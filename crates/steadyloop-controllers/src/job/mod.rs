@@ -208,9 +208,9 @@ impl Controller for JobController {
 
     fn sources(&self) -> Sources<'_, JobKey> {
         let jobs_of = self.pods.parents_of(&self.jobs);
-        let pods = self.pods.cache.map(move |pod| {
+        let pods = self.pods.changes(self.jobs.kind(), move |pod| {
             let stray = self.seems_stray(pod).then(|| Target::Stray(pod.meta.key.clone()));
-            jobs_of(pod).into_iter().map(Target::Job).chain(stray).map(JobKey)
+            jobs_of(pod).into_iter().map(Target::Job).chain(stray).map(JobKey).collect()
         });
         Sources::new().with(self.jobs.map_changes(|change| self.keys_for(change))).with(pods)
     }

@@ -8,6 +8,7 @@ mod spec;
 mod status;
 
 use jiff::Timestamp;
+use steadyloop::informer::Change;
 use steadyloop_kube::{Index, Informer, ObjectKey};
 
 pub(crate) use spec::{PodSpec, Protocol, Resources};
@@ -37,6 +38,13 @@ pub(crate) fn by_node(pods: &Informer<Pod>) -> Index<Box<str>, Pod> {
 /// Finds pods by the claims that they mount.
 pub(crate) fn by_claim(pods: &Informer<Pod>) -> Index<ObjectKey, Pod> {
     pods.index(|pod: &Pod| pod.claims().collect::<Vec<_>>())
+}
+
+/// Whether the pod has just come to a node, or is ending or gone.
+pub(crate) fn arrives_or_leaves(change: &Change<ObjectKey, Pod>) -> bool {
+    let Some(pod) = change.after().filter(|pod| pod.is_active()) else { return true };
+    let was_there = |before: &Pod| before.meta.uid == pod.meta.uid && before.node() == pod.node();
+    pod.node().is_some() && !change.before().is_some_and(was_there)
 }
 
 impl Pod {

@@ -101,9 +101,6 @@ impl Scheduler {
     }
 
     fn pod_changed(&self, change: &Change<ObjectKey, Pod>) -> BTreeSet<ObjectKey> {
-        if change.before().zip(change.after()).is_some_and(|(a, b)| schedule_alike(a, b)) {
-            return BTreeSet::new();
-        }
         let State { ledger, waiting, .. } = &mut *self.state.lock();
         let Some(pod) = change.after().filter(|pod| !pod.is_finished()) else {
             waiting.remove(change.key());
@@ -283,6 +280,10 @@ impl Scheduler {
     }
 }
 
+fn affects_scheduling(change: &Change<ObjectKey, Pod>) -> bool {
+    !change.before().zip(change.after()).is_some_and(|(a, b)| schedule_alike(a, b))
+}
+
 fn schedule_alike(a: &Pod, b: &Pod) -> bool {
     let state =
         |pod: &Pod| (pod.is_finished(), pod.meta.is_terminating(), pod.spec.scheduling_gates.len());
@@ -309,7 +310,7 @@ impl Controller for Scheduler {
     fn sources(&self) -> Sources<'_, ObjectKey> {
         Sources::new()
             .with(self.nodes.map_changes(|change| self.node_changed(change)))
-            .with(self.pods.map_changes(|change| self.pod_changed(change)))
+            .with(self.pods.map_changes_if(affects_scheduling, |change| self.pod_changed(change)))
             .with(self.claims.map(|claim| self.pending_on(Some(claim.meta.key.clone()))))
             .with(self.volumes.map(|volume| self.pending_on(volume.claim())))
             .with(self.wake.source())

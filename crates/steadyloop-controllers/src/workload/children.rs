@@ -49,7 +49,24 @@ impl<K: Typed + AsRef<Meta>> Children<K> {
 
     /// Queues the controller of each child that changes, or whoever might adopt an orphan.
     pub(crate) fn parents<'a, P: Selects>(&self, parents: &Informer<P>) -> Source<'a, ObjectKey> {
-        self.cache.map(self.parents_of(parents))
+        self.changes(parents.kind(), self.parents_of(parents))
+    }
+
+    /// Queues what `keys_of` gives for each child that changes, as it was and as it is, unless a
+    /// workload of another kind than `kind` controls it all along.
+    pub(crate) fn changes<'a, C>(
+        &self,
+        kind: &Kind,
+        keys_of: impl Fn(&K) -> Vec<C> + Send + 'a,
+    ) -> Source<'a, C> {
+        let kind = kind.clone();
+        let may_be_ours = move |child: &K| {
+            child.as_ref().controller().is_none_or(|owner| kind.is(owner.api_version, owner.kind))
+        };
+        self.cache.map_changes_if(
+            move |change| change.objects().any(&may_be_ours),
+            move |change| Vec::from_iter(change.objects().flat_map(&keys_of)),
+        )
     }
 
     /// The mapper behind [`parents`](Self::parents).

@@ -71,6 +71,24 @@ impl<K: Object> Informer<K> {
         })
     }
 
+    /// Like [`map_changes`](Self::map_changes), for the changes that pass `filter`. The others do not
+    /// wake the controller's thread, which counts where many controllers share a busy informer.
+    ///
+    /// `filter` runs with the cache locked, and may be asked twice. It must be quick, and look only
+    /// at the change.
+    #[doc(alias = "predicate")]
+    pub fn map_changes_if<'a, C, I: IntoIterator<Item = C>>(
+        &self,
+        filter: impl Fn(&Change<ObjectKey, K>) -> bool + Send + Sync + 'static,
+        keys_of: impl FnMut(&Change<ObjectKey, K>) -> I + Send + 'a,
+    ) -> Source<'a, C> {
+        let (filter, keys_of) = (Arc::new(filter), Arc::new(Mutex::new(keys_of)));
+        self.source(|cache| {
+            let (filter, keys_of) = (Arc::clone(&filter), Arc::clone(&keys_of));
+            cache.map_changes_if(move |change| filter(change), move |change| keys_of.lock()(change))
+        })
+    }
+
     /// Queues nothing, and only makes sure that the cache runs and is synced.
     pub fn read_only<'a, C>(&self) -> Source<'a, C> {
         self.source(steadyloop::Informer::read_only)
