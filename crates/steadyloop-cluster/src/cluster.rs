@@ -147,10 +147,7 @@ impl Cluster {
 
     /// Every object, in order of resource, namespace and name.
     pub fn objects(&self) -> Vec<Value> {
-        let objects = self.0.store.objects().into_iter();
-        objects
-            .map(|it| serde_json::from_slice(&it.to_json()).expect("the store keeps JSON"))
-            .collect()
+        self.0.store.objects().iter().map(|object| object.tree().to_serde()).collect()
     }
 
     /// The CPU time and the memory of each pod that runs [as processes](ClusterBuilder::run_processes),

@@ -8,6 +8,7 @@ use steadyloop_kube::Kind;
 use steadyloop_kube::transport::http::{Request, Response};
 use steadyloop_kube::transport::{Lines, Transport, lines_of};
 use steadyloop_store::{Body, Store, Watch};
+use steadyloop_types::tree;
 
 /// Hands each request to a store, on the caller's thread.
 ///
@@ -50,6 +51,10 @@ impl Lines for Events {
 
     fn is_ready(&mut self, _: &Context) -> bool {
         self.watch.is_ready()
+    }
+
+    fn next_tree(&mut self, cx: &Context) -> Option<tree::Value> {
+        self.watch.next_tree(cx.stop())
     }
 }
 

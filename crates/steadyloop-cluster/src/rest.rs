@@ -1,10 +1,9 @@
 //! Paths and plain reads, for the parts of this crate that go to the store without a client.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use serde::de::DeserializeOwned;
 use steadyloop_store::http::{Request, Response};
-use steadyloop_store::{Body, Store};
+use steadyloop_store::{Body, Object, Store};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -45,8 +44,9 @@ pub(crate) fn list<T: DeserializeOwned>(
         Some((group, _)) => format!("{plural}.{group}"),
         None => plural.to_owned(),
     };
-    store.objects_of(&resource).into_iter().map(|object| {
-        serde_json::from_slice(&object.to_json())
-            .expect("the store checks the types of built-in kinds")
-    })
+    store.objects_of(&resource).into_iter().map(|object| decode(&object))
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(object: &Object) -> T {
+    object.tree().decode().expect("the store checks the types of built-in kinds")
 }

@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube_core::Resource;
 use serde::de::DeserializeOwned;
+use steadyloop_types::tree::Decoder;
 
 use crate::key::ObjectKey;
 use crate::kind::Kind;
@@ -41,6 +42,11 @@ pub trait Object: DeserializeOwned + Send + Sync + 'static {
     fn generation(&self) -> Option<i64> {
         None
     }
+
+    /// For steadyloop's own views, and no part of the API: how to decode an object of the embedded
+    /// store without its JSON. It is not the default, since it compiles a type's decoder twice.
+    #[doc(hidden)]
+    const TREE_DECODER: Option<Decoder<Self>> = None;
 }
 
 /// An [`Object`] whose kind is known from its type.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 pub use http;
 use http::{Request, Response};
 use steadyloop::Context;
+use steadyloop_types::tree;
 
 /// Carries REST requests to an API server. A request's URI is a path and a query, with no host.
 ///
@@ -36,6 +37,13 @@ pub trait Lines: Send {
     /// answer; on threads, `false` is always safe.
     fn is_ready(&mut self, _cx: &Context) -> bool {
         false
+    }
+
+    /// For the embedded store, and no part of the API. If the next line is an event that adds or
+    /// modifies an object, takes it and gives that object. It may wait as `next` does.
+    #[doc(hidden)]
+    fn next_tree(&mut self, _cx: &Context) -> Option<tree::Value> {
+        None
     }
 }
 

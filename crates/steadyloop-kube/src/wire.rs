@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use steadyloop_types::tree;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::key::ObjectKey;
@@ -40,6 +41,14 @@ impl<'a> RawMeta<'a> {
             Some(meta) => Ok(meta),
             None => read.map(|()| Self::default()).map_err(Error::undecodable),
         }
+    }
+
+    /// Only what identifies this version of `object`.
+    pub(crate) fn of_tree(object: &'a tree::Value) -> Self {
+        let metadata = &object["metadata"];
+        let [name, namespace, uid, resource_version] =
+            ["name", "namespace", "uid", "resourceVersion"].map(|it| metadata[it].text().into());
+        Self { name, namespace, uid, resource_version, ..Self::default() }
     }
 
     pub(crate) fn key(&self) -> ObjectKey {

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use steadyloop_kube::{Kind, Object, ObjectKey, Owner, Typed};
+use steadyloop_types::tree;
 
 use crate::status::{Conditions, Held, Phase, Progress, RestartPolicy};
 
@@ -174,6 +175,8 @@ fn pinned_node<'de, D: Deserializer<'de>>(affinity: D) -> Result<Option<Box<str>
 }
 
 impl Object for PodView {
+    const TREE_DECODER: Option<tree::Decoder<Self>> = Some(tree::Value::decode);
+
     fn key(&self) -> ObjectKey {
         ObjectKey::new(&self.metadata.namespace, &self.metadata.name)
     }

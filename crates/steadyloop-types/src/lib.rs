@@ -11,6 +11,8 @@ mod error;
 mod names;
 mod resources;
 mod selector;
+#[doc(hidden)]
+pub mod tree;
 mod usage;
 
 pub use amount::Amount;

@@ -1,7 +1,6 @@
 //! How far each workload is from what it asked for, and why.
 
 mod fields;
-mod listing;
 mod pods;
 mod services;
 mod workloads;

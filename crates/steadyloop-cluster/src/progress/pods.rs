@@ -8,7 +8,6 @@ use steadyloop_store::Store;
 
 use super::Standing;
 use super::fields::{Conditions, Metadata, explanation};
-use super::listing::list;
 use super::workloads::is_workload;
 use crate::rest;
 
@@ -120,7 +119,7 @@ impl Pod {
 
 impl<'a> Pods<'a> {
     pub(super) fn of(store: &'a Store) -> Self {
-        let all: Vec<Pod> = list(store, "v1", "pods", "");
+        let all: Vec<Pod> = rest::list(store, "v1", "pods").collect();
         let laggards = (all.iter().enumerate().rev())
             .filter(|(_, pod)| !pod.is_settled())
             .filter_map(|(index, pod)| Some((pod.metadata.controller()?.uid.clone(), index)))
@@ -157,7 +156,9 @@ impl<'a> Pods<'a> {
 
     pub(super) fn warning_about(&self, uid: &str) -> Option<String> {
         let read = || {
-            let mut events: Vec<Event> = list(self.store, "v1", "events", "type=Warning");
+            let all = self.store.objects_of("events");
+            let warnings = all.iter().filter(|event| event.tree()["type"] == "Warning");
+            let mut events: Vec<Event> = warnings.map(|event| rest::decode(event)).collect();
             events.sort_by(|a, b| a.last_timestamp.cmp(&b.last_timestamp));
             let entry = |event: Event| {
                 Some((event.involved_object.uid, explanation(&event.reason, &event.message)?))

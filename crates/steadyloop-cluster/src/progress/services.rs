@@ -8,7 +8,7 @@ use steadyloop_store::Store;
 
 use super::Standing;
 use super::fields::Metadata;
-use super::listing::list;
+use crate::rest;
 
 #[derive(Deserialize)]
 struct Endpoints {
@@ -41,7 +41,7 @@ pub(super) fn standings(store: &Store) -> Vec<Standing> {
         }
         Standing::of("Endpoints", &endpoints.metadata, summary, None)
     };
-    list(store, "v1", "endpoints", "").into_iter().map(standing).collect()
+    rest::list(store, "v1", "endpoints").map(standing).collect()
 }
 
 impl Endpoints {

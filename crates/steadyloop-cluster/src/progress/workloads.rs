@@ -7,8 +7,8 @@ use steadyloop_store::Store;
 
 use super::Standing;
 use super::fields::{Conditions, Metadata};
-use super::listing::list;
 use super::pods::Pods;
+use crate::rest;
 
 /// A workload of any kind. Each has only some of the fields.
 #[derive(Default, Deserialize)]
@@ -102,7 +102,7 @@ pub(super) fn standings(store: &Store, pods: &Pods, runs: &dyn Fn(&str) -> bool)
     let mut objects: Vec<(&Workload, Object)> = Vec::new();
     let mut replica_sets: BTreeMap<Box<str>, Vec<Object>> = BTreeMap::new();
     for workload in &WORKLOADS {
-        for object in list::<Object>(store, workload.api_version, workload.plural, "") {
+        for object in rest::list::<Object>(store, workload.api_version, workload.plural) {
             match object.metadata.controller().filter(|owner| &*owner.kind == "Deployment") {
                 Some(owner) => replica_sets.entry(owner.uid.clone()).or_default().push(object),
                 None => objects.push((workload, object)),

@@ -38,9 +38,9 @@ impl fmt::Display for Difference {
         match change.previous() {
             Some(_) if change.is_deletion() => f.write_str("it is gone"),
             Some(previous) if change.resource() != "secrets" => {
-                let decode = |json| serde_json::from_slice(json).unwrap_or_default();
+                let [before, after] = [previous, change.object()].map(|it| it.tree().to_serde());
                 let mut fields: Vec<String> = Vec::new();
-                compare("", &decode(previous.json()), &decode(change.object().json()), &mut fields);
+                compare("", &before, &after, &mut fields);
                 // Conditions are capitalized, and say less than the fields beside them.
                 fields.sort_by_key(|field| field.starts_with(char::is_uppercase));
                 if fields.len() > MOST_FIELDS {

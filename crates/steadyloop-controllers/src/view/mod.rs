@@ -10,6 +10,7 @@ mod word;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use steadyloop_kube::{Kind, Object, ObjectKey, Owner, Typed};
+use steadyloop_types::tree;
 
 pub(crate) use any::AnyObject;
 pub(crate) use labels::Labels;
@@ -50,6 +51,8 @@ impl<S: Spec, T: Default> From<Sent<S, T>> for View<S, T> {
 }
 
 impl<S: Spec, T: DeserializeOwned + Default + Send + Sync + 'static> Object for View<S, T> {
+    const TREE_DECODER: Option<tree::Decoder<Self>> = Some(tree::Value::decode);
+
     fn key(&self) -> ObjectKey {
         self.meta.key.clone()
     }
@@ -83,6 +86,9 @@ impl<S, T> AsRef<Meta> for View<S, T> {
 macro_rules! view_without_spec {
     ($view:ty $(, $kind:expr)? $(; metadata_only = $only:literal)?) => {
         impl steadyloop_kube::Object for $view {
+            const TREE_DECODER: Option<steadyloop_types::tree::Decoder<Self>> =
+                Some(steadyloop_types::tree::Value::decode);
+
             $(fn is_metadata_only() -> bool {
                 $only
             })?

@@ -1,6 +1,5 @@
 //! What the other layers speak of: objects, resources and their schemas, requests, and statuses.
 
-mod encoding;
 mod filter;
 mod object;
 mod options;
@@ -8,9 +7,7 @@ mod request;
 mod resources;
 mod schema;
 mod status;
-mod value;
 
-pub(crate) use encoding::json;
 pub(crate) use filter::{Filter, selector_in, selector_text};
 pub use object::{Change, Object};
 pub(crate) use object::{Printed, containers, edit_containers, key, key_of, true_condition};
@@ -24,4 +21,10 @@ pub(crate) use resources::{
 };
 pub(crate) use schema::{Constraints, Ownership, Pattern, Schema, Shape, Strategy};
 pub(crate) use status::{Cause, Result, StatusError, details, quote, status};
-pub(crate) use value::{Value, plain};
+pub(crate) use steadyloop_types::tree::{Value, plain};
+
+/// A value from a JSON literal.
+macro_rules! json {
+    ($($literal:tt)+) => { $crate::model::Value::from(serde_json::json!($($literal)+)) };
+}
+pub(crate) use json;

@@ -48,16 +48,14 @@ impl Object {
     }
 
     /// The whole object, with its `apiVersion` and `kind`. The text is kept with the object from
-    /// then on, so use [`to_json`](Self::to_json) to read many objects once.
+    /// then on, so use [`tree`](Self::tree) to read many objects once.
     pub fn json(&self) -> &[u8] {
-        self.json.get_or_init(|| self.to_json().into())
+        self.json.get_or_init(|| self.value.to_bytes().into())
     }
 
-    /// The whole object, printed anew.
-    pub fn to_json(&self) -> Vec<u8> {
-        let mut json = Vec::with_capacity(self.size);
-        self.value.print(&mut json);
-        json
+    /// The whole object, as the store keeps it.
+    pub fn tree(&self) -> &Value {
+        &self.value
     }
 }
 

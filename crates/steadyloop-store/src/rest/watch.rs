@@ -28,21 +28,35 @@ impl Watch {
 
     /// Waits for the next line, which is `None` once the watch has ended.
     pub fn next(&mut self, stop: &Stop) -> Result<Option<Vec<u8>>, Stopped> {
-        loop {
-            stop.check()?;
-            if let Poll::Ready(line) = self.try_next() {
-                return Ok(line);
-            }
+        self.wait(stop)?;
+        Ok(self.next_line())
+    }
+
+    /// Waits for the next event. If it adds or modifies an object, takes it and gives the whole
+    /// object unprinted. Anything else is left for [`next`](Self::next).
+    pub fn next_tree(&mut self, stop: &Stop) -> Option<Value> {
+        self.wait(stop).ok()?;
+        let is_put = |event: &_| matches!(event, WatchEvent::Object("ADDED" | "MODIFIED", ..));
+        let WatchEvent::Object(_, object, ..) = self.events.take_if(is_put)? else { return None };
+        Some(self.presenter.resource.to_served(object.value.clone()))
+    }
+
+    fn wait(&mut self, stop: &Stop) -> Result<(), Stopped> {
+        stop.check()?;
+        while !self.is_ready() {
             self.events.wait(stop, self.time_left());
+            stop.check()?;
         }
+        Ok(())
+    }
+
+    fn next_line(&mut self) -> Option<Vec<u8>> {
+        self.events.take_if(|_| true).map(|event| self.line(event))
     }
 
     /// Like [`next`](Self::next), but pending where that would wait.
     pub fn try_next(&mut self) -> Poll<Option<Vec<u8>>> {
-        if !self.is_ready() {
-            return Poll::Pending;
-        }
-        Poll::Ready(self.events.take().map(|event| self.line(event)))
+        if self.is_ready() { Poll::Ready(self.next_line()) } else { Poll::Pending }
     }
 
     /// Whether [`next`](Self::next) would return at once, with a line or with the end.

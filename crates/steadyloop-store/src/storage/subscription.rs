@@ -183,9 +183,9 @@ impl Subscription {
         Poll::Ready(())
     }
 
-    /// The event that [`poll`](Self::poll) found.
-    pub(crate) fn take(&mut self) -> Option<WatchEvent> {
-        self.first.pop_front()
+    /// The event that [`poll`](Self::poll) found, if it `is_wanted`.
+    pub(crate) fn take_if(&mut self, is_wanted: fn(&WatchEvent) -> bool) -> Option<WatchEvent> {
+        self.first.pop_front_if(|event| is_wanted(event))
     }
 
     /// Blocks until there may be something to poll for.

@@ -40,7 +40,7 @@ impl World {
         if resource == "leases.coordination.k8s.io" || resource.starts_with("events") {
             return None;
         }
-        let json = serde_json::from_slice(&stored.to_json()).expect("the store keeps JSON");
+        let json = stored.tree().to_serde();
         let (object, is_deletion) = (Object(Arc::new(json)), change.is_deletion());
         let objects = self.by_resource.entry(resource.clone()).or_default();
         let key = (stored.namespace().to_owned(), stored.name().to_owned());

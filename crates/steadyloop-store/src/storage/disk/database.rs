@@ -158,7 +158,7 @@ impl Database {
                     db.prepare_cached(delete)?.execute([&**resource, &*object.key])?;
                 } else {
                     let json: Arc<[u8]> =
-                        printed.clone().unwrap_or_else(|| object.to_json().into());
+                        printed.clone().unwrap_or_else(|| object.value.to_bytes().into());
                     db.prepare_cached("INSERT OR REPLACE INTO objects VALUES (?1, ?2, ?3, ?4)")?
                         .execute(params![
                             &**resource,

@@ -1,9 +1,13 @@
-//! JSON trees that share their unchanged parts.
+//! JSON trees that share their unchanged parts. The embedded store keeps its objects as these, and
+//! informers in its process decode from them.
 //!
 //! - A clone costs one reference count, and an edit copies only the way to what it changes.
 //! - Reading treats a missing field as its type's zero, as Kubernetes does.
 //! - Adding or removing one field or item copies its siblings, so many are changed with
 //!   [`Value::edited`] or a `collect`, never in a loop.
+
+mod deserializer;
+mod encoding;
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -11,11 +15,15 @@ use std::{iter, mem};
 
 use serde_json::Number;
 use smol_str::SmolStr;
-use steadyloop_types::Amount;
+
+use crate::Amount;
+
+/// [`Value::decode`] for one type.
+pub type Decoder<T> = fn(&Value) -> serde_json::Result<T>;
 
 #[derive(Clone, Debug, Default, Eq, Hash)]
 #[allow(clippy::derived_hash_with_manual_eq, reason = "`eq` only adds a short cut")]
-pub(crate) enum Value {
+pub enum Value {
     #[default]
     Null,
     Bool(bool),
@@ -27,64 +35,64 @@ pub(crate) enum Value {
 }
 
 impl Value {
-    pub(crate) fn empty_object() -> Self {
+    pub fn empty_object() -> Self {
         Self::Object(Arc::default())
     }
 
-    pub(crate) fn is_null(&self) -> bool {
+    pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
 
-    pub(crate) fn is_true(&self) -> bool {
+    pub fn is_true(&self) -> bool {
         matches!(self, Self::Bool(true))
     }
 
-    pub(crate) fn is_array(&self) -> bool {
+    pub fn is_array(&self) -> bool {
         matches!(self, Self::Array(_))
     }
 
-    pub(crate) fn is_object(&self) -> bool {
+    pub fn is_object(&self) -> bool {
         matches!(self, Self::Object(_))
     }
 
-    pub(crate) fn as_str(&self) -> Option<&str> {
+    pub fn as_str(&self) -> Option<&str> {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
-    pub(crate) fn as_i64(&self) -> Option<i64> {
+    pub fn as_i64(&self) -> Option<i64> {
         if let Self::Number(number) = self { number.as_i64() } else { None }
     }
 
-    pub(crate) fn as_f64(&self) -> Option<f64> {
+    pub fn as_f64(&self) -> Option<f64> {
         if let Self::Number(number) = self { number.as_f64() } else { None }
     }
 
-    pub(crate) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }
 
-    pub(crate) fn int(&self) -> i64 {
+    pub fn int(&self) -> i64 {
         self.as_i64().unwrap_or_default()
     }
 
-    pub(crate) fn amount(&self) -> Amount {
+    pub fn amount(&self) -> Amount {
         self.text().parse().unwrap_or_default()
     }
 
-    pub(crate) fn items(&self) -> &[Self] {
+    pub fn items(&self) -> &[Self] {
         if let Self::Array(items) = self { items } else { &[] }
     }
 
-    pub(crate) fn fields(&self) -> &[(SmolStr, Self)] {
+    pub fn fields(&self) -> &[(SmolStr, Self)] {
         if let Self::Object(fields) = self { fields } else { &[] }
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = (&SmolStr, &Self)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&SmolStr, &Self)> {
         self.fields().iter().map(|(name, value)| (name, value))
     }
 
     /// Whether this is a list that holds the string `text`.
-    pub(crate) fn holds(&self, text: &str) -> bool {
+    pub fn holds(&self, text: &str) -> bool {
         self.items().iter().any(|item| item == text)
     }
 
@@ -96,18 +104,18 @@ impl Value {
         }
     }
 
-    pub(crate) fn get(&self, field: &str) -> Option<&Self> {
+    pub fn get(&self, field: &str) -> Option<&Self> {
         self.position(field).map(|position| &self.fields()[position].1)
     }
 
     /// The value at a path such as `spec.replicas` or `.spec.replicas`.
-    pub(crate) fn at(&self, path: &str) -> &Self {
+    pub fn at(&self, path: &str) -> &Self {
         let fields = path.split(['.']).filter(|field| !field.is_empty());
         fields.fold(self, |value, field| &value[field])
     }
 
     /// How many levels of objects and lists it has.
-    pub(crate) fn depth(&self) -> usize {
+    pub fn depth(&self) -> usize {
         let parts = self.items().iter().chain(self.entries().map(|(_, value)| value));
         usize::from(self.is_array() || self.is_object()) + parts.map(Self::depth).max().unwrap_or(0)
     }
@@ -116,32 +124,32 @@ impl Value {
         if let Self::Object(fields) = self { Arc::make_mut(fields) } else { &mut [] }
     }
 
-    pub(crate) fn entries_mut(&mut self) -> impl Iterator<Item = (&SmolStr, &mut Self)> {
+    pub fn entries_mut(&mut self) -> impl Iterator<Item = (&SmolStr, &mut Self)> {
         self.fields_mut().iter_mut().map(|(name, value)| (&*name, value))
     }
 
-    pub(crate) fn items_mut(&mut self) -> &mut [Self] {
+    pub fn items_mut(&mut self) -> &mut [Self] {
         if let Self::Array(items) = self { Arc::make_mut(items) } else { &mut [] }
     }
 
-    pub(crate) fn get_mut(&mut self, field: &str) -> Option<&mut Self> {
+    pub fn get_mut(&mut self, field: &str) -> Option<&mut Self> {
         self.position(field).map(|position| &mut self.fields_mut()[position].1)
     }
 
     /// The items of the list in `field`. Unlike indexing, this adds no field.
-    pub(crate) fn items_in(&mut self, field: &str) -> &mut [Self] {
+    pub fn items_in(&mut self, field: &str) -> &mut [Self] {
         self.get_mut(field).map_or(&mut [], Self::items_mut)
     }
 
     /// This object with each named field set, or removed for `None`. Of two edits to one field, the
     /// later counts.
-    pub(crate) fn edited(&self, edits: impl IntoIterator<Item = (SmolStr, Option<Self>)>) -> Self {
+    pub fn edited(&self, edits: impl IntoIterator<Item = (SmolStr, Option<Self>)>) -> Self {
         let kept = self.entries().map(|(name, value)| (name.clone(), Some(value.clone())));
         let fields = sorted_by_name(kept.chain(edits).collect()).into_iter();
         Self::Object(fields.filter_map(|(name, value)| Some((name, value?))).collect())
     }
 
-    pub(crate) fn remove(&mut self, field: &str) -> Option<Self> {
+    pub fn remove(&mut self, field: &str) -> Option<Self> {
         let (before, rest) = self.fields().split_at(self.position(field)?);
         let removed: Self = rest[0].1.clone();
         *self = Self::Object(before.iter().chain(&rest[1..]).cloned().collect());
@@ -149,7 +157,7 @@ impl Value {
     }
 
     /// Sets a field, or removes it if `value` is null.
-    pub(crate) fn set(&mut self, field: &str, value: impl Into<Self>) {
+    pub fn set(&mut self, field: &str, value: impl Into<Self>) {
         match value.into() {
             Self::Null => drop(self.remove(field)),
             value if self.is_object() || self.is_null() => self[field] = value,
@@ -157,14 +165,14 @@ impl Value {
         }
     }
 
-    pub(crate) fn set_default(&mut self, field: &str, value: impl Into<Self>) {
+    pub fn set_default(&mut self, field: &str, value: impl Into<Self>) {
         if self[field].is_null() {
             self.set(field, value);
         }
     }
 
     /// Adds to the map in `field` each of the entries of `defaults` that it lacks.
-    pub(crate) fn fill_map(&mut self, field: &str, defaults: &Self) {
+    pub fn fill_map(&mut self, field: &str, defaults: &Self) {
         let mut lacking = defaults.entries().filter(|(key, _)| self[field][key].is_null());
         if let Some(first) = lacking.next() {
             let added = iter::once(first).chain(lacking);
@@ -174,20 +182,20 @@ impl Value {
     }
 
     /// Makes a field what it is in `source`, present or not.
-    pub(crate) fn copy(&mut self, field: &str, source: &Self) {
+    pub fn copy(&mut self, field: &str, source: &Self) {
         if self[field] != source[field] {
             self.set(field, source[field].clone());
         }
     }
 
     /// Adds to the list in `field`.
-    pub(crate) fn append(&mut self, field: &str, item: impl Into<Self>) {
+    pub fn append(&mut self, field: &str, item: impl Into<Self>) {
         let items = self[field].items().iter().cloned().chain([item.into()]);
         self.set(field, Self::Array(items.collect()));
     }
 
     /// Filters the list in `field`, and removes it once it is empty.
-    pub(crate) fn retain_in(&mut self, field: &str, mut keep: impl FnMut(&Self) -> bool) {
+    pub fn retain_in(&mut self, field: &str, mut keep: impl FnMut(&Self) -> bool) {
         if let Self::Array(items) = &self[field] {
             let kept: Vec<Self> = items.iter().filter(|item| keep(item)).cloned().collect();
             self.set(field, Some(kept).filter(|kept| !kept.is_empty()));
@@ -195,7 +203,7 @@ impl Value {
     }
 
     /// Edits each field of an object, and removes those for which `keep` says false.
-    pub(crate) fn retain_fields(&mut self, mut keep: impl FnMut(&str, &mut Self) -> bool) {
+    pub fn retain_fields(&mut self, mut keep: impl FnMut(&str, &mut Self) -> bool) {
         let mut removals: Vec<(SmolStr, Option<Self>)> = Vec::new();
         for (name, value) in self.entries_mut() {
             if !keep(name, value) {
@@ -208,7 +216,7 @@ impl Value {
     }
 
     /// Whether both are one list or object in memory, and so equal without a look inside.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Array(own), Self::Array(other)) => Arc::ptr_eq(own, other),
             (Self::Object(own), Self::Object(other)) => Arc::ptr_eq(own, other),
@@ -218,7 +226,7 @@ impl Value {
 
     /// Replaces each part that is equal in `other` by that one, so that memory holds it once, and
     /// says whether the whole is equal. It does not go into parts that are shared already.
-    pub(crate) fn deduplicate(&mut self, other: &Self) -> bool {
+    pub fn deduplicate(&mut self, other: &Self) -> bool {
         let mut is_equal: bool = mem::discriminant(self) == mem::discriminant(other);
         match self {
             Self::Array(items) if Arc::strong_count(items) == 1 => {
@@ -248,7 +256,7 @@ impl Value {
     }
 
     /// About how many bytes of memory this value takes beyond what it shares with `other`.
-    pub(crate) fn bytes_beyond(&self, other: &Self) -> usize {
+    pub fn bytes_beyond(&self, other: &Self) -> usize {
         let item =
             |(index, item): (usize, &Self)| size_of::<Self>() + item.bytes_beyond(&other[index]);
         let field = |(index, (name, value)): (usize, &(SmolStr, Self))| {
@@ -266,7 +274,7 @@ impl Value {
 }
 
 /// Sorts the fields, and keeps the last of those that have one name.
-pub(super) fn sorted_by_name<T>(mut fields: Vec<(SmolStr, T)>) -> Vec<(SmolStr, T)> {
+fn sorted_by_name<T>(mut fields: Vec<(SmolStr, T)>) -> Vec<(SmolStr, T)> {
     if !fields.is_sorted_by(|(earlier, _), (later, _)| earlier < later) {
         fields.sort_by(|(one, _), (other, _)| one.cmp(other));
         fields.reverse();
@@ -277,7 +285,7 @@ pub(super) fn sorted_by_name<T>(mut fields: Vec<(SmolStr, T)>) -> Vec<(SmolStr, 
 }
 
 /// A scalar as a selector or a table shows it: a string without quotes, and null as nothing.
-pub(crate) fn plain(value: &Value) -> String {
+pub fn plain(value: &Value) -> String {
     match value {
         Value::Null | Value::String(_) => value.text().to_owned(),
         other => other.to_string(),

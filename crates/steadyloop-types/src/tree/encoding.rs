@@ -7,13 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Number;
 use smol_str::SmolStr;
 
-use super::value::{Value, sorted_by_name};
-
-/// A value from a JSON literal.
-macro_rules! json {
-    ($($literal:tt)+) => { $crate::model::Value::from(serde_json::json!($($literal)+)) };
-}
-pub(crate) use json;
+use super::{Value, sorted_by_name};
 
 macro_rules! value_from {
     ($($source:ty => $variant:ident),+) => {$(
@@ -53,16 +47,16 @@ impl FromIterator<(SmolStr, Self)> for Value {
 
 impl Value {
     /// Adds the value's JSON to `out`.
-    pub(crate) fn print(&self, out: &mut Vec<u8>) {
+    pub fn print(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(out, self).expect("a JSON tree serializes");
     }
 
-    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a JSON tree serializes")
     }
 
     /// A whole copy, for the libraries that take no other kind of tree.
-    pub(crate) fn to_serde(&self) -> serde_json::Value {
+    pub fn to_serde(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("a JSON tree serializes")
     }
 }
