@@ -120,7 +120,7 @@ impl Store {
                 Ok(document(200, &found))
             }
             Route::Objects(info, verb, presenter) => {
-                let outcome = execute(&self.storage, &self.options, &info, verb, warnings)?;
+                let outcome = execute(&self.storage, &self.options, &info, *verb, warnings)?;
                 Ok(presenter.present(outcome))
             }
         }

@@ -118,7 +118,9 @@ impl TestClusterBuilder {
     pub fn build_within(self, sim: &Sim) -> TestCluster {
         let Self { nodes, binds_pods, controllers, tests_stock, .. } = self;
         let cx = sim.context();
-        let store = Store::new(Options::new(cx.clock().clone(), cx.random().fork()));
+        // The checks read every write from the history, so one large step must not push any out.
+        let options = Options::new(cx.clock().clone(), cx.random().fork()).history_bytes(1 << 30);
+        let store = Store::new(options);
         let transport = Marked::new(sim, &store);
         let nodes = nodes
             .bind_pods(binds_pods.unwrap_or(!runs(&controllers, "scheduler")))

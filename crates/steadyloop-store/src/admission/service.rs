@@ -23,7 +23,7 @@ fn pick(range: RangeInclusive<u32>, random: &Random, taken: impl Fn(u32) -> bool
 impl Admission<'_> {
     pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<()> {
         carry_over(&old["spec"], &mut new["spec"]);
-        if new.at("spec.type") == "ExternalName" {
+        if new.at("spec.type") == "ExternalName" || old["spec"] == new["spec"] {
             return Ok(());
         }
         self.transaction.read("services", |state| self.allocate_from(&state.allocations, old, new))

@@ -11,6 +11,7 @@ mod status;
 pub(crate) use filter::{Filter, selector_in, selector_text};
 pub use object::{Change, Object};
 pub(crate) use object::{Printed, containers, edit_containers, key, key_of, true_condition};
+pub(crate) use options::HistoryLimit;
 pub use options::Options;
 pub use request::MAX_BODY_BYTES;
 pub(crate) use request::{DeleteOptions, FieldValidation, ListOptions, MAX_DEPTH, Patch};

@@ -29,6 +29,8 @@ pub struct Change {
     pub(crate) previous: Option<Arc<Object>>,
     pub(crate) deleted: bool,
     pub(crate) printed: Printed,
+    /// The bytes of memory that are freed once nothing holds this change.
+    pub(crate) retained: usize,
 }
 
 impl Object {

@@ -11,13 +11,27 @@ pub struct Options {
     pub(crate) clock: Clock,
     pub(crate) random: Random,
     pub(crate) service_range: (Ipv4Addr, u8),
-    pub(crate) history: Option<usize>,
+    pub(crate) history: HistoryLimit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HistoryLimit {
+    pub(crate) writes: Option<usize>,
+    /// For all kinds together. It grows with the size of the objects.
+    pub(crate) bytes: usize,
+}
+
+impl Default for HistoryLimit {
+    fn default() -> Self {
+        Self { writes: None, bytes: 16 << 20 }
+    }
 }
 
 impl Options {
     /// Timestamps come from `clock`; UIDs, generated names and addresses from `random`.
     pub fn new(clock: Clock, random: Random) -> Self {
-        Self { clock, random, service_range: (Ipv4Addr::new(10, 96, 0, 0), 12), history: None }
+        let service_range = (Ipv4Addr::new(10, 96, 0, 0), 12);
+        Self { clock, random, service_range, history: HistoryLimit::default() }
     }
 
     /// The network from which Services get their addresses: `10.96.0.0/12` by default.
@@ -34,7 +48,13 @@ impl Options {
     /// By default, 10,000 or as many as it has objects, whichever is more.
     #[must_use]
     pub fn history(self, writes: usize) -> Self {
-        Self { history: Some(writes), ..self }
+        Self { history: HistoryLimit { writes: Some(writes), ..self.history }, ..self }
+    }
+
+    /// How much memory the history may take, however few objects there are: 16 MiB by default.
+    #[must_use]
+    pub fn history_bytes(self, bytes: usize) -> Self {
+        Self { history: HistoryLimit { bytes, ..self.history }, ..self }
     }
 
     pub(crate) fn now(&self) -> Timestamp {

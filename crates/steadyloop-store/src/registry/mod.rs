@@ -48,7 +48,10 @@ pub(crate) fn execute(
         // The store has no thread, so Events expire when any are asked about. If the disk is full
         // they stay, and the request goes on.
         let now: i64 = options.now().as_second();
-        let _ = storage.durably(|state| Ok(state.expire_events(now)));
+        let _ = storage.durably(|state| {
+            state.expire_events(now);
+            Ok(())
+        });
     }
     let mut decoder = Decoder {
         request,

@@ -25,7 +25,7 @@ const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) enum Route<'a> {
     /// The discovery document at these segments of a path.
     Discovery(Vec<Cow<'a, str>>),
-    Objects(RequestInfo, Verb, Presenter),
+    Objects(RequestInfo, Box<Verb>, Presenter),
 }
 
 /// `find` gives the resource that has a group, a version and a plural.
@@ -68,7 +68,7 @@ pub(crate) fn parse<'a>(
     let timeout = seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
     let presenter =
         Presenter { resource: Arc::clone(&info.resource), view, clock: clock.clone(), timeout };
-    Ok(Route::Objects(info, verb, presenter))
+    Ok(Route::Objects(info, Box::new(verb), presenter))
 }
 
 struct Parser<'a> {

@@ -19,8 +19,7 @@ pub(super) struct Collection {
     pub(super) bytes: usize,
     /// How many times `objects` has been changed.
     pub(super) edits: u64,
-    /// Each write, with the memory that only the history keeps alive.
-    pub(super) history: VecDeque<(Change, usize)>,
+    pub(super) history: VecDeque<Change>,
     pub(super) history_bytes: usize,
     /// The newest write that has left the history.
     pub(super) forgotten: u64,
@@ -62,19 +61,16 @@ impl Collection {
     }
 
     pub(super) fn remember(&mut self, change: &Change, limit: Option<usize>) {
-        let value: &Value = &change.object.value;
-        let replaced = change.previous.as_ref().map_or(0, |old| old.value.bytes_beyond(value));
-        let removed = if change.deleted { value.bytes_beyond(&Value::Null) } else { 0 };
-        self.history_bytes += replaced + removed;
-        self.history.push_back((Change { printed: None, ..change.clone() }, replaced + removed));
+        self.history_bytes += change.retained;
+        self.history.push_back(Change { printed: None, ..change.clone() });
         while self.history.len() > self.capacity(limit) {
             self.forget_oldest();
         }
     }
 
     pub(super) fn forget_oldest(&mut self) {
-        if let Some((oldest, bytes)) = self.history.pop_front() {
-            self.history_bytes -= bytes;
+        if let Some(oldest) = self.history.pop_front() {
+            self.history_bytes -= oldest.retained;
             self.forgotten = oldest.version();
         }
     }

@@ -1,6 +1,7 @@
 //! Everything that is stored: collections, their history and subscribers, and the disk.
 //!
-//! One lock guards it all, and is held only to look up and to commit. See [`Transaction`].
+//! One lock guards it all, and is held to look up, and to print and commit a write. See
+//! [`Transaction`].
 
 mod allocations;
 mod collection;

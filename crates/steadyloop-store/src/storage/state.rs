@@ -9,15 +9,14 @@ use smol_str::ToSmolStr;
 use super::collection::{Collection, HISTORY};
 use super::disk::PendingWrites;
 use crate::model::{
-    Catalog, Change, DEFINITIONS, Filter, Object, Resource, Result, StatusError, Value, key, key_of,
+    Catalog, Change, DEFINITIONS, Filter, HistoryLimit, Object, Resource, Result, StatusError,
+    Value, key, key_of,
 };
 use crate::storage::Allocations;
 
 pub(crate) const EVENTS: &str = "events";
 /// In seconds from an Event's last write, as on a real server.
 const EVENT_TTL: i64 = 3600;
-/// The least memory that the history of all kinds together may take.
-const HISTORY_BYTES: usize = 16 << 20;
 const WRITES_BETWEEN_BOOKMARKS: usize = 500;
 
 /// Returns whether it wants to hear more.
@@ -34,14 +33,14 @@ pub(crate) struct ClusterState {
     pub(super) pending: Option<PendingWrites>,
     pub(super) collections: BTreeMap<Arc<str>, Collection>,
     kind_listeners: Vec<KindListener>,
-    history_limit: Option<usize>,
+    history_limit: HistoryLimit,
     /// Writes up to this version are forgotten for every kind.
     pub(crate) compacted: u64,
     print_buffer: Vec<u8>,
 }
 
 impl ClusterState {
-    pub(crate) fn new(history_limit: Option<usize>) -> Self {
+    pub(crate) fn new(history_limit: HistoryLimit) -> Self {
         Self { history_limit, ..Self::default() }
     }
 
@@ -108,8 +107,8 @@ impl ClusterState {
         }
         self.check_reached(version)?;
         Ok(kind.into_iter().flat_map(move |kind| {
-            let first = kind.history.partition_point(|(change, _)| change.version() <= version);
-            kind.history.range(first..).map(|(change, _)| change)
+            let first = kind.history.partition_point(|change| change.version() <= version);
+            kind.history.range(first..)
         }))
     }
 
@@ -143,7 +142,7 @@ impl ClusterState {
         value.print(&mut self.print_buffer);
         let printed: Arc<[u8]> = self.print_buffer[..].into();
         let object = self.new_object(&resource, value, version, printed.len(), now);
-        Change { resource, object, previous: None, deleted, printed: Some(printed) }
+        Change { resource, object, previous: None, deleted, printed: Some(printed), retained: 0 }
     }
 
     fn new_object(
@@ -163,7 +162,9 @@ impl ClusterState {
         self.version = change.version();
         let present = (!change.deleted).then_some(&change.object);
         change.previous = self.place(&change.resource, &change.object.key, present);
-        let limit = self.history_limit;
+        let kept: &Value = present.map_or(&Value::Null, |object| &object.value);
+        change.retained = change.previous.as_ref().map_or(0, |old| old.value.bytes_beyond(kept));
+        let limit = self.history_limit.writes;
         self.collection(&change.resource).remember(&change, limit);
         self.trim_history();
         match &mut self.pending {
@@ -175,7 +176,8 @@ impl ClusterState {
     /// Keeps the history no larger than the objects themselves, at the cost of its largest kind.
     fn trim_history(&mut self) {
         let kinds = || self.collections.values();
-        let room: usize = kinds().map(|kind| kind.bytes).sum::<usize>().max(HISTORY_BYTES);
+        let room: usize =
+            kinds().map(|kind| kind.bytes).sum::<usize>().max(self.history_limit.bytes);
         while self.collections.values().map(|kind| kind.history_bytes).sum::<usize>() > room
             && let Some(kind) = self.collections.values_mut().max_by_key(|kind| kind.history_bytes)
         {
@@ -190,7 +192,7 @@ impl ClusterState {
         (self.version, self.compacted) = (version, self.compacted.min(version));
         let kind = self.collection(&change.resource);
         kind.forgotten = kind.forgotten.min(version);
-        kind.history_bytes -= kind.history.pop_back().map_or(0, |(_, bytes)| bytes);
+        kind.history_bytes -= kind.history.pop_back().map_or(0, |change| change.retained);
     }
 
     /// Deletes the Events whose time is up.
@@ -263,7 +265,7 @@ impl ClusterState {
 
     /// Shows a write to watchers.
     pub(super) fn publish(&mut self, change: &Change) {
-        let limit = self.history_limit;
+        let limit = self.history_limit.writes;
         self.collection(&change.resource).publish(change, limit);
 
         if change.deleted

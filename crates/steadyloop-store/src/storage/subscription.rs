@@ -29,14 +29,15 @@ pub(crate) enum WatchEvent {
 /// The reader's end. It ends after an error, when it falls too far behind, and with the store.
 pub(crate) struct Subscription {
     first: VecDeque<WatchEvent>,
-    live: Receiver<WatchEvent>,
+    /// With each event, the bytes of memory that it holds.
+    live: Receiver<(WatchEvent, usize)>,
     reader: Arc<ReaderState>,
 }
 
 /// The store's end.
 pub(super) struct Subscriber {
     filter: Filter,
-    events: Sender<WatchEvent>,
+    events: Sender<(WatchEvent, usize)>,
     reader: Weak<ReaderState>,
     bookmarks: bool,
     /// The version up to which the reader has been told.
@@ -53,25 +54,15 @@ struct ReaderState {
 impl WatchEvent {
     fn of(change: &Change, filter: &Filter) -> Option<Self> {
         let before = change.previous.as_ref().filter(|previous| filter.matches(&previous.value));
-        let kind = match (before, !change.deleted && filter.matches(&change.object.value)) {
+        let matches: bool = !change.deleted && filter.matches(&change.object.value);
+        let (kind, object, printed) = match (before, matches) {
             (None, false) => return None,
-            (None, true) => "ADDED",
-            (Some(_), true) => "MODIFIED",
-            (Some(_), false) if change.deleted => "DELETED",
-            (Some(before), false) => {
-                return Some(Self::Object("DELETED", Arc::clone(before), change.version(), None));
-            }
+            (None, true) => ("ADDED", &change.object, &change.printed),
+            (Some(_), true) => ("MODIFIED", &change.object, &change.printed),
+            (Some(_), false) if change.deleted => ("DELETED", &change.object, &change.printed),
+            (Some(before), false) => ("DELETED", before, &None),
         };
-        Some(Self::Object(
-            kind,
-            Arc::clone(&change.object),
-            change.version(),
-            change.printed.clone(),
-        ))
-    }
-
-    fn bytes(&self) -> usize {
-        if let Self::Object(_, object, ..) = self { object.size } else { 0 }
+        Some(Self::Object(kind, Arc::clone(object), change.version(), printed.clone()))
     }
 }
 
@@ -82,24 +73,15 @@ impl ClusterState {
         let first = match self.first_events(resource, &options) {
             Ok(first) => first,
             Err(error) => {
-                return Subscription {
-                    first: [WatchEvent::Error(error.into())].into(),
-                    live,
-                    reader,
-                };
+                let first = [WatchEvent::Error(error.into())].into();
+                return Subscription { first, live, reader };
             }
         };
         let WatchOptions { filter, bookmarks, .. } = options;
-        let told = self.version;
+        let (told, weak) = (self.version, Arc::downgrade(&reader));
         let subscribers = &mut self.collection(resource).subscribers;
         subscribers.retain(|each| each.reader.strong_count() > 0);
-        subscribers.push(Subscriber {
-            filter,
-            events,
-            reader: Arc::downgrade(&reader),
-            bookmarks,
-            told,
-        });
+        subscribers.push(Subscriber { filter, events, reader: weak, bookmarks, told });
         Subscription { first, live, reader }
     }
 
@@ -139,7 +121,8 @@ impl Subscriber {
 
     /// Queues the change if it concerns this watch. False once the reader has gone.
     pub(super) fn offer(&mut self, change: &Change) -> bool {
-        WatchEvent::of(change, &self.filter).is_none_or(|event| self.tell(event, change.version()))
+        let (version, bytes) = (change.version(), change.object.size + change.retained);
+        WatchEvent::of(change, &self.filter).is_none_or(|event| self.tell(event, version, bytes))
     }
 
     pub(super) fn bookmark(&mut self, version: u64) -> bool {
@@ -147,7 +130,7 @@ impl Subscriber {
         if !self.bookmarks || self.events.len() > 16 {
             return self.reader.strong_count() > 0;
         }
-        self.tell(WatchEvent::Bookmark { version, ends_initial_events: false }, version)
+        self.tell(WatchEvent::Bookmark { version, ends_initial_events: false }, version, 0)
     }
 
     /// The queue is looked at first, since the reader lowers its flag before it takes an event.
@@ -156,14 +139,14 @@ impl Subscriber {
         reader.is_none_or(|reader| self.events.is_empty() && reader.waits.load(Ordering::SeqCst))
     }
 
-    fn tell(&mut self, event: WatchEvent, version: u64) -> bool {
+    fn tell(&mut self, event: WatchEvent, version: u64, bytes: usize) -> bool {
         let Some(reader) = self.reader.upgrade() else { return false };
         if version <= self.told {
             return true;
         }
         self.told = version;
-        reader.queued_bytes.fetch_add(event.bytes(), Ordering::Relaxed);
-        self.events.send(event).is_ok()
+        reader.queued_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.events.send((event, bytes)).is_ok()
     }
 }
 
@@ -172,8 +155,8 @@ impl Subscription {
     pub(crate) fn poll(&mut self) -> Poll<()> {
         if self.first.is_empty() {
             match self.live.try_recv() {
-                Ok(event) => {
-                    self.reader.queued_bytes.fetch_sub(event.bytes(), Ordering::Relaxed);
+                Ok((event, bytes)) => {
+                    self.reader.queued_bytes.fetch_sub(bytes, Ordering::Relaxed);
                     self.first.push_back(event);
                 }
                 Err(TryRecvError::Empty) => return Poll::Pending,

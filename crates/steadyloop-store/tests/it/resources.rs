@@ -162,3 +162,62 @@ fn a_definition_whose_patterns_are_huge_is_refused() {
     let (code, status) = Store::new(options()).send("POST", DEFINITIONS, &huge);
     assert!(code == 422 && status.to_string().contains("too costly"), "{code}");
 }
+
+#[test]
+fn what_would_make_each_later_write_costly_is_refused_in_the_definition() {
+    let keys: Vec<String> = (0..33).map(|number| format!("k{number}")).collect();
+    let keyed = json!({
+        "type": "array", "items": { "type": "object" },
+        "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys,
+    });
+    let mut deep = definition(json!({ "type": "string" }));
+    deep["spec"]["versions"][0]["subresources"] = json!({ "scale": {
+        "specReplicasPath": format!(".spec{}", ".a".repeat(200)), "statusReplicasPath": ".status.a",
+    }});
+    for (refused, why) in [
+        (definition(json!({ "type": "string", "pattern": "()".repeat(20_000) })), "too costly"),
+        (definition(keyed), "may have 32 keys"),
+        (deep, "nested too deep"),
+    ] {
+        let (code, status) = Store::new(options()).send("POST", DEFINITIONS, &refused);
+        assert!(code == 422 && status["message"].as_str().unwrap().contains(why), "{why}: {code}");
+    }
+}
+
+#[test]
+fn defaults_that_look_like_broken_patterns_cost_next_to_nothing() {
+    let rule = json!({ "type": "object", "properties": { "pattern": { "type": "string" } } });
+    let defaults = vec![json!({ "pattern": "*.log" }); 100];
+    let rules = json!({ "type": "array", "items": rule, "default": defaults });
+    Store::new(options()).ok("POST", DEFINITIONS, &definition(rules));
+}
+
+#[test]
+fn a_strategic_patch_may_repeat_a_hundred_merge_keys() {
+    let store = Store::new(options());
+    store.ok("POST", MAPS, &config_map("a"));
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "1" });
+    for (count, code) in [(101, 200), (102, 413)] {
+        let patch = json!({ "metadata": { "ownerReferences": vec![&owner; count] } }).to_string();
+        let media_type = "application/strategic-merge-patch+json";
+        assert_eq!(
+            store.raw("PATCH", &format!("{MAPS}/a"), media_type, patch.into()).status(),
+            code
+        );
+    }
+}
+
+#[test]
+fn a_watchers_backlog_counts_the_memory_of_trees_with_short_json() {
+    let store = Store::new(options());
+    let list = json!({ "type": "array", "items": { "type": "integer" } });
+    store.ok("POST", DEFINITIONS, &definition(list));
+    let zeroes = |round: usize| [vec![round], vec![0; 100_000]].concat();
+    store.ok("POST", BOXES, &json!({ "metadata": { "name": "a" }, "field": zeroes(0) }));
+    let mut slow = store.watch(BOXES, "");
+    for round in 1..20 {
+        store.ok("PATCH", &format!("{BOXES}/a"), &json!({ "field": zeroes(round) }));
+    }
+    let mut polls = iter::repeat_with(|| slow.try_next()).take(18);
+    assert!(polls.any(|poll| poll == Poll::Ready(None)), "45 MB are held for 4 MB of JSON");
+}

@@ -128,6 +128,13 @@ impl<'de> Visitor<'de> for ValueVisitor {
         while let Some(field) = entries.next_entry()? {
             fields.push(field);
         }
+        // A fraction arrives like this if any crate of the build turns on `arbitrary_precision`.
+        if let [(name, digits)] = &fields[..]
+            && name == "$serde_json::private::Number"
+            && let Ok(number) = digits.text().parse()
+        {
+            return Ok(Value::Number(number));
+        }
         Ok(Value::from_iter(fields))
     }
 }

@@ -75,7 +75,7 @@ impl FieldManager<'_> {
         let inherited = self.applied_client_side(live);
 
         new = merge::merge(schema, &new, configuration);
-        let owned = others.iter().fold(own.fields.clone(), |all, entry| all.union(&entry.fields));
+        let owned = own.fields.union(&fields_of(&others));
         merge::prune(schema, &mut new, &before, &owned);
 
         let Difference { changed, removed } = self.difference(live, &new);
@@ -156,6 +156,14 @@ impl FieldManager<'_> {
     }
 }
 
+/// By halves, since each union copies all that it has gathered.
+fn fields_of(entries: &[Entry]) -> FieldSet {
+    match entries.split_at(entries.len() / 2) {
+        ([], rest) => rest.first().map(|only| only.fields.clone()).unwrap_or_default(),
+        (first, second) => fields_of(first).union(&fields_of(second)),
+    }
+}
+
 fn refuse_conflicts(others: &[Entry], changed: &FieldSet) -> Result<()> {
     let (mut causes, mut count) = (Vec::new(), 0);
     for entry in others {
@@ -199,7 +207,7 @@ fn write_entries(object: &mut Value, mut entries: Vec<Entry>) {
             entries.drain(oldest_updater + 1..=oldest_updater + surplus).collect();
         let oldest = &mut entries[oldest_updater];
         oldest.header.set("manager", "ancient-changes");
-        next_oldest.iter().for_each(|entry| oldest.fields = oldest.fields.union(&entry.fields));
+        oldest.fields = oldest.fields.union(&fields_of(&next_oldest));
     }
     let written = entries.into_iter().map(|Entry { mut header, fields }| {
         header.set("fieldsV1", fields.0);

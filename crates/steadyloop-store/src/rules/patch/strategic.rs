@@ -6,6 +6,8 @@ use smol_str::SmolStr;
 
 use crate::model::{Result, Schema, StatusError, Strategy, Value};
 
+const MAX_REPEATS: usize = 100;
+
 const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 const ORDER_OF: &str = "$setElementOrder/";
 
@@ -81,6 +83,13 @@ fn merge_list(schema: &Schema, target: &Value, patch: &[Value], order: &[Value])
     let mut items: Vec<Value> = kept().cloned().collect();
     let existing = items.len();
 
+    let distinct: HashSet<&Value> = with("").map(|item| identity(schema, item)).collect();
+    // Each repeat copies the item that it is merged into.
+    if matches!(schema.strategy, Strategy::MergeByKey(_))
+        && with("").count() > distinct.len() + MAX_REPEATS
+    {
+        return Err(StatusError::too_large(format!("a list may repeat {MAX_REPEATS} merge keys")));
+    }
     let mut positions = positions(schema, kept());
     for item in with("") {
         if let Strategy::MergeByKey(key) = &schema.strategy

@@ -8,6 +8,9 @@ use super::unique;
 use crate::model::{Pattern, is_builtin_group};
 use crate::rules::Field;
 
+/// The most keys of a keyed list, and the most fields in a path of the scale subresource.
+const MAX_NAMES: usize = 32;
+
 pub(super) fn check(definition: Field) {
     let spec = definition.field("spec");
     let (group, plural) = (spec.field("group"), spec.field("names.plural"));
@@ -39,6 +42,7 @@ pub(super) fn check(definition: Field) {
         for (name, path) in version.field("subresources.scale").each_entry() {
             let part = if name == "specReplicasPath" { ".spec." } else { ".s" };
             path.must(path.text().starts_with(part), "must be a path under .spec or .status");
+            path.must(path.text().matches('.').count() <= MAX_NAMES, "is nested too deep");
         }
     }
 }
@@ -46,8 +50,12 @@ pub(super) fn check(definition: Field) {
 /// Pays for compiling every pattern, wherever it stands, since a short one can be megabytes large.
 fn patterns(part: Field) {
     if let Some(text) = part["pattern"].as_str().filter(|_| part.spend(0)) {
-        let bytes = Pattern::new(text).map_or(Pattern::MAX_BYTES, |pattern| pattern.bytes);
-        part.spend(4 * bytes);
+        part.spend(match Pattern::new(text) {
+            // A match takes a table with a column for each group.
+            Ok(pattern) => pattern.bytes * (pattern.regex.captures_len() / 4).max(4),
+            Err(error) if error.to_string().contains("size limit") => 4 * Pattern::MAX_BYTES,
+            Err(_) => text.len(),
+        });
     }
     part.each().chain(part.members().map(|(_, member)| member)).for_each(patterns);
 }
@@ -71,8 +79,9 @@ fn structural(schema: Field) {
     if kind.text() == "array" {
         schema.field("items").required();
     }
-    if schema.at("x-kubernetes-list-type") == "map" {
-        schema.field("x-kubernetes-list-map-keys").required();
+    let keys = schema.field("x-kubernetes-list-map-keys");
+    if schema.at("x-kubernetes-list-type") == "map" && keys.required() {
+        keys.must(keys.items().len() <= MAX_NAMES, format_args!("may have {MAX_NAMES} keys"));
     }
     schema.field("properties").each_entry().for_each(|(_, property)| structural(property));
     for inner in ["items", "additionalProperties"].map(|name| schema.field(name)) {
