@@ -173,11 +173,10 @@ impl ClusterState {
         }
     }
 
-    /// Keeps the history no larger than the objects themselves, at the cost of its largest kind.
+    /// Keeps the history within a quarter of the objects' size, at the cost of its largest kind.
     fn trim_history(&mut self) {
-        let kinds = || self.collections.values();
-        let room: usize =
-            kinds().map(|kind| kind.bytes).sum::<usize>().max(self.history_limit.bytes);
+        let stored: usize = self.collections.values().map(|kind| kind.bytes).sum();
+        let room: usize = self.history_limit.bytes.max(stored / 4);
         while self.collections.values().map(|kind| kind.history_bytes).sum::<usize>() > room
             && let Some(kind) = self.collections.values_mut().max_by_key(|kind| kind.history_bytes)
         {

@@ -144,9 +144,18 @@ impl Value {
     /// This object with each named field set, or removed for `None`. Of two edits to one field, the
     /// later counts.
     pub fn edited(&self, edits: impl IntoIterator<Item = (SmolStr, Option<Self>)>) -> Self {
-        let kept = self.entries().map(|(name, value)| (name.clone(), Some(value.clone())));
-        let fields = sorted_by_name(kept.chain(edits).collect()).into_iter();
-        Self::Object(fields.filter_map(|(name, value)| Some((name, value?))).collect())
+        let edits: Vec<(SmolStr, Option<Self>)> = sorted_by_name(edits.into_iter().collect());
+        let mut fields: Vec<(SmolStr, Self)> =
+            Vec::with_capacity(self.fields().len() + edits.len());
+        let mut rest: &[(SmolStr, Self)] = self.fields();
+        for (name, value) in edits {
+            let (before, from) = rest.split_at(rest.partition_point(|(own, _)| *own < name));
+            fields.extend_from_slice(before);
+            rest = &from[usize::from(from.first().is_some_and(|(own, _)| *own == name))..];
+            fields.extend(value.map(|value| (name, value)));
+        }
+        fields.extend_from_slice(rest);
+        Self::Object(fields.into())
     }
 
     pub fn remove(&mut self, field: &str) -> Option<Self> {
@@ -345,5 +354,37 @@ impl PartialEq<str> for Value {
 impl PartialEq<&str> for Value {
     fn eq(&self, text: &&str) -> bool {
         self == *text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tree(json: &str) -> Value {
+        serde_json::from_str(json).unwrap()
+    }
+
+    #[test]
+    fn edits_set_and_remove_fields_in_any_order_and_the_later_counts() {
+        let edits = [("e", Some(5)), ("b", None), ("a", Some(0)), ("d", Some(7)), ("d", Some(4))];
+        let edits = edits.map(|(name, value)| (name.into(), value.map(Value::from)));
+        let edited = tree(r#"{"b":2,"c":3,"d":0,"f":6}"#).edited(edits);
+        assert_eq!(edited.to_string(), r#"{"a":0,"c":3,"d":4,"e":5,"f":6}"#);
+    }
+
+    #[test]
+    fn equal_parts_are_shared_and_no_value_changes() {
+        let (text, other) =
+            (r#"{"a":{"x":[1]},"b":[{"y":1},2]}"#, tree(r#"{"a":{"x":[1]},"b":[{"y":1}]}"#));
+        let mut value = tree(text);
+        assert!(!value.deduplicate(&other));
+        assert!(value["a"].is_same(&other["a"]) && value["b"][0].is_same(&other["b"][0]));
+        assert_eq!(value.to_string(), text);
+    }
+
+    #[test]
+    fn a_fraction_is_a_number_under_arbitrary_precision_too() {
+        assert_eq!(tree(r#"{"$serde_json::private::Number":"0.5"}"#).as_f64(), Some(0.5));
     }
 }
