@@ -14,12 +14,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result {
-    run_to_end(cargo().args([
-        "build",
-        "--release",
-        "--package=bench",
-        "--package=steadyloop-cli",
-    ]))?;
+    run_to_end(cargo().args(["build", "--release", "--package=bench"]))?;
     let mut bench = Command::new(target_folder().join("release/bench"));
     control_plane::provide_to(&mut bench)?;
     run_to_end(bench.arg("compare").args(&options.arguments))

@@ -45,8 +45,13 @@ pub(super) struct Programs {
     populated: Option<ControlPlane>,
 }
 
+/// The `steadyloop` command, built as the README installs it.
+pub(super) fn our_command() -> Result<PathBuf, BoxError> {
+    Ok(std::env::current_exe()?.with_file_name("../dist/steadyloop"))
+}
+
 impl Programs {
-    /// Builds the peers that `turns` need, beside this program.
+    /// Builds the peers and the command that `turns` need, beside this program.
     pub(super) fn build<'a>(
         turns: impl Iterator<Item = &'a Turn>,
         older: PathBuf,
@@ -64,6 +69,14 @@ impl Programs {
             cargo.args(["build", "--release", "--locked", "--target-dir"]).arg(&built);
             output(cargo.current_dir(sources.join("kube-rs")))?;
         }
+        let runs_command = |program: &Program| {
+            matches!(program, Program::Up | Program::StartUp(_) | Program::ScaleUp(_))
+        };
+        if needed.iter().any(runs_command) {
+            let mut cargo = Command::new(env!("CARGO"));
+            cargo.args(["build", "--profile=dist", "--package=steadyloop-cli"]);
+            output(cargo.current_dir(env!("CARGO_MANIFEST_DIR")))?;
+        }
         Ok(Self { ours, built, older, populated: None })
     }
 
@@ -75,9 +88,7 @@ impl Programs {
         let mut command = Command::new(match turn.program {
             Program::Ours => self.ours.clone(),
             Program::Older => self.older.join("bench"),
-            Program::Up => {
-                return up::converge(&self.ours.with_file_name("steadyloop"), turn.work.parse()?);
-            }
+            Program::Up => return up::converge(&our_command()?, turn.work.parse()?),
             Program::OlderUp => {
                 return up::converge(&self.older.join("steadyloop"), turn.work.parse()?);
             }

@@ -9,7 +9,7 @@ use steadyloop::{BoxError, Context, Loop};
 use steadyloop_kube::{ObjectKey, serde_json};
 use steadyloop_tests::{ControlPlane, Program};
 
-use super::contestants::Figures;
+use super::contestants::{Figures, our_command};
 use crate::usage::{cpu_seconds_of, peak_mebibytes};
 use crate::workload::{list, replica_set, service};
 
@@ -69,7 +69,7 @@ fn start(plane: &ControlPlane, whose: Controllers) -> Result<Program, BoxError> 
     let program = match whose {
         Controllers::Theirs => plane.controller_manager(&FLAGS),
         Controllers::Ours => {
-            let mut ours = Command::new(std::env::current_exe()?.with_file_name("steadyloop"));
+            let mut ours = Command::new(our_command()?);
             ours.args(["controllers", "--kubeconfig"]).arg(plane.kubeconfig()).args(FLAGS);
             Program::spawn(&mut ours, &plane.folder().join("steadyloop.log"))
         }
