@@ -96,6 +96,7 @@ impl Store {
     }
 
     /// Like [`handle`](Self::handle), but leaves a large list to be printed as it is sent.
+    #[doc(hidden)]
     pub fn handle_streaming(&self, request: &Request<Vec<u8>>) -> Response<StreamingBody> {
         let mut warnings: Vec<String> = Vec::new();
         let answer = self.answer(request, &mut warnings);
@@ -142,6 +143,7 @@ impl Store {
     }
 
     /// The objects of a resource such as `pods` or `replicasets.apps`, in order of namespace and name.
+    #[doc(hidden)]
     pub fn objects_of(&self, resource: &str) -> Vec<Arc<Object>> {
         self.storage.lock().objects(resource, "", "").cloned().collect()
     }

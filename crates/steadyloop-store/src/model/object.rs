@@ -50,12 +50,13 @@ impl Object {
     }
 
     /// The whole object, with its `apiVersion` and `kind`. The text is kept with the object from
-    /// then on, so use [`tree`](Self::tree) to read many objects once.
+    /// then on.
     pub fn json(&self) -> &[u8] {
         self.json.get_or_init(|| self.value.to_bytes().into())
     }
 
     /// The whole object, as the store keeps it.
+    #[doc(hidden)]
     pub fn tree(&self) -> &Value {
         &self.value
     }

@@ -53,6 +53,7 @@ impl Options {
 
     /// How much memory the history may take, however few objects there are: 16 MiB by default.
     #[must_use]
+    #[doc(hidden)]
     pub fn history_bytes(self, bytes: usize) -> Self {
         Self { history: HistoryLimit { bytes, ..self.history }, ..self }
     }

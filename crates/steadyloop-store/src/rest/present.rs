@@ -33,6 +33,7 @@ pub enum Body {
 
 /// The body of a response, for a caller that can pass a large list on piece by piece.
 #[derive(Debug)]
+#[doc(hidden)]
 pub enum StreamingBody {
     /// Anything but a large list.
     Plain(Body),
@@ -41,6 +42,7 @@ pub enum StreamingBody {
 }
 
 /// A list that is yet to be printed. It holds its objects, but no copy of them.
+#[doc(hidden)]
 pub struct List {
     presenter: Presenter,
     metadata: Value,

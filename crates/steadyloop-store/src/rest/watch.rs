@@ -34,6 +34,7 @@ impl Watch {
 
     /// Waits for the next event. If it adds or modifies an object, takes it and gives the whole
     /// object unprinted. Anything else is left for [`next`](Self::next).
+    #[doc(hidden)]
     pub fn next_tree(&mut self, stop: &Stop) -> Option<Value> {
         self.wait(stop).ok()?;
         let is_put = |event: &_| matches!(event, WatchEvent::Object("ADDED" | "MODIFIED", ..));
