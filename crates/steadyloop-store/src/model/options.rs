@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use jiff::Timestamp;
 use steadyloop::{Clock, Random};
 
-/// How a [`Store`] is set up.
+/// How a store is set up.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) clock: Clock,
