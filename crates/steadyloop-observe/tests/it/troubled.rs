@@ -106,7 +106,15 @@ pub(crate) fn in_trouble<T>(
         while !has_begun(&handle.snapshot().controllers[0]) {
             std::thread::yield_now();
         }
+        // A source that is handling the hot key's event as the clock jumps counts as stuck till done.
+        let wait_for_sources = || {
+            while handle.snapshot().controllers[0].sources.iter().any(|it| it.busy_for.is_some()) {
+                std::thread::yield_now();
+            }
+        };
+        wait_for_sources();
         time.advance(Duration::from_millis(1500));
+        wait_for_sources();
         test(served);
     });
 }
