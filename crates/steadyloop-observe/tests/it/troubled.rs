@@ -108,7 +108,9 @@ pub(crate) fn in_trouble<T>(
         }
         // A source that is handling the hot key's event as the clock jumps counts as stuck till done.
         let wait_for_sources = || {
+            let cx = Context::background().with_timeout(Duration::from_secs(60));
             while handle.snapshot().controllers[0].sources.iter().any(|it| it.busy_for.is_some()) {
+                cx.stop().check().expect("a source with a quiet watch is not busy");
                 std::thread::yield_now();
             }
         };

@@ -4,6 +4,8 @@ use std::fmt::Debug;
 use std::mem;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::cache::{Cache, Change, Decoded, Listing, Stored};
 use super::list_watch::{BoxWatch, Event, FailureKind, Item, WatchError};
 use super::reflector::{EventOrder, Phase, Reflector};
@@ -30,6 +32,8 @@ pub(super) struct Runner<K, T> {
 struct OpenWatch<K, T> {
     /// A quiet watch is not busy, but one that has been cancelled and does not return is.
     _busy_once_cancelled: StopHook,
+    /// That hook may run after the watch has returned, and must then do nothing.
+    is_open: Arc<Mutex<bool>>,
     events: BoxWatch<K, T>,
     request: Request,
 }
@@ -170,10 +174,16 @@ where
             opened => opened?,
         };
         let (activity, clock) = (Arc::clone(&shared.activity), self.cx.clock.clone());
-        let _busy_once_cancelled =
-            request.cx.stop().on_stop_inline(move || activity.begin(clock.now()));
+        let is_open = Arc::new(Mutex::new(true));
+        let is_still_open = Arc::clone(&is_open);
+        let _busy_once_cancelled = request.cx.stop().on_stop_inline(move || {
+            let is_open = is_still_open.lock();
+            if *is_open {
+                activity.begin(clock.now());
+            }
+        });
         self.reflector.opened(self.cx.now());
-        self.watch = Some(OpenWatch { _busy_once_cancelled, events, request });
+        self.watch = Some(OpenWatch { _busy_once_cancelled, is_open, events, request });
         shared.activity.clear_error();
         let mut state = shared.state.lock();
         state.is_watching = true;
@@ -187,6 +197,7 @@ where
         let Some(watch) = self.watch.take() else {
             return Ok(());
         };
+        *watch.is_open.lock() = false;
         let _busy = shared.activity.busy(self.cx.now());
         Panic::catch(|| drop(watch)).map_err(after_panic)
     }
