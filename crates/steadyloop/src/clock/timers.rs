@@ -23,6 +23,8 @@ pub(super) struct Timers {
 struct Schedule {
     alarms: BTreeMap<u64, (Callback, Option<Instant>)>,
     due: BTreeSet<(Instant, u64)>,
+    /// The alarms that a manual clock fires, but does not show as its next timer.
+    unlisted: BTreeSet<u64>,
     next_id: u64,
     thread: Option<JoinHandle<()>>,
     thread_is_serving: bool,
@@ -43,6 +45,13 @@ impl Alarm {
         schedule.alarms.insert(id, (callback, None));
         drop(schedule);
         Self { timers, id }
+    }
+
+    /// For an alarm that is set only for a moment, which a test that moves to the next timer would
+    /// sometimes catch.
+    pub(crate) fn unlisted(self) -> Self {
+        self.timers.schedule.lock().unlisted.insert(self.id);
+        self
     }
 
     /// Makes the alarm fire at `deadline`, unless it is already set to fire earlier.
@@ -71,6 +80,7 @@ impl Drop for Alarm {
     fn drop(&mut self) {
         let mut schedule = self.timers.schedule.lock();
         let removed = schedule.alarms.remove(&self.id);
+        schedule.unlisted.remove(&self.id);
         if let Some((_, Some(at))) = removed {
             schedule.due.remove(&(at, self.id));
         }
@@ -85,6 +95,10 @@ impl Drop for Alarm {
 impl Schedule {
     fn next(&self) -> Option<Instant> {
         self.due.first().map(|&(at, _)| at)
+    }
+
+    fn next_listed(&self) -> Option<Instant> {
+        self.due.iter().find(|(_, id)| !self.unlisted.contains(id)).map(|&(at, _)| at)
     }
 
     fn set(&mut self, id: u64, deadline: Instant) {
@@ -110,12 +124,12 @@ impl Timers {
     }
 
     pub(super) fn next(&self) -> Option<Instant> {
-        self.schedule.lock().next()
+        self.schedule.lock().next_listed()
     }
 
     pub(super) fn wait_for_one_by(&self, deadline: Instant) {
         let mut schedule = self.schedule.lock();
-        while schedule.next().is_none_or(|next| next > deadline) {
+        while schedule.next_listed().is_none_or(|next| next > deadline) {
             self.changed.wait(&mut schedule);
         }
     }

@@ -77,6 +77,7 @@ impl Mailbox {
                     on_stuck();
                     None
                 });
+                let alarm = alarm.unlisted();
                 let _ = alarm.try_fire_by(stuck_at);
                 contain(&self.name, || {
                     job.map_or_else(|| on_dropped(unreported_drops), |job| job())
