@@ -83,10 +83,11 @@ fn merge_list(schema: &Schema, target: &Value, patch: &[Value], order: &[Value])
     let mut items: Vec<Value> = kept().cloned().collect();
     let existing = items.len();
 
-    let distinct: HashSet<&Value> = with("").map(|item| identity(schema, item)).collect();
+    let distinct = || with("").map(|item| identity(schema, item)).collect::<HashSet<_>>().len();
     // Each repeat copies the item that it is merged into.
     if matches!(schema.strategy, Strategy::MergeByKey(_))
-        && with("").count() > distinct.len() + MAX_REPEATS
+        && patch.len() > MAX_REPEATS
+        && with("").count() > distinct() + MAX_REPEATS
     {
         return Err(StatusError::too_large(format!("a list may repeat {MAX_REPEATS} merge keys")));
     }
