@@ -199,7 +199,6 @@ struct WatchStream {
 
 impl WatchStream {
     fn next_event<K: Object>(&mut self, cx: &Context) -> Result<Option<Event<ObjectKey, K>>> {
-        let version = |meta: &RawMeta<'_>| self.versions.next(&meta.resource_version);
         if let Some(decode_tree) = K::TREE_DECODER
             && let Some(tree) = self.lines.next_tree(cx)
         {
@@ -207,7 +206,8 @@ impl WatchStream {
             // The text gives the same error as it would from a real server.
             let decoded = decode_tree(&tree).or_else(|_| wire::decode(&tree.to_string()));
             let meta = RawMeta::of_tree(&tree);
-            return Ok(Some(Event::Put(item(&meta, version(&meta), decoded))));
+            let version = self.versions.next(&meta.resource_version);
+            return Ok(Some(Event::Put(item(&meta, version, decoded))));
         }
         let Some(line) = self.lines.next(cx).map_err(|error| broken(error, cx.stop()))? else {
             let has_ended_well = self.has_delivered && !cx.stop().is_stopped();
