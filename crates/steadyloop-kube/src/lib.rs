@@ -16,12 +16,13 @@
 //!
 //! | to | see |
 //! |---|---|
+//! | write the usual controller | [`Reconciler`], [`ObjectContext`] |
 //! | reach a cluster | [`Client`], [`ClientConfig`], [`Kubeconfig`] |
 //! | read and write on the server | [`Api`], [`Patch`], [`ErrorKind`] |
 //! | read from a cache, and wake a controller | [`Informer`] |
 //! | cache only the fields that are read | [`Object`], [`Metadata`] |
-//! | define a custom resource | [`CustomResource`], [`Client::install_crd`] |
-//! | own children, and report on them | [`child_of`], [`set_condition`], [`Recorder`] |
+//! | define a custom resource | [`CustomResource`], [`KubeSchema`], [`Client::install_crd`] |
+//! | own children, and report on them | [`child_of`], [`Conditions`], [`Recorder`] |
 //! | run one replica at a time | [`Client::election`] |
 //!
 //! The derive for a custom resource is kube-rs's. It must be told where `kube_core` is, and the crate
@@ -72,12 +73,13 @@ mod key;
 mod kind;
 mod lease;
 mod object;
+mod reconciler;
 pub mod transport;
 mod warnings;
 mod wire;
 
 pub use kube_core::{CustomResourceExt, DynamicObject, Resource, Status};
-pub use kube_derive::CustomResource;
+pub use kube_derive::{CustomResource, KubeSchema};
 pub use serde_json::json;
 pub use steadyloop_types::{Amount, Selector, SyntaxError};
 pub use {k8s_openapi, kube_core, schemars, serde, serde_json};
@@ -86,7 +88,7 @@ pub use api::{
     Api, Delete, Logs, Page, Patch, Propagation, Watch, WatchEvent, Written, retry_on_conflict,
 };
 pub use client::Client;
-pub use conditions::{condition, now, set_condition};
+pub use conditions::{Conditions, condition, now, set_condition};
 pub use discovery::Discovery;
 pub use error::{Error, ErrorKind, Result};
 pub use events::{Recorder, Subject};
@@ -96,6 +98,7 @@ pub use key::ObjectKey;
 pub use kind::Kind;
 pub use lease::LeaseLock;
 pub use object::{Object, Owner, Typed, child_of, controller_reference};
+pub use reconciler::{ObjectContext, Reconciler};
 
 /// The metadata alone of objects of `K`'s kind, or of any kind with [`Client::dynamic`]. The server
 /// sends nothing else.

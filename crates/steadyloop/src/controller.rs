@@ -182,13 +182,18 @@ impl Config {
         Self { reconcile_timeout: Some(limit).filter(|limit| !limit.is_zero()), ..self }
     }
 
-    /// Names the controller after its type, unless it has a name.
-    pub(crate) fn or_named_after<C: ?Sized>(mut self) -> Self {
-        self.name.get_or_insert_with(|| {
+    /// Names the controller, unless it has a name.
+    #[doc(hidden)]
+    pub fn or_named(mut self, name: impl FnOnce() -> String) -> Self {
+        self.name.get_or_insert_with(name);
+        self
+    }
+
+    pub(crate) fn or_named_after<C: ?Sized>(self) -> Self {
+        self.or_named(|| {
             let path = std::any::type_name::<C>().split('<').next().unwrap_or_default();
             path.rsplit("::").next().unwrap_or(path).to_owned()
-        });
-        self
+        })
     }
 }
 

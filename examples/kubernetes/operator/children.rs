@@ -1,58 +1,30 @@
-//! What a website is made of. Each has only the fields that the operator cares about, so that
-//! server-side apply leaves the others to the server and to other managers.
+//! What a website is made of. Only the fields that matter are set; the rest are left to others.
 
-use serde_json::{Value, json};
-use steadyloop_kube::{ObjectKey, Selector, child_of};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
+use steadyloop_kube::{ObjectContext, Result, json};
 
 use crate::website::Website;
 
-const LABEL: &str = "example.com/website";
-
-/// Chooses the children of every website.
-pub(crate) fn selector() -> Selector {
-    LABEL.parse().expect("a label's name is a selector")
-}
-
-/// The name of each child. The prefix keeps it apart from objects that people made.
-pub(crate) fn key_for(site: &Website) -> ObjectKey {
-    let key = ObjectKey::of(site);
-    key.sibling(&format!("website-{}", key.name()))
-}
-
-pub(crate) fn page(site: &Website) -> Value {
-    json!({ "metadata": metadata(site), "data": { "index.html": site.spec.html } })
-}
-
-pub(crate) fn deployment(site: &Website) -> Value {
+/// Applies the page, its Service and its servers, all called `name`, and counts the ready servers.
+pub(crate) fn apply(site: &Website, cx: &ObjectContext, name: &str) -> Result<i32> {
+    let labels = json!({ "example.com/website": site.metadata.name });
+    cx.apply_child::<ConfigMap>(name, json!({ "data": { "index.html": site.spec.html } }))?;
+    let service = json!({ "spec": { "selector": labels, "ports": [{ "port": 80 }] } });
+    cx.apply_child::<Service>(name, service)?;
     let pod = json!({
         "containers": [{
             "name": "server",
             "image": "nginx:stable",
             "volumeMounts": [{ "name": "page", "mountPath": "/usr/share/nginx/html" }],
         }],
-        "volumes": [{ "name": "page", "configMap": { "name": key_for(site).name() } }],
+        "volumes": [{ "name": "page", "configMap": { "name": name } }],
     });
-    json!({
-        "metadata": metadata(site),
-        "spec": {
-            "replicas": site.spec.replicas,
-            "selector": { "matchLabels": labels(site) },
-            "template": { "metadata": { "labels": labels(site) }, "spec": pod },
-        },
-    })
-}
-
-pub(crate) fn service(site: &Website) -> Value {
-    let spec = json!({ "selector": labels(site), "ports": [{ "port": 80, "protocol": "TCP" }] });
-    json!({ "metadata": metadata(site), "spec": spec })
-}
-
-fn metadata(site: &Website) -> Value {
-    let mut metadata = json!(child_of(site, key_for(site).name()));
-    metadata["labels"] = labels(site);
-    metadata
-}
-
-fn labels(site: &Website) -> Value {
-    json!({ LABEL: site.metadata.name })
+    let spec = json!({
+        "replicas": site.spec.replicas,
+        "selector": { "matchLabels": labels },
+        "template": { "metadata": { "labels": labels }, "spec": pod },
+    });
+    let servers = cx.apply_child::<Deployment>(name, json!({ "spec": spec }))?;
+    Ok(servers.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0))
 }

@@ -1,9 +1,8 @@
 //! The custom resource.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use steadyloop_kube::CustomResource;
+use steadyloop_kube::{Conditions, CustomResource};
 
 /// One page, served by its own web servers.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
@@ -22,5 +21,5 @@ pub(crate) struct WebsiteSpec {
 pub(crate) struct WebsiteStatus {
     /// How many servers are ready.
     pub(crate) ready_replicas: i32,
-    pub(crate) conditions: Vec<Condition>,
+    pub(crate) conditions: Conditions,
 }

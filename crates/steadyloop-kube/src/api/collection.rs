@@ -114,6 +114,11 @@ impl Collection {
             .metadata_only(self.filter.is_metadata_only && subresource.is_empty())
     }
 
+    /// `key` with the namespace that a call on it would use.
+    pub(crate) fn resolve(&self, key: &ObjectKey) -> ObjectKey {
+        self.call(Verb::Get, key, "").key()
+    }
+
     pub(crate) fn get(
         &self,
         cx: &Context,
@@ -148,9 +153,9 @@ impl Collection {
         let call = match patch {
             // kube-apiserver always rejects an unknown field in an apply. `Strict` makes other
             // servers do the same.
-            Patch::Apply(_) | Patch::ApplyUnforced(_) => call
-                .query("fieldManager", self.field_manager(DEFAULT_FIELD_MANAGER))
-                .query("fieldValidation", "Strict"),
+            Patch::Apply(_) | Patch::ApplyUnforced(_) => {
+                call.query("fieldManager", self.apply_manager()).query("fieldValidation", "Strict")
+            }
             _ => call.query("fieldManager", self.field_manager("")),
         };
         let call = call.query("force", if matches!(patch, Patch::Apply(_)) { "true" } else { "" });
@@ -180,6 +185,10 @@ impl Collection {
             }
         }
         object
+    }
+
+    pub(super) fn apply_manager(&self) -> &str {
+        self.field_manager(DEFAULT_FIELD_MANAGER)
     }
 
     fn field_manager(&self, default: &'static str) -> &str {

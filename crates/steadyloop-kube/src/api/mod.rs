@@ -4,6 +4,8 @@
 //! which is compiled once and not for every type.
 
 mod collection;
+mod if_changed;
+mod managed_fields;
 mod options;
 mod read;
 mod write;

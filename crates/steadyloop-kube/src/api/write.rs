@@ -106,6 +106,7 @@ impl<K: Object> Api<K> {
     }
 
     /// Sets the status by server-side apply, whatever else has changed since the object was read.
+    /// [`set_status`](Self::set_status) also makes sure that it is still the same object.
     pub fn apply_status(
         &self,
         cx: &Context,
@@ -164,28 +165,29 @@ impl<K: Object + Resource> Api<K> {
     /// Adds `finalizer`, which blocks the deletion of `object`. Writes nothing if it is there
     /// already, and fails with a conflict if `object` is out of date.
     pub fn add_finalizer(&self, cx: &Context, object: &K, finalizer: &str) -> Result<()> {
-        self.collection.set_finalizer(cx, &object.key(), object.meta(), finalizer, true)
+        self.collection.set_finalizer(cx, &object.key(), object.meta(), finalizer, true).map(drop)
     }
 
     /// Removes `finalizer` after cleanup, so that the deletion can finish. Writes nothing if it
     /// is not there, and fails with a conflict if `object` is out of date.
     pub fn remove_finalizer(&self, cx: &Context, object: &K, finalizer: &str) -> Result<()> {
-        self.collection.set_finalizer(cx, &object.key(), object.meta(), finalizer, false)
+        self.collection.set_finalizer(cx, &object.key(), object.meta(), finalizer, false).map(drop)
     }
 }
 
 impl Collection {
-    fn set_finalizer(
+    /// Gives the object as it was stored, or `None` if nothing was written.
+    pub(crate) fn set_finalizer(
         &self,
         cx: &Context,
         key: &ObjectKey,
         metadata: &ObjectMeta,
         finalizer: &str,
         wanted: bool,
-    ) -> Result<()> {
+    ) -> Result<Option<Vec<u8>>> {
         let present = metadata.finalizers.iter().flatten().map(String::as_str);
         if present.clone().any(|name| name == finalizer) == wanted {
-            return Ok(());
+            return Ok(None);
         }
         let others = present.filter(|name| *name != finalizer);
         let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
@@ -195,8 +197,8 @@ impl Collection {
             "metadata": { "finalizers": finalizers, "resourceVersion": metadata.resource_version }
         });
         match self.patch(cx, key, "", Patch::Merge(patch)) {
-            Err(error) if !wanted && error.is_not_found() => Ok(()),
-            other => other.map(drop),
+            Err(error) if !wanted && error.is_not_found() => Ok(None),
+            other => other.map(Some),
         }
     }
 }

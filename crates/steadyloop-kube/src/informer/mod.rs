@@ -126,10 +126,12 @@ impl<K: Object> Informer<K> {
 
     /// The cached objects that `owner` controls, found by its UID in an index.
     pub fn owned_by(&self, owner: &impl Object) -> Result<Vec<Arc<K>>> {
-        let mut owned =
-            concat(self.informers.iter().map(|scoped| scoped.controlled_by(owner.uid())))?;
+        self.controlled_by(&owner.key(), owner.uid())
+    }
+
+    pub(crate) fn controlled_by(&self, owner: &ObjectKey, uid: &str) -> Result<Vec<Arc<K>>> {
+        let mut owned = concat(self.informers.iter().map(|scoped| scoped.controlled_by(uid)))?;
         // A reference from another namespace is not valid, whatever UID it names.
-        let owner = owner.key();
         if !owner.namespace().is_empty() {
             owned.retain(|object| object.key().namespace() == owner.namespace());
         }
@@ -171,6 +173,10 @@ impl<K: Object> Informer<K> {
     /// The kind that it caches.
     pub fn kind(&self) -> &Kind {
         &self.kind
+    }
+
+    pub(crate) fn keeps_managed_fields(&self) -> bool {
+        self.informers.iter().all(|scoped| scoped.scope.filter.keeps_managed_fields)
     }
 
     fn informer_for(&self, namespace: &str) -> Option<&Arc<ScopedInformer<K>>> {

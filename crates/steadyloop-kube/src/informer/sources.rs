@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kube_core::Resource;
 use parking_lot::Mutex;
 use steadyloop::Source;
 use steadyloop::informer::Change;
@@ -21,13 +22,18 @@ impl<K: Object> Informer<K> {
     /// change of the spec or the start of its deletion, and not of the status or the labels. An
     /// object that has never decoded is queued at every change.
     pub fn generations<'a>(&self) -> Source<'a, ObjectKey> {
-        self.source(|cache| {
-            cache.keys_if(|change| {
-                let [before, after] =
-                    [change.before(), change.after()].map(|object| object?.generation());
-                before.is_none() || before != after
-            })
+        self.keys_if(|change| {
+            let [before, after] =
+                [change.before(), change.after()].map(|object| object?.generation());
+            before.is_none() || before != after
         })
+    }
+
+    pub(crate) fn keys_if<'a>(
+        &self,
+        filter: impl Fn(&Change<ObjectKey, K>) -> bool + Clone + Send + 'a,
+    ) -> Source<'a, ObjectKey> {
+        self.source(|cache| cache.keys_if(filter.clone()))
     }
 
     /// Queues the `O` that controls, or controlled, each object that changes.
@@ -103,4 +109,23 @@ impl<K: Object> Informer<K> {
         let informers = self.informers.iter();
         informers.map(|scoped| source_of(&scoped.cache).holding(Arc::clone(scoped))).collect()
     }
+}
+
+/// Name several of these, and [`generations`](Self::generations), for a change of any of them.
+impl<K: Object + Resource> Informer<K> {
+    /// Queues an object when it appears, goes, or its labels change.
+    #[doc(alias = "LabelChangedPredicate")]
+    pub fn label_changes<'a>(&self) -> Source<'a, ObjectKey> {
+        self.keys_if(|change| differs(change, |object| &object.meta().labels))
+    }
+
+    /// Queues an object when it appears, goes, or its annotations change.
+    #[doc(alias = "AnnotationChangedPredicate")]
+    pub fn annotation_changes<'a>(&self) -> Source<'a, ObjectKey> {
+        self.keys_if(|change| differs(change, |object| &object.meta().annotations))
+    }
+}
+
+fn differs<K, T: PartialEq>(change: &Change<ObjectKey, K>, part: fn(&K) -> &T) -> bool {
+    change.before().map(part) != change.after().map(part)
 }

@@ -19,7 +19,7 @@ use steadyloop_kube::{
 use steadyloop_store::{Options, Store};
 use steadyloop_tests::ControlPlane;
 
-use super::{config_map, create_namespace, key, pod};
+use super::{config_map, create_namespace, if_changed, key, pod};
 
 const CASES: &[fn(&Client, &Context)] = &[
     errors_can_be_matched_and_name_the_object,
@@ -31,6 +31,8 @@ const CASES: &[fn(&Client, &Context)] = &[
     custom_resources_are_installed_discovered_and_read_dynamically,
     events_about_cluster_wide_objects_and_names_with_colons_are_accepted,
     leases_pass_the_lock_suite,
+    if_changed::a_status_passes_a_new_finalizer_and_spares_a_namesake,
+    if_changed::an_apply_is_sent_exactly_when_it_would_change_something,
 ];
 
 #[test]

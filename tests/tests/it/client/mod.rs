@@ -3,6 +3,7 @@
 mod calls;
 mod connections;
 mod discovery;
+mod if_changed;
 mod leases;
 mod real_server;
 mod versions;
