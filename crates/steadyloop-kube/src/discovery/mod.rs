@@ -1,23 +1,16 @@
 //! Asking a server which kinds it serves, and installing CustomResourceDefinitions.
 
 mod aggregated;
-
-use std::time::Duration;
+mod definitions;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use kube_core::CustomResourceExt;
-use serde_json::Value;
-use steadyloop::{Backoff, Context};
+use steadyloop::Context;
 
-use crate::api::{Collection, Patch};
 use crate::call::{Call, Target, Verb, group_version_path};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
-use crate::key::ObjectKey;
 use crate::kind::Kind;
 use crate::wire;
-
-const CRD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The kinds of one group version, each with its verbs.
 type Served = Vec<(Kind, Vec<String>)>;
@@ -102,32 +95,6 @@ impl Client {
             .ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))
     }
 
-    /// Creates or updates the CustomResourceDefinition of `K`, and waits up to a minute until its
-    /// objects are served.
-    pub fn install_crd<K: CustomResourceExt>(&self, cx: &Context) -> Result<()> {
-        self.install_definition(cx, K::crd_name(), serde_json::to_value(K::crd())?)
-    }
-
-    fn install_definition(&self, cx: &Context, name: &str, definition: Value) -> Result<()> {
-        let (api_version, plural) = ("apiextensions.k8s.io/v1", "customresourcedefinitions");
-        let kind = Kind::cluster(api_version, "CustomResourceDefinition", plural);
-        let definitions = Collection::new(self.clone(), kind, false);
-        let key = ObjectKey::cluster(name);
-        let mut stored = definitions.patch(cx, &key, "", Patch::Apply(definition))?;
-        let deadline = cx.clock().deadline(CRD_TIMEOUT);
-        let backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
-        let mut polls = 0;
-        while let Err(reason) = established(&serde_json::from_slice(&stored)?) {
-            if cx.now() >= deadline {
-                return Err(Error::other(reason).during(format_args!("install {name}")));
-            }
-            polls += 1;
-            cx.sleep(backoff.delay(polls, cx.random()))?;
-            stored = self.connection.read(cx, &definitions.call(Verb::Get, &key, ""))?;
-        }
-        Ok(())
-    }
-
     fn served_in(&self, cx: &Context, api_version: &str) -> Result<Served> {
         let path = group_version_path(api_version)?;
         let body = self.connection.read(cx, &Call::new(Verb::Get, Target::Path(&path)))?;
@@ -140,18 +107,4 @@ impl Client {
         });
         Ok(served.collect())
     }
-}
-
-/// `Err` holds the reason that the definition is not `Established` yet.
-fn established(definition: &Value) -> Result<(), String> {
-    let conditions = definition["status"]["conditions"].as_array().map_or(&[][..], Vec::as_slice);
-    if conditions
-        .iter()
-        .any(|condition| condition["type"] == "Established" && condition["status"] == "True")
-    {
-        return Ok(());
-    }
-    let failing = conditions.iter().find(|condition| condition["status"] == "False");
-    let reason = failing.and_then(|condition| condition["message"].as_str());
-    Err(reason.unwrap_or("the server has not established it").to_owned())
 }
