@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use http::{Request, Response};
 
+use crate::admission::relabelling_warning;
+use crate::model::WebhookCaller;
 use crate::model::{Catalog, Change, Object, Options, Resource, Result, json};
 use crate::registry::execute;
 use crate::rest::{Body, Route, StreamingBody, discovery_document, document, parse, respond};
@@ -43,7 +45,17 @@ impl Store {
     #[must_use]
     pub fn copy_in_memory(&self) -> Self {
         let options = Options { random: self.options.random.fork(), ..self.options.clone() };
-        Self::of(self.storage.lock().copy(), None, options)
+        let copy = Self::of(self.storage.lock().copy(), None, options);
+        if let Some(caller) = self.storage.webhooks.get() {
+            copy.call_webhooks(Arc::clone(caller));
+        }
+        copy
+    }
+
+    /// From now on, calls the admission and conversion webhooks that its objects configure. A store
+    /// keeps the first caller that it is given.
+    pub fn call_webhooks(&self, caller: Arc<dyn WebhookCaller>) {
+        self.storage.webhooks.get_or_init(|| caller);
     }
 
     /// Makes all the writes that were made to `trial`, a [copy](Self::copy_in_memory) of this store, at
@@ -121,8 +133,14 @@ impl Store {
                 Ok(document(200, &found))
             }
             Route::Objects(info, verb, presenter) => {
-                let outcome = execute(&self.storage, &self.options, &info, *verb, warnings)?;
-                Ok(presenter.present(outcome))
+                warnings.extend(relabelling_warning(&info, &verb, &self.storage));
+                let outcome = execute(&self.storage, &self.options, &info, *verb, warnings);
+                warnings.append(&mut info.webhook_warnings.borrow_mut());
+                let mut answer = presenter.present(outcome?);
+                if let StreamingBody::Plain(Body::Watch(watch)) = &mut answer.1 {
+                    watch.convert_by(&self.storage);
+                }
+                Ok(answer)
             }
         }
     }

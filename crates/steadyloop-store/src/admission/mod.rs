@@ -6,12 +6,14 @@
 mod pod;
 mod quota;
 mod service;
+mod webhooks;
 
 use crate::model::{
     Cause, DEFINITIONS, Options, Resource, Result, StatusError, Value, builtin, json, key,
 };
 use crate::rules::JOB_UID;
 use crate::storage::{ClusterState, Transaction};
+pub(crate) use webhooks::{Attempt, Converter, Reviewer, relabelling_warning};
 
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 

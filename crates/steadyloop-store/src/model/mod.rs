@@ -7,6 +7,7 @@ mod request;
 mod resources;
 mod schema;
 mod status;
+mod webhook;
 
 pub(crate) use filter::{Filter, selector_in, selector_text};
 pub use object::{Change, Object};
@@ -23,6 +24,7 @@ pub(crate) use resources::{
 pub(crate) use schema::{Constraints, Ownership, Pattern, Schema, Shape, Strategy};
 pub(crate) use status::{Cause, Result, StatusError, details, quote, status};
 pub(crate) use steadyloop_types::tree::{Value, plain};
+pub use webhook::{WebhookCall, WebhookCaller};
 
 /// A value from a JSON literal.
 macro_rules! json {

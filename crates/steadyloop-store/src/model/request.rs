@@ -1,5 +1,6 @@
 //! What a request asks for, free of HTTP.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use json_patch::PatchOperation;
@@ -19,6 +20,8 @@ pub(crate) struct RequestInfo {
     pub(crate) name: String,
     pub(crate) subresource: String,
     pub(crate) dry_run: bool,
+    /// What admission webhooks have asked to tell the client.
+    pub(crate) webhook_warnings: RefCell<Vec<String>>,
     pub(crate) field_validation: FieldValidation,
     /// Who is writing, for `managedFields`.
     pub(crate) field_manager: String,

@@ -110,6 +110,10 @@ impl StatusError {
         self
     }
 
+    pub(crate) fn with_details(self, details: Value) -> Self {
+        Self { details, ..self }
+    }
+
     fn about(self, resource: &Resource, name: &str) -> Self {
         Self { details: details(resource, name), ..self }
     }

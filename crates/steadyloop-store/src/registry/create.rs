@@ -11,6 +11,7 @@ const SUFFIX_LENGTH: usize = 5;
 impl Write<'_, '_> {
     pub(super) fn create(&mut self, mut value: Value) -> Result<Answer> {
         let resource = self.resource;
+        self.mutate_by_webhooks(&Value::Null, &mut value)?;
         if resource.has_status && resource.builtin_kind() != "Node" {
             value.remove("status");
             self.start_status(&mut value);
@@ -19,6 +20,7 @@ impl Write<'_, '_> {
         self.stamp(&mut value["metadata"])?;
         self.admission().create(&mut value)?;
         validate(resource, self.options, None, &value)?;
+        self.validate_by_webhooks(&Value::Null, &value)?;
         if self.transaction.get(&resource.id, key_of(&value)).is_some() {
             return Err(StatusError::already_exists(resource, value["metadata"]["name"].text()));
         }

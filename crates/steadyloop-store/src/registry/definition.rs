@@ -17,11 +17,11 @@ impl Write<'_, '_> {
 
         let name = definition["metadata"]["name"].text();
         let defined =
-            self.transaction.read(DEFINITIONS, |state| state.catalog.defined_by(name).cloned());
+            self.transaction.read(DEFINITIONS, |state| state.catalog.stored_as(name).cloned());
         if let Some(defined) = &defined {
             for object in self.transaction.list(name, "") {
-                self.on(defined)
-                    .delete_existing(defined.to_served(object), &DeleteOptions::default())?;
+                let mut write = self.on(defined);
+                write.delete_existing(write.served(object)?, &DeleteOptions::default())?;
             }
         }
         self.finish_definition(definition)?;

@@ -13,6 +13,7 @@ const FOREGROUND: &str = "foregroundDeletion";
 impl Write<'_, '_> {
     pub(super) fn delete(&mut self, deletion: &DeleteOptions) -> Result<Answer> {
         let old = self.existing()?;
+        self.review_deletion(&old, deletion)?;
         let mut details = details(self.resource, &self.request.name);
         details.copy("uid", &old["metadata"]);
         let (answer, removed) = self.delete_existing(old, deletion)?;
@@ -34,7 +35,9 @@ impl Write<'_, '_> {
         let (version, objects) = self.transaction.read(resource, all);
         let objects = objects?;
         for object in &objects {
-            self.delete_existing(self.resource.to_served(object.value.clone()), deletion)?;
+            let old: Value = self.served(object.value.clone())?;
+            self.review_deletion(&old, deletion)?;
+            self.delete_existing(old, deletion)?;
         }
         Ok(Answer::Given(Outcome::List { objects, version, has_more: false }))
     }

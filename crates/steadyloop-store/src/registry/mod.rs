@@ -9,6 +9,7 @@ mod delete;
 mod pod;
 mod scale;
 mod update;
+mod webhooks;
 mod write;
 
 use std::sync::Arc;
@@ -90,7 +91,7 @@ pub(crate) fn execute(
         Verb::Bind(binding) => write(&mut |write| write.bind(&binding)),
         Verb::Evict(deletion) => write(&mut |write| write.evict(&deletion)),
     };
-    Ok(match outcome? {
+    Ok(match outcome?.converted(resource, storage)? {
         Outcome::Object(_, object, _) if of_scale => {
             Outcome::Document(200, scale::of(resource, &object))
         }

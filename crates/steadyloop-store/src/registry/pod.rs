@@ -9,6 +9,7 @@ use crate::storage::Operation;
 
 impl Write<'_, '_> {
     pub(super) fn bind(&mut self, binding: &Value) -> Result<Answer> {
+        let binding = &self.review_body(("v1", "Binding"), Value::default, binding.clone())?;
         let node = binding["target"]["name"].text();
         if node.is_empty() {
             return Err(StatusError::bad_request("a binding needs target.name"));
@@ -32,6 +33,8 @@ impl Write<'_, '_> {
     }
 
     pub(super) fn evict(&mut self, deletion: &DeleteOptions) -> Result<Answer> {
+        let eviction = json!({ "metadata": { "namespace": self.request.namespace } });
+        self.review_body(("policy/v1", "Eviction"), Value::default, eviction)?;
         let old = self.existing()?;
 
         self.check_preconditions(&deletion.preconditions, &old)?;

@@ -27,6 +27,8 @@ impl Write<'_, '_> {
     }
 
     pub(super) fn scale(&mut self, old: Value, scale: &Value) -> Result<Answer> {
+        let kind = ("autoscaling/v1", "Scale");
+        let scale = &self.review_body(kind, || of(self.resource, &old), scale.clone())?;
         self.check_preconditions(&scale["metadata"], &old)?;
         let replicas = &scale["spec"]["replicas"];
         let count = replicas.as_i64().and_then(|count| i32::try_from(count).ok());

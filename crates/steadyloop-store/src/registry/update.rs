@@ -89,9 +89,11 @@ impl Write<'_, '_> {
 
     /// Stores `new` in place of `old`, but for what the request's subresource may not change.
     pub(super) fn update(&mut self, old: Value, mut new: Value) -> Result<Answer> {
+        self.mutate_by_webhooks(&old, &mut new)?;
         keep_protected(self.resource, &self.request.subresource, &old, &mut new);
         self.admission().update(&old, &mut new)?;
         if new == old {
+            self.validate_by_webhooks(&old, &new)?;
             return Ok(Answer::unwritten(200, old));
         }
         validate(self.resource, self.options, Some(&old), &new)?;
@@ -99,6 +101,7 @@ impl Write<'_, '_> {
         if self.resource.has_generation && asks_for_more(self.resource, &old, &new) {
             new["metadata"].set("generation", old["metadata"]["generation"].int() + 1);
         }
+        self.validate_by_webhooks(&old, &new)?;
         let metadata = &new["metadata"];
         let due = !metadata["deletionTimestamp"].is_null()
             && metadata["deletionGracePeriodSeconds"].int() == 0;

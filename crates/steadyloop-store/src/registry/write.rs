@@ -63,7 +63,7 @@ impl<'storage> Write<'_, 'storage> {
         let RequestInfo { namespace, name, .. } = self.request;
         let stored = self.transaction.get(&self.resource.id, key(namespace, name));
         let stored = stored.ok_or_else(|| StatusError::not_found(self.resource, name))?;
-        Ok(self.resource.to_served(stored))
+        self.served(stored)
     }
 
     /// Refuses the write if `expected` has a UID or a version that is not the object's.
@@ -106,7 +106,8 @@ impl<'storage> Write<'_, 'storage> {
             operation.check_size(value.to_bytes().len())?;
             return Ok(Answer::unwritten(code, value));
         }
-        self.transaction.stage(&self.resource.id, operation, self.resource.to_stored(value));
+        let stored: Value = self.stored(value)?;
+        self.transaction.stage(&self.resource.id, operation, stored);
         Ok(Answer::Written(code))
     }
 

@@ -113,6 +113,7 @@ impl Parser<'_> {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
             subresource,
+            webhook_warnings: Default::default(),
             dry_run: self.request.method() != "GET" && self.choice("dryRun", &["All"])? == "All",
             field_validation,
             field_manager: manager.unwrap_or("unknown").to_owned(),

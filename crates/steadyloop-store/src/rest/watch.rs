@@ -1,14 +1,16 @@
 //! Watch streams.
 
 use std::fmt;
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use steadyloop::{Stop, Stopped};
 
+use crate::admission::Converter;
 use crate::model::{Value, json};
 use crate::rest::Presenter;
-use crate::storage::{Subscription, WatchEvent};
+use crate::storage::{Storage, Subscription, WatchEvent};
 
 /// The body of a watch: events as lines of JSON, each with its newline.
 ///
@@ -18,12 +20,20 @@ pub struct Watch {
     events: Subscription,
     presenter: Presenter,
     deadline: Option<Instant>,
+    /// The store whose webhook converts the objects, if one does.
+    converted_by: Option<Weak<Storage>>,
+    has_failed: bool,
 }
 
 impl Watch {
     pub(super) fn new(events: Subscription, presenter: Presenter) -> Self {
         let deadline = presenter.timeout.map(|timeout| presenter.clock.deadline(timeout));
-        Self { events, presenter, deadline }
+        Self { events, presenter, deadline, converted_by: None, has_failed: false }
+    }
+
+    pub(crate) fn convert_by(&mut self, storage: &Arc<Storage>) {
+        let converter = Converter::to(&self.presenter.resource, storage);
+        self.converted_by = converter.map(|_| Arc::downgrade(storage));
     }
 
     /// Waits for the next line, which is `None` once the watch has ended.
@@ -36,6 +46,9 @@ impl Watch {
     /// object unprinted. Anything else is left for [`next`](Self::next).
     #[doc(hidden)]
     pub fn next_tree(&mut self, stop: &Stop) -> Option<Value> {
+        if self.converted_by.is_some() {
+            return None;
+        }
         self.wait(stop).ok()?;
         let is_put = |event: &_| matches!(event, WatchEvent::Object("ADDED" | "MODIFIED", ..));
         let WatchEvent::Object(_, object, ..) = self.events.take_if(is_put)? else { return None };
@@ -52,7 +65,22 @@ impl Watch {
     }
 
     fn next_line(&mut self) -> Option<Vec<u8>> {
-        self.events.take_if(|_| true).map(|event| self.line(event))
+        if self.has_failed {
+            return None;
+        }
+        let mut event = self.events.take_if(|_| true)?;
+        if let (Some(storage), WatchEvent::Object(_, object, _, printed)) =
+            (&self.converted_by, &mut event)
+        {
+            *printed = None;
+            let storage: Arc<Storage> = storage.upgrade()?;
+            let converter = Converter::to(&self.presenter.resource, &storage)?;
+            if let Err(error) = converter.all(std::slice::from_mut(object)) {
+                self.has_failed = true;
+                event = WatchEvent::Error(Box::new(error));
+            }
+        }
+        Some(self.line(event))
     }
 
     /// Like [`next`](Self::next), but pending where that would wait.
@@ -62,7 +90,7 @@ impl Watch {
 
     /// Whether [`next`](Self::next) would return at once, with a line or with the end.
     pub fn is_ready(&mut self) -> bool {
-        self.events.poll().is_ready() || self.time_left() == Some(Duration::ZERO)
+        self.has_failed || self.events.poll().is_ready() || self.time_left() == Some(Duration::ZERO)
     }
 
     fn time_left(&self) -> Option<Duration> {

@@ -106,9 +106,6 @@ impl Decoder<'_> {
             self.warnings
                 .push("the embedded cluster does not evaluate CEL validation rules".into());
         }
-        if value["spec"]["conversion"]["strategy"] == "Webhook" {
-            self.warnings.push("the embedded cluster does not call conversion webhooks".into());
-        }
     }
 }
 

@@ -12,9 +12,12 @@ mod subscription;
 mod tests;
 mod transaction;
 
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::model::Result;
+use crate::model::{Result, WebhookCaller};
 pub(crate) use allocations::{Allocations, cluster_address, node_ports};
 pub(crate) use disk::Disk;
 pub use disk::DiskError;
@@ -27,11 +30,15 @@ pub(crate) struct Storage {
     pub(crate) disk: Option<Disk>,
     /// Transactions share this. One that keeps losing to the others takes it alone.
     writers: RwLock<()>,
+    pub(crate) webhooks: OnceLock<Arc<dyn WebhookCaller>>,
+    /// How many reviews webhooks have been sent.
+    pub(crate) reviews: AtomicU64,
 }
 
 impl Storage {
     pub(crate) fn new(state: ClusterState, disk: Option<Disk>) -> Self {
-        Self { state: Mutex::new(state), disk, writers: RwLock::default() }
+        let (writers, webhooks, reviews) = Default::default();
+        Self { state: Mutex::new(state), disk, writers, webhooks, reviews }
     }
 
     /// The state, with writes that may not be on disk yet.

@@ -267,8 +267,8 @@ impl ClusterState {
         let limit = self.history_limit.writes;
         self.collection(&change.resource).publish(change, limit);
 
-        if change.deleted
-            && *change.resource == *DEFINITIONS
+        if *change.resource == *DEFINITIONS
+            && (change.deleted || changes_conversion(change))
             && let Some(defined) = self.collections.get_mut(change.object.name())
         {
             defined.subscribers.clear();
@@ -310,4 +310,11 @@ impl ClusterState {
     pub(super) fn collection(&mut self, resource: &Arc<str>) -> &mut Collection {
         self.collections.entry(Arc::clone(resource)).or_default()
     }
+}
+
+/// A watch converts as its definition said when it began, so it must end when that may differ.
+fn changes_conversion(definition: &Change) -> bool {
+    let Some(previous) = &definition.previous else { return false };
+    let specs = [&previous.value["spec"], &definition.object.value["spec"]];
+    specs[0] != specs[1] && specs.iter().any(|spec| spec["conversion"]["strategy"] == "Webhook")
 }

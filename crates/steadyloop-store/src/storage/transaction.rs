@@ -13,11 +13,15 @@ use crate::storage::ClusterState;
 const MAX_OBJECT_BYTES: usize = 3 << 19;
 /// After this many conflicts, a transaction runs while the others wait, so that it cannot starve.
 const OPTIMISTIC_ATTEMPTS: usize = 4;
+/// One that calls webhooks lets the others run meanwhile, so it can lose every time.
+const MAX_ATTEMPTS: usize = 100;
 
 /// One request's reads, and its writes, which are made together or not at all. A read does not see
 /// the transaction's own writes.
 pub(crate) struct Transaction<'a> {
-    storage: &'a Storage,
+    pub(crate) storage: &'a Storage,
+    /// Runs its argument while this transaction holds up no other.
+    step_aside: &'a dyn Fn(&mut dyn FnMut()),
     reads: RefCell<Vec<(SmolStr, Read)>>,
     writes: Vec<(Arc<str>, Operation, Value)>,
 }
@@ -47,26 +51,41 @@ impl Storage {
         now: i64,
         mut work: impl FnMut(&mut Transaction) -> Result<T>,
     ) -> Result<(T, Option<Change>)> {
-        let mut conflicts: usize = 0;
-        loop {
-            let _shared = (conflicts < OPTIMISTIC_ATTEMPTS).then(|| self.writers.read());
-            let _alone = (conflicts >= OPTIMISTIC_ATTEMPTS).then(|| self.writers.write());
-            let mut transaction =
-                Transaction { storage: self, reads: RefCell::default(), writes: Vec::new() };
+        for conflicts in 0..MAX_ATTEMPTS {
+            let take_turn = || match conflicts < OPTIMISTIC_ATTEMPTS {
+                true => (Some(self.writers.read()), None),
+                false => (None, Some(self.writers.write())),
+            };
+            let turn = RefCell::new(take_turn());
+            let step_aside = &|call: &mut dyn FnMut()| {
+                drop(turn.take());
+                call();
+                turn.replace(take_turn());
+            };
+            let (reads, writes) = Default::default();
+            let mut transaction = Transaction { storage: self, step_aside, reads, writes };
             let answer = work(&mut transaction);
             let committed = self.durably(|state| match transaction.still_holds(state) {
                 true => Ok(Some((answer?, transaction.commit(state, now)?))),
                 false => Ok(None),
             });
-            match committed? {
-                Some(committed) => return Ok(committed),
-                None => conflicts += 1,
+            if let Some(committed) = committed? {
+                return Ok(committed);
             }
         }
+        let message = "what the write depends on changed during each call of its webhooks";
+        Err(StatusError::new(409, "Conflict", message))
     }
 }
 
 impl Transaction<'_> {
+    /// Runs `call` with no lock held. What was read before it is checked at the commit, as ever.
+    pub(crate) fn unlocked<T>(&self, call: impl FnOnce() -> T) -> T {
+        let (mut call, mut result) = (Some(call), None);
+        (self.step_aside)(&mut || result = call.take().map(|call| call()));
+        result.expect("stepping aside makes the call")
+    }
+
     pub(crate) fn get(&self, resource: &str, key: String) -> Option<Value> {
         let object: Option<Arc<Object>> = self.storage.lock().get(resource, &key).cloned();
         let value: Option<Value> = object.as_ref().map(|object| object.value.clone());

@@ -145,6 +145,7 @@ fn resource(api_version: &str, kind: &str, plural: &str, traits: &[&str]) -> Res
         custom: false,
         served: true,
         definition: Value::Null,
+        conversion_webhook: Value::Null,
         schema: OnceLock::new(),
         name_rule: name_rule(api_version, kind),
         has_status: traits.contains(&"status"),

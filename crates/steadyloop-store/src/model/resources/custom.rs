@@ -28,9 +28,9 @@ impl Catalog {
         self.custom.insert(name.to_owned(), Definition { versions, terminating });
     }
 
-    /// Any version of the kind that a definition adds.
-    pub(crate) fn defined_by(&self, name: &str) -> Option<&Arc<Resource>> {
-        self.custom.get(name)?.versions.first()
+    /// The storage version of the kind that a definition adds.
+    pub(crate) fn stored_as(&self, name: &str) -> Option<&Arc<Resource>> {
+        self.custom.get(name)?.versions.iter().find(|each| each.api_version == each.stored_version)
     }
 
     pub(crate) fn takes_objects(&self, name: &str) -> bool {
@@ -105,6 +105,10 @@ fn resource(name: &str, spec: &Value, version: &Value) -> Resource {
         }),
         selectable: selectable.collect(),
         definition: version.clone(),
+        conversion_webhook: match spec["conversion"]["strategy"].text() {
+            "Webhook" => spec["conversion"]["webhook"].clone(),
+            _ => Value::Null,
+        },
         schema: OnceLock::new(),
     }
 }

@@ -39,6 +39,8 @@ pub struct Resource {
     pub(crate) selectable: Vec<Selectable>,
     /// A custom kind's entry in its definition's `versions`.
     pub(crate) definition: Value,
+    /// Its definition's `spec.conversion.webhook`, or null if only the label differs between versions.
+    pub(crate) conversion_webhook: Value,
     schema: OnceLock<Schema>,
 }
 
