@@ -30,7 +30,17 @@ impl Authority {
 
     /// A certificate for the user called `name`, or for a server at `127.0.0.1`.
     pub fn issue(&self, name: &str) -> Certificate {
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        self.sign(name, &["127.0.0.1"])
+    }
+
+    /// A certificate for a server that has these names or addresses.
+    pub fn issue_for(&self, hosts: &[&str]) -> Certificate {
+        self.sign("server", hosts)
+    }
+
+    fn sign(&self, name: &str, hosts: &[&str]) -> Certificate {
+        let hosts: Vec<String> = hosts.iter().map(ToString::to_string).collect();
+        let mut params = CertificateParams::new(hosts).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         let key = KeyPair::generate().unwrap();
         Certificate {

@@ -45,6 +45,10 @@ struct ObservingGuide;
 struct KubernetesGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/webhooks.md")]
+struct WebhooksGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating.md")]
 struct MigrationGuide;
 

@@ -23,6 +23,7 @@ pub struct ClusterBuilder {
     data_dir: Option<PathBuf>,
     runs_processes: bool,
     has_proxy: bool,
+    calls_webhooks: bool,
     options: Options,
 }
 
@@ -35,6 +36,7 @@ impl ClusterBuilder {
             data_dir: None,
             runs_processes: false,
             has_proxy: true,
+            calls_webhooks: false,
             options: Options::default(),
         }
     }
@@ -56,6 +58,12 @@ impl ClusterBuilder {
     /// address to its pods. By default it does.
     pub fn service_proxy(self, has_proxy: bool) -> Self {
         Self { has_proxy, ..self }
+    }
+
+    /// Whether admission and conversion webhooks are called, at loopback addresses only. By default
+    /// they are not, because an install bundle's webhook has no real pod behind it here.
+    pub fn call_webhooks(self, calls_webhooks: bool) -> Self {
+        Self { calls_webhooks, ..self }
     }
 
     /// Which stock controllers run. By default [all of them](StockControllers::all).
@@ -97,7 +105,11 @@ impl ClusterBuilder {
         let data_dir: Option<&Path> = self.data_dir.as_deref();
         let open = || Processes::open(&nodes.names(), data_dir, self.has_proxy, lifts_taint);
         let processes = self.runs_processes.then(open).transpose()?;
-        Ok(Cluster::assemble(store, server, self.controllers, nodes, processes))
+        let cluster = Cluster::assemble(store, server, self.controllers, nodes, processes);
+        if self.calls_webhooks {
+            cluster.call_webhooks();
+        }
+        Ok(cluster)
     }
 }
 

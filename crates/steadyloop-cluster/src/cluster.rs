@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,6 +21,7 @@ use crate::manifests::Manifests;
 use crate::processes::Processes;
 use crate::progress::{Progress, controller_of};
 use crate::server::ApiServer;
+use crate::webhook_caller::HttpsCaller;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -60,6 +61,7 @@ struct Parts {
     nodes: SimulatedNodes,
     /// If present, these take the place of the simulated nodes.
     processes: Option<Processes>,
+    webhook_caller: OnceLock<Arc<HttpsCaller>>,
     manager: Mutex<Option<ManagerHandle>>,
     /// What the objects said at a version, so that looking at a cluster at rest costs nothing.
     judged: Mutex<Option<(u64, Progress)>>,
@@ -89,9 +91,16 @@ impl Cluster {
             controllers,
             nodes,
             processes,
+            webhook_caller: OnceLock::new(),
             manager,
             judged,
         }))
+    }
+
+    pub(crate) fn call_webhooks(&self) {
+        self.0
+            .store
+            .call_webhooks(Arc::clone(self.0.webhook_caller.get_or_init(Arc::default)) as _);
     }
 
     /// A client that shares its caches with the stock controllers. It works before the manager
@@ -125,6 +134,9 @@ impl Cluster {
         if let Some(server) = self.0.server.clone() {
             let agents = self.agents();
             manager = manager.task("api-server", move |cx| server.serve(cx, &agents));
+        }
+        if let Some(caller) = self.0.webhook_caller.get().cloned() {
+            manager = manager.task("webhook-calls", move |cx| caller.stop_with(cx));
         }
         *self.0.manager.lock() = Some(manager.handle());
         manager

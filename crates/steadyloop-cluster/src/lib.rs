@@ -19,6 +19,7 @@ mod progress;
 mod rest;
 mod server;
 mod testing;
+mod webhook_caller;
 
 pub use steadyloop_controllers::{NodeMonitoring, SelectError, StockControllers};
 pub use steadyloop_sim as sim;

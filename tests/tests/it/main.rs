@@ -9,4 +9,5 @@ mod layers;
 mod manual;
 mod node;
 mod sharding;
+mod webhooks;
 mod workloads;

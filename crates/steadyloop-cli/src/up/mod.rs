@@ -46,6 +46,9 @@ pub(crate) struct Up {
     /// With --runtime process: forward each Service's address to its pods
     #[arg(long, switch = true)]
     proxy: bool,
+    /// Call admission and conversion webhooks, at loopback addresses only
+    #[arg(long, switch = false)]
+    webhooks: bool,
     /// Stop once every workload has what it asked for and no work is due
     #[arg(long, switch = false)]
     until_converged: bool,
@@ -94,6 +97,7 @@ impl Up {
         let display = Display::new(&Context::background());
         let mut builder =
             Cluster::builder().nodes(self.nodes.into()).stock_controllers(controllers);
+        builder = builder.call_webhooks(self.webhooks);
         if self.runtime == Runtime::Process {
             output::note(
                 "warning: pods run as local processes, as you, with no images and no isolation",

@@ -134,7 +134,15 @@ impl TestClusterBuilder {
         let control_plane = if tests_stock { control_plane } else { control_plane.reliable() };
         sim.advance(Duration::ZERO);
         let (sim, client) = (sim.clone(), transport.client());
-        let cluster = TestCluster { sim, store, client, nodes, control_plane, _owner: None };
+        let cluster = TestCluster {
+            sim,
+            store,
+            client,
+            nodes,
+            control_plane,
+            webhook_routes: Arc::default(),
+            _owner: None,
+        };
         cluster.let_nodes_go_silent();
         if tests_stock {
             cluster.let_pods_come_to_harm();

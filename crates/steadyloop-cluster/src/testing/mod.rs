@@ -7,6 +7,7 @@ mod objects;
 mod orders;
 mod rules;
 mod transport;
+mod webhooks;
 
 use std::fmt;
 use std::sync::Arc;
@@ -51,6 +52,7 @@ pub struct TestCluster {
     client: Client,
     nodes: SimulatedNodes,
     control_plane: Process,
+    webhook_routes: Arc<webhooks::Routes>,
     /// Ends the run with the test. The copies that the run itself holds have none.
     _owner: Option<Arc<Standalone>>,
 }

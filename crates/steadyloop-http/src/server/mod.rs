@@ -94,10 +94,18 @@ impl Server {
     }
 
     /// Serves TLS only, as `identity`.
-    pub fn tls(mut self, identity: Identity) -> Self {
+    pub fn tls(self, identity: Identity) -> Self {
+        self.tls_with(move || Some(identity.clone()))
+    }
+
+    /// Serves TLS only, as whatever `identity` returns at each handshake. With `None`, it fails.
+    pub fn tls_with(
+        mut self,
+        identity: impl Fn() -> Option<Identity> + Send + Sync + 'static,
+    ) -> Self {
         let mut config = tls::with_versions(ServerConfig::builder_with_provider(tls::provider()))
             .with_no_client_auth()
-            .with_cert_resolver(identity.resolver());
+            .with_cert_resolver(Arc::new(tls::CurrentIdentity(Box::new(identity))));
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         self.settings.tls = Some(Arc::new(config));
         self

@@ -1,0 +1,89 @@
+//! Carries the store's reviews to webhooks over HTTPS, on this machine only.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use steadyloop::{Context, Stop, report};
+use steadyloop_http::http::{Request, Response, Uri};
+use steadyloop_http::{Client, Proxy};
+use steadyloop_store::{WebhookCall, WebhookCaller};
+
+const MAX_ANSWER: usize = 128 << 20;
+/// Each rotation of an authority needs a new client.
+const MAX_CLIENTS: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct HttpsCaller {
+    /// By the name that a certificate must have, and the authorities.
+    clients: Mutex<BTreeMap<(String, Vec<u8>), Client>>,
+    /// That of the manager, while one runs.
+    stop: Mutex<Option<Stop>>,
+}
+
+impl HttpsCaller {
+    /// Has calls end when `cx` stops, and returns then.
+    pub(crate) fn stop_with(&self, cx: &Context) -> Result<(), Infallible> {
+        *self.stop.lock() = Some(cx.stop().clone());
+        cx.stop().wait();
+        *self.stop.lock() = None;
+        Ok(())
+    }
+
+    fn client(&self, name: &str, ca_bundle: &[u8]) -> Result<Client, String> {
+        let (mut clients, key) = (self.clients.lock(), (name.to_owned(), ca_bundle.to_vec()));
+        if let Some(client) = clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let builder = Client::builder().proxy(Proxy::none()).server_name(name);
+        let builder = if ca_bundle.is_empty() { builder } else { builder.roots(ca_bundle) };
+        let client = builder.build().map_err(|error| error.to_string())?;
+        if clients.len() >= MAX_CLIENTS {
+            clients.clear();
+        }
+        Ok(clients.entry(key).or_insert(client).clone())
+    }
+}
+
+impl WebhookCaller for HttpsCaller {
+    fn call(&self, call: &WebhookCall) -> Result<Vec<u8>, String> {
+        let parse = |url: &str| url.parse::<Uri>().map_err(|error| format!("{url:?}: {error}"));
+        let named: Uri = parse(&call.url)?;
+        let authority: &str = match &call.endpoints {
+            Some(endpoints) => endpoints.first().ok_or("no endpoints available for its service")?,
+            None => named.authority().map_or("", |authority| authority.as_str()),
+        };
+        let (path, seconds) = (named.path(), call.timeout.as_secs());
+        let target: Uri = parse(&format!("https://{authority}{path}?timeout={seconds}s"))?;
+        // Anyone who can apply a manifest chooses the address, and simulated pods have made-up ones.
+        let host: &str = host_of(&target);
+        if host != "localhost" && !host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
+            return Err(format!("the embedded cluster calls only loopback addresses, not {host}"));
+        }
+        let request = Request::post(target)
+            .header("content-type", "application/json")
+            .header("accept", "application/json")
+            .body(&call.body)
+            .map_err(|error| error.to_string())?;
+        let stop: Stop = self.stop.lock().clone().unwrap_or_else(Stop::never);
+        let client: Client = self.client(host_of(&named), &call.ca_bundle)?;
+        let answer = client.send(request, call.timeout, &stop).and_then(|response| {
+            let (head, body) = response.into_parts();
+            Ok(Response::from_parts(head, body.bytes(MAX_ANSWER)?))
+        });
+        successful_body(answer.map_err(|error| report(&error).to_string())?)
+    }
+}
+
+fn host_of(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+pub(crate) fn successful_body(response: Response<Vec<u8>>) -> Result<Vec<u8>, String> {
+    if response.status().is_success() {
+        return Ok(response.into_body());
+    }
+    let start = String::from_utf8_lossy(&response.body()[..response.body().len().min(200)]);
+    Err(format!("it answered {}: {}", response.status(), start.trim()))
+}

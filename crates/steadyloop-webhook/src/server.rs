@@ -1,0 +1,89 @@
+//! Serving over HTTPS.
+
+use std::io;
+use std::net::ToSocketAddrs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use steadyloop::{Context, Manager};
+use steadyloop_http::http::{Method, Request, Response, StatusCode};
+use steadyloop_http::{Reply, Server};
+use steadyloop_kube::Client;
+
+use crate::certificates::{Files, Keeper, Keys, Serving};
+use crate::hook::LONGEST_TIMEOUT;
+use crate::manifests::READINESS_PATH;
+use crate::review::{MAX_ADMISSION_REVIEW, MAX_CONVERSION_REVIEW, text};
+use crate::webhooks::Webhooks;
+
+const SLOW_CLIENT: Duration = Duration::from_secs(10);
+
+impl Webhooks {
+    /// Binds `address` now, and serves on it for as long as `manager` runs, on a standby too. In a
+    /// pod that is `("0.0.0.0", Webhooks::PORT)`.
+    ///
+    /// It adds the task `webhooks`, and the controller `webhook-certificates`. That controller and
+    /// the handlers use `client`.
+    pub fn serve<'a>(
+        &self,
+        manager: Manager<'a>,
+        client: &Client,
+        address: impl ToSocketAddrs,
+    ) -> io::Result<Manager<'a>> {
+        let serving: Arc<Serving> = Arc::default();
+        let manager = match &self.files {
+            Some(paths) => manager.controller(Files::open(paths.clone(), &serving)?),
+            None => manager.controller(Keeper::new(self, client, Keys::Secret, &serving)?),
+        };
+        let current = Arc::clone(&serving);
+        let server = Server::bind(address)?
+            .tls_with(move || current.identity())
+            .max_body(if self.conversions.is_empty() {
+                MAX_ADMISSION_REVIEW
+            } else {
+                MAX_CONVERSION_REVIEW
+            })
+            .read_timeout(SLOW_CLIENT)
+            .write_timeout(SLOW_CLIENT)
+            .handler_timeout(LONGEST_TIMEOUT);
+        let (webhooks, client) = (self.clone(), client.clone());
+        Ok(manager.task("webhooks", move |cx| {
+            server.serve(cx.stop(), |request, cx| {
+                webhooks.route(&request, &serving, &client, cx).map(Reply::from)
+            })
+        }))
+    }
+
+    /// What [`serve`](Self::serve) asks of the cluster, with no socket, and with keys that anyone
+    /// can guess so that a run repeats. It is for `TestCluster`, and no part of the API.
+    #[doc(hidden)]
+    pub fn simulated_manager(&self, client: &Client) -> io::Result<Manager<'static>> {
+        Ok(match self.files {
+            Some(_) => Manager::new(),
+            None => Manager::new().controller(Keeper::new(
+                self,
+                client,
+                Keys::Repeatable,
+                &Arc::default(),
+            )?),
+        })
+    }
+
+    fn route(
+        &self,
+        request: &Request<Vec<u8>>,
+        serving: &Serving,
+        client: &Client,
+        cx: &Context,
+    ) -> Response<Vec<u8>> {
+        match (request.method(), request.uri().path()) {
+            (&Method::GET, READINESS_PATH) if serving.is_ready() => text(StatusCode::OK, "ok"),
+            (&Method::GET, READINESS_PATH) => text(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the cluster does not trust the certificate yet",
+            ),
+            (&Method::POST, path) => self.answer(path, request.body(), client, cx),
+            _ => text(StatusCode::METHOD_NOT_ALLOWED, "post a review, or get /readyz"),
+        }
+    }
+}
