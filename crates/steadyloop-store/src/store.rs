@@ -1,5 +1,8 @@
 //! The store's handle, and the way of a request through it.
 
+mod identity;
+mod startup;
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use http::{Request, Response};
 use crate::admission::relabelling_warning;
 use crate::model::WebhookCaller;
 use crate::model::{Catalog, Change, Object, Options, Resource, Result, json};
-use crate::registry::execute;
+use crate::registry::{authorize_request, execute};
 use crate::rest::{Body, Route, StreamingBody, discovery_document, document, parse, respond};
 use crate::storage::{ClusterState, Disk, DiskError, Storage};
 
@@ -115,7 +118,8 @@ impl Store {
         respond(answer, &warnings)
     }
 
-    /// Authorization belongs between parsing and executing, where the verb and its objects are known.
+    /// Authorizes between parsing and executing, where the verb and its objects are known. Every
+    /// user may read discovery.
     fn answer(
         &self,
         request: &Request<Vec<u8>>,
@@ -126,13 +130,16 @@ impl Store {
             let builtin = Catalog::default().find(group, version, plural);
             builtin.or_else(|| self.storage.lock().catalog.find(group, version, plural))
         };
+        let user = self.user_of(request)?;
         match parse(request, &self.options.clock, find)? {
             Route::Discovery(path) => {
                 let found =
                     self.storage.durably(|state| discovery_document(&state.catalog, &path))?;
                 Ok(document(200, &found))
             }
-            Route::Objects(info, verb, presenter) => {
+            Route::Objects(mut info, verb, presenter) => {
+                info.user = user;
+                authorize_request(&self.storage, &info, request.method().as_str(), &verb)?;
                 warnings.extend(relabelling_warning(&info, &verb, &self.storage));
                 let outcome = execute(&self.storage, &self.options, &info, *verb, warnings);
                 warnings.append(&mut info.webhook_warnings.borrow_mut());

@@ -5,6 +5,7 @@ mod comparison;
 mod conformance;
 mod control_plane;
 mod etcd;
+mod identity;
 mod layers;
 mod manual;
 mod node;

@@ -45,12 +45,15 @@ impl Credentials {
         store.set_credentials(&bytes).map_err(|error| Error::setup(report(&error)))
     }
 
-    /// Whether an `Authorization` header has the token. The time taken does not tell how near it is.
-    pub(super) fn admits(&self, header: &[u8]) -> bool {
-        header.split_at_checked("Bearer ".len()).is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ")
-                && verify_slices_are_equal(token, self.token.as_bytes()).is_ok()
-        })
+    /// Whether this is the administrator's token. The time taken does not tell how near it is.
+    pub(super) fn admits(&self, token: &str) -> bool {
+        verify_slices_are_equal(token.as_bytes(), self.token.as_bytes()).is_ok()
+    }
+
+    /// Signs service account tokens. It comes from the one secret that no client is given, so that
+    /// tokens outlast a restart with nothing more stored.
+    pub(super) fn token_key(&self) -> String {
+        format!("service account tokens\n{}", self.authority_key)
     }
 
     /// A new certificate for loopback and `address`, which may differ from the last run's.
@@ -118,7 +121,7 @@ mod tests {
         };
         let kept = open(1).unwrap();
         assert_eq!((&*kept.authority, kept.port), ("a certificate", Some(6443)));
-        assert!(kept.admits(b"Bearer 0123") && kept.identity([127, 0, 0, 1].into()).is_ok());
+        assert!(kept.admits("0123") && kept.identity([127, 0, 0, 1].into()).is_ok());
         assert!(open(2).is_err_and(|error| error.to_string().contains("a newer steadyloop")));
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTPS API server, in front of the store.
 //!
-//! - There is always TLS, and every request but the health checks and `/version` needs the token.
+//! - There is always TLS, and every request but the health checks and `/version` needs a token:
+//!   the administrator's, or a service account's.
 //! - Every failure is a `Status`, the HTTP server's own too.
 
 mod body;
@@ -48,6 +49,8 @@ impl ApiServer {
             .map_err(|error| Error::setup(format_args!("cannot listen on {address}: {error}")))?;
         credentials.port = Some(http.local_addr().port());
         credentials.keep_in(store)?;
+        store.set_secrets(credentials.token_key().as_bytes(), &credentials.token);
+        store.add_startup_objects(http.local_addr().port(), &credentials.authority);
         let http = (http.tls(credentials.identity(address.ip())?))
             .max_connections(MOST_CONNECTIONS)
             .max_body(MAX_BODY_BYTES)
@@ -82,19 +85,36 @@ impl ApiServer {
         })
     }
 
-    fn answer(&self, request: Request<Vec<u8>>, agents: &[Agent]) -> Response<Reply> {
+    /// Whether the request has a valid token. If it is an account's, the store is told whose.
+    fn authenticate(&self, request: &mut Request<Vec<u8>>) -> bool {
+        let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let bearer = header.and_then(|header| header.split_once(' '));
+        let Some((_, token)) = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
+        else {
+            return false;
+        };
+        if self.credentials.admits(token) {
+            return true;
+        }
+        let Some(user) = self.store.authenticate(token) else { return false };
+        request.extensions_mut().insert(user);
+        true
+    }
+
+    fn answer(&self, mut request: Request<Vec<u8>>, agents: &[Agent]) -> Response<Reply> {
+        let is_authenticated: bool = self.authenticate(&mut request);
         let segments: Vec<_> =
             request.uri().path().split('/').filter(|it| !it.is_empty()).collect();
         let is_read = request.method() == Method::GET;
-        let authorization = request.headers().get(AUTHORIZATION).map(HeaderValue::as_bytes);
         match segments[..] {
             ["healthz" | "livez" | "readyz"] if is_read => reply(TEXT, "ok"),
             ["version"] if is_read => self.pass_on(request),
-            _ if !self.credentials.admits(authorization.unwrap_or_default()) => {
-                refusal(StatusCode::UNAUTHORIZED, "Unauthorized")
-            }
+            _ if !is_authenticated => refusal(StatusCode::UNAUTHORIZED, "Unauthorized"),
             ["openapi", ref rest @ ..] if is_read => openapi::answer(&self.store, rest),
             ["api", "v1", "namespaces", namespace, "pods", name, "log"] if is_read => {
+                if let Some(refusal) = self.store.refusal_of_log(&request, namespace, name) {
+                    return refusal.map(to_reply);
+                }
                 let query = request.uri().query().unwrap_or_default();
                 logs::answer(&self.store, agents, namespace, name, query)
             }
@@ -106,13 +126,15 @@ impl ApiServer {
         if let Err((status, problem)) = body::make_json(&mut request) {
             return refusal(status, &problem);
         }
-        self.store.handle_streaming(&request).map(|body| match body {
-            StreamingBody::Plain(Body::Bytes(bytes)) => bytes.into(),
-            StreamingBody::Plain(Body::Watch(watch)) => {
-                Reply::stream(|out, cx| relay(watch, out, cx))
-            }
-            StreamingBody::List(list) => Reply::stream(|out, _| list.write_to(out)),
-        })
+        self.store.handle_streaming(&request).map(to_reply)
+    }
+}
+
+fn to_reply(body: StreamingBody) -> Reply {
+    match body {
+        StreamingBody::Plain(Body::Bytes(bytes)) => bytes.into(),
+        StreamingBody::Plain(Body::Watch(watch)) => Reply::stream(|out, cx| relay(watch, out, cx)),
+        StreamingBody::List(list) => Reply::stream(|out, _| list.write_to(out)),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The embedded cluster on virtual time: alone for ordinary tests, or inside a simulation.
 
+mod accounts;
 mod builder;
 mod difference;
 mod harm;

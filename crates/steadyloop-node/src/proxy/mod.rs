@@ -66,6 +66,13 @@ impl Proxy {
     fn wanted_routes(&self, service: &Service) -> Result<BTreeMap<Port, Route>> {
         let key = service.key();
         let (slices, endpoints) = (self.slices_of.get(&key)?, self.endpoints.get(&key)?);
+        // The embedded API server's Service leads nowhere, and only root may listen on its port.
+        if key == ObjectKey::new("default", "kubernetes")
+            && slices.is_empty()
+            && endpoints.is_none()
+        {
+            return Ok(BTreeMap::new());
+        }
         let mut routes = routes::of_service(service, &slices, endpoints.as_deref());
         if !self.allows_remote {
             for address in routes::keep_to_loopback(&mut routes) {

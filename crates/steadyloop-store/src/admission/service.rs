@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use steadyloop::Random;
 
 use super::Admission;
-use crate::model::{Result, StatusError, Value, json};
+use crate::model::{Result, StatusError, Value, json, key_of};
 use crate::rules::{Field, inspect};
 use crate::storage::{Allocations, cluster_address, node_ports};
 
@@ -57,7 +57,11 @@ impl Admission<'_> {
         if !matches!(asked.text(), "" | "None") && old["spec"]["clusterIP"].is_null() {
             let field = service.field("spec.clusterIPs");
             let (field, (network, length)) = (field.holding(asked), self.options.service_range);
-            match cluster_address(&service).filter(|asked| self.address_range().contains(asked)) {
+            let reserved = (key_of(&service) == "default/kubernetes")
+                .then(|| self.options.api_server_address().to_bits());
+            let may_ask =
+                |asked: &u32| self.address_range().contains(asked) || Some(*asked) == reserved;
+            match cluster_address(&service).filter(may_ask) {
                 Some(asked) => {
                     field.must(!taken.addresses.contains(&asked), "is already allocated")
                 }

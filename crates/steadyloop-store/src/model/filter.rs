@@ -39,6 +39,12 @@ impl Filter {
         Ok(Self { namespace: request.namespace.clone(), labels, fields })
     }
 
+    /// The name that it is confined to, or an empty one.
+    pub(crate) fn only_name(&self) -> &str {
+        let mut tests = self.fields.iter();
+        tests.find(|test| test.equal && test.path == "metadata.name").map_or("", |test| &test.value)
+    }
+
     /// `object` is in its stored API version.
     pub(crate) fn matches(&self, object: &Value) -> bool {
         (self.namespace.is_empty() || object["metadata"]["namespace"] == *self.namespace)

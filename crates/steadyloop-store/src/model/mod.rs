@@ -7,6 +7,7 @@ mod request;
 mod resources;
 mod schema;
 mod status;
+mod user;
 mod webhook;
 
 pub(crate) use filter::{Filter, selector_in, selector_text};
@@ -21,9 +22,10 @@ pub use resources::Resource;
 pub(crate) use resources::{
     Catalog, DEFINITIONS, api_version, builtin, builtins, is_builtin_group,
 };
-pub(crate) use schema::{Constraints, Ownership, Pattern, Schema, Shape, Strategy};
+pub(crate) use schema::{Constraints, Ownership, Pattern, Schema, Shape, Strategy, of_builtin};
 pub(crate) use status::{Cause, Result, StatusError, details, quote, status};
 pub(crate) use steadyloop_types::tree::{Value, plain};
+pub use user::User;
 pub use webhook::{WebhookCall, WebhookCaller};
 
 /// A value from a JSON literal.

@@ -58,6 +58,12 @@ impl Options {
         Self { history: HistoryLimit { bytes, ..self.history }, ..self }
     }
 
+    /// The first address for Services, which is kept for the one called `kubernetes`.
+    pub(crate) fn api_server_address(&self) -> Ipv4Addr {
+        let (network, prefix_length) = self.service_range;
+        Ipv4Addr::from_bits((network.to_bits() & !(u32::MAX >> prefix_length)) + 1)
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         Timestamp::try_from(self.clock.wall()).unwrap_or_default()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use json_patch::PatchOperation;
 
-use crate::model::{Filter, Resource, Value};
+use crate::model::{Filter, Resource, User, Value};
 
 /// The largest request body, as on a real API server.
 pub const MAX_BODY_BYTES: usize = 3 << 20;
@@ -27,6 +27,14 @@ pub(crate) struct RequestInfo {
     pub(crate) field_manager: String,
     /// Whether the request gave that name, rather than only a user agent.
     pub(crate) names_field_manager: bool,
+    /// Who makes the request, unless the administrator does.
+    pub(crate) user: Option<Arc<User>>,
+}
+
+impl RequestInfo {
+    pub(crate) fn user(&self) -> &User {
+        self.user.as_deref().unwrap_or(User::administrator())
+    }
 }
 
 /// What to do about a field that the schema does not know.
@@ -49,6 +57,7 @@ pub(crate) enum Verb {
     DeleteCollection(Filter, DeleteOptions),
     Bind(Value),
     Evict(DeleteOptions),
+    RequestToken(Value),
 }
 
 pub(crate) struct ListOptions {

@@ -87,6 +87,21 @@ impl StatusError {
         Self::new(403, "Forbidden", message).about(resource, name)
     }
 
+    /// For a user without the right. The resource need not be served, and `name` may be empty.
+    pub(crate) fn unauthorized_for(group: &str, plural: &str, name: &str, why: &str) -> Self {
+        let dot = if group.is_empty() { "" } else { "." };
+        let quoted = if name.is_empty() { String::new() } else { format!(" {name:?}") };
+        let mut error = Self::new(
+            403,
+            "Forbidden",
+            format!("{plural}{dot}{group}{quoted} is forbidden: {why}"),
+        );
+        for (field, text) in [("group", group), ("kind", plural), ("name", name)] {
+            error.details.set(field, Some(text).filter(|text| !text.is_empty()));
+        }
+        error
+    }
+
     pub(crate) fn invalid(resource: &Resource, name: &str, causes: &[Cause]) -> Self {
         let name = quote(name);
         let each: Vec<_> =

@@ -3,6 +3,7 @@
 //! A write is decoded, admitted, validated and charged to its quotas in a [`Transaction`], outside
 //! the store's lock. It may run more than once, so it has no effect but through that.
 
+mod access;
 mod create;
 mod definition;
 mod delete;
@@ -20,6 +21,7 @@ use crate::model::{
 };
 use crate::rules::Decoder;
 use crate::storage::{EVENTS, Storage, Subscription};
+pub(crate) use access::{Attributes, authenticate, authorize, authorize_request, impersonate};
 use write::Write;
 
 /// What a request is answered with. The numbers are HTTP's statuses.
@@ -69,6 +71,11 @@ pub(crate) fn execute(
     }
     let write = |work: &mut dyn FnMut(&mut Write) -> _| Write::run(storage, options, request, work);
     let outcome = match verb {
+        Verb::Create(body) if resource.is_review() => {
+            access::review(storage, options, request, body)
+        }
+        _ if resource.is_review() => Err(StatusError::not_allowed("a review can only be created")),
+        Verb::RequestToken(body) => access::issue_token(storage, options, request, body),
         Verb::Get { not_older_than } => get(storage, request, not_older_than),
         Verb::List(list_options) => list(storage, resource, &list_options),
         Verb::Watch(watch) => {

@@ -87,6 +87,7 @@ impl<'storage> Write<'_, 'storage> {
 
     /// Saves an object that a client has shaped, if the namespace's quotas have room for it.
     pub(super) fn save(&mut self, old: Option<&Value>, new: Value) -> Result<Answer> {
+        self.authorize_content(old, &new)?;
         let charged = self.admission().charge(old, &new)?;
         let answer = self.stage(Operation::Save, if old.is_some() { 200 } else { 201 }, new)?;
         for quota in charged {

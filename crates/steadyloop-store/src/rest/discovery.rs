@@ -78,6 +78,9 @@ fn resource_list(catalog: &Catalog, group: &str, version: &str) -> Result<Value>
         if resource.builtin_kind() == "Namespace" {
             entry.retain_in("verbs", |verb| verb != "deletecollection");
         }
+        if resource.is_review() {
+            entry.retain_in("verbs", |verb| verb == "create");
+        }
         entries.push(entry);
         entries.extend(resource.subresources().map(|name| subresource(resource, name)));
     }
@@ -95,6 +98,7 @@ fn subresource(resource: &Resource, name: &str) -> Value {
     let (kind, group, verbs): (&str, _, &[&str]) = match name {
         "binding" => ("Binding", None, &["create"]),
         "eviction" => ("Eviction", Some("policy"), &["create"]),
+        "token" => ("TokenRequest", Some("authentication.k8s.io"), &["create"]),
         "finalize" => (&resource.kind, None, &["update"]),
         "scale" => ("Scale", Some("autoscaling"), &["get", "patch", "update"]),
         _ => (&resource.kind, None, &["get", "patch", "update"]),

@@ -118,6 +118,7 @@ impl Parser<'_> {
             field_validation,
             field_manager: manager.unwrap_or("unknown").to_owned(),
             names_field_manager: !self.text("fieldManager").is_empty(),
+            user: None,
         })
     }
 
@@ -138,6 +139,7 @@ impl Parser<'_> {
             ("GET", true, "" | "status" | "scale") => Verb::Get { not_older_than: version()? },
             ("POST", false, _) if placed => Verb::Create(self.object()?),
             ("POST", true, "binding") => Verb::Bind(self.body()?),
+            ("POST", true, "token") => Verb::RequestToken(self.object()?),
             ("POST", true, "eviction") => {
                 Verb::Evict(self.delete_options(&self.body()?["deleteOptions"], info)?)
             }

@@ -21,7 +21,7 @@ use crate::model::{Result, WebhookCaller};
 pub(crate) use allocations::{Allocations, cluster_address, node_ports};
 pub(crate) use disk::Disk;
 pub use disk::DiskError;
-pub(crate) use state::{ClusterState, EVENTS};
+pub(crate) use state::{ClusterState, EVENTS, Secrets};
 pub(crate) use subscription::{Subscription, WatchEvent};
 pub(crate) use transaction::{Operation, Transaction};
 

@@ -22,8 +22,16 @@ const WRITES_BETWEEN_BOOKMARKS: usize = 500;
 /// Returns whether it wants to hear more.
 type KindListener = Box<dyn Fn(&Resource) -> bool + Send>;
 
+/// What tokens are checked against. No `Debug`, so that it cannot end up in a log.
+#[derive(Default)]
+pub(crate) struct Secrets {
+    pub(crate) token_key: Vec<u8>,
+    pub(crate) administrator_token: Option<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct ClusterState {
+    pub(crate) secrets: Secrets,
     pub(crate) version: u64,
     pub(crate) catalog: Catalog,
     pub(crate) allocations: Allocations,

@@ -8,6 +8,7 @@ mod apply;
 mod custom;
 mod defaults;
 mod deletion;
+mod identity;
 mod objects;
 mod patches;
 mod reads;
@@ -44,7 +45,7 @@ macro_rules! cases {
 }
 use cases;
 
-const MODULES: [&[Case]; 9] = [
+const MODULES: &[&[Case]] = &[
     objects::CASES,
     reads::CASES,
     patches::CASES,
@@ -54,11 +55,14 @@ const MODULES: [&[Case]; 9] = [
     validation::CASES,
     admission::CASES,
     custom::CASES,
+    identity::CASES,
 ];
 
 fn embedded() -> Client {
     let options = Options::default().service_range(Ipv4Addr::new(198, 51, 100, 0), 24);
-    Client::new(InProcess(Store::new(options)))
+    let store = Store::new(options);
+    store.add_startup_objects(6443, "");
+    Client::new(InProcess(store))
 }
 
 /// Runs every case on `client`, whose cluster must be new and run no controllers, and compares

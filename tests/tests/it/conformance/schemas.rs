@@ -1,4 +1,4 @@
-//! The store's table of built-in schemas is made from the real server's.
+//! The store's tables of built-in schemas and of start-up objects are made from the real server's.
 
 use std::collections::BTreeMap;
 use std::{env, fs};
@@ -8,8 +8,7 @@ use steadyloop_tests::ControlPlane;
 
 use super::session::Session;
 
-const TABLE: &str =
-    concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/steadyloop-store/src/model/schema/builtin.txt");
+const STORE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/steadyloop-store/src");
 
 #[test]
 #[ignore = "needs a real API server"]
@@ -30,12 +29,37 @@ fn the_table_of_schemas_is_what_the_real_server_publishes() {
         }
     }
     let table: String = lines.iter().map(|(name, schema)| format!("{name} {schema}\n")).collect();
+    assert_stored("model/schema/builtin.txt", &table);
+}
+
+#[test]
+#[ignore = "needs a real API server"]
+fn the_table_of_startup_objects_is_what_the_real_server_makes() {
+    let plane = ControlPlane::start();
+    let kinds = "priorityclasses,clusterroles,clusterrolebindings,roles,rolebindings";
+    let list: Value =
+        serde_json::from_str(&plane.kubectl(&["get", kinds, "-A", "-o", "json"])).unwrap();
+    let mut table = String::new();
+    for mut object in list["items"].as_array().unwrap().iter().cloned() {
+        let metadata = object["metadata"].as_object_mut().unwrap();
+        metadata
+            .retain(|field, _| ["name", "namespace", "labels", "annotations"].contains(&&**field));
+        // These are for the accounts of kube-controller-manager's own controllers.
+        if !metadata["name"].as_str().unwrap().starts_with("system:controller:") {
+            table += &format!("{object}\n");
+        }
+    }
+    assert_stored("store/startup.txt", &table);
+}
+
+fn assert_stored(file: &str, table: &str) {
+    let path = format!("{STORE}/{file}");
     if env::var_os("STEADYLOOP_UPDATE").is_some() {
-        fs::write(TABLE, &table).unwrap();
+        fs::write(&path, table).unwrap();
     }
     assert!(
-        fs::read_to_string(TABLE).unwrap() == table,
-        "set STEADYLOOP_UPDATE=1 to rewrite {TABLE}"
+        fs::read_to_string(&path).unwrap() == table,
+        "set STEADYLOOP_UPDATE=1 to rewrite {path}"
     );
 }
 

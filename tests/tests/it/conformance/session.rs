@@ -46,6 +46,8 @@ pub(super) struct Session {
     cx: Context,
     pub(super) namespace: String,
     transcript: RefCell<Vec<Exchange>>,
+    /// Who is impersonated, unless this is empty.
+    user: RefCell<String>,
 }
 
 pub(super) struct Answer {
@@ -91,6 +93,7 @@ impl Session {
             cx: Context::background().with_timeout(Duration::from_secs(300)),
             namespace: format!("case-{number}"),
             transcript: RefCell::default(),
+            user: RefCell::default(),
         };
         session.create("namespaces", "{metadata: {name: $NS}}");
         session
@@ -98,6 +101,11 @@ impl Session {
 
     pub(super) fn into_transcript(self) -> Vec<Exchange> {
         self.transcript.into_inner()
+    }
+
+    /// Makes the later requests as `user`, or as the administrator if that is empty.
+    pub(super) fn act_as(&self, user: &str) {
+        self.user.replace(user.replace("$NS", &self.namespace));
     }
 
     fn uri(&self, path: &str) -> String {
@@ -124,6 +132,10 @@ impl Session {
         let header = if method == "GET" { "accept" } else { "content-type" };
         let request =
             Request::builder().method(method).uri(self.uri(path)).header(header, media_type);
+        let request = match self.user.borrow().as_str() {
+            "" => request,
+            user => request.header("impersonate-user", user),
+        };
         let body = Some(yaml(body, &self.namespace)).filter(|body| !body.is_null());
         let request = request.body(body.map_or_else(Vec::new, |body| body.to_string().into()));
         let response = self.client.transport().send(&self.cx, request.unwrap()).unwrap();

@@ -198,7 +198,7 @@ impl<'a> Reviewer<'a> {
             "kind": kind(version), "requestKind": kind(resource),
             "resource": plural(version), "requestResource": plural(resource),
             "operation": self.attempt.operation, "dryRun": dry_run,
-            "userInfo": { "username": "admin", "groups": ["system:masters", "system:authenticated"] },
+            "userInfo": self.request.user().to_value(),
             "object": null, "oldObject": null,
         });
         let name: &str = subject.at("metadata.name").text();

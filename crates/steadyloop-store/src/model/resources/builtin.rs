@@ -50,6 +50,14 @@ apiextensions.k8s.io/v1
   CustomResourceDefinition customresourcedefinitions cluster status generation +api-extensions =crd =crds
 apiregistration.k8s.io/v1
   APIService apiservices cluster status +api-extensions
+authentication.k8s.io/v1
+  SelfSubjectReview selfsubjectreviews cluster
+  TokenReview tokenreviews cluster
+authorization.k8s.io/v1
+  LocalSubjectAccessReview localsubjectaccessreviews
+  SelfSubjectAccessReview selfsubjectaccessreviews cluster
+  SelfSubjectRulesReview selfsubjectrulesreviews cluster
+  SubjectAccessReview subjectaccessreviews cluster
 autoscaling/v2
   HorizontalPodAutoscaler horizontalpodautoscalers status +all =hpa
 autoscaling/v1

@@ -86,6 +86,7 @@ impl Resource {
         let special: &[_] = match self.builtin_kind() {
             "Pod" => &["binding", "eviction"],
             "Namespace" => &["finalize"],
+            "ServiceAccount" => &["token"],
             _ => &[],
         };
         let scale = self.scale.is_some().then_some("scale");
@@ -106,6 +107,11 @@ impl Resource {
             true => Schema::of_custom(&self.definition["schema"]["openAPIV3Schema"]),
             false => schema::of_builtin(&self.api_version, &self.kind),
         })
+    }
+
+    /// Whether its objects are questions, which can only be created and are not stored.
+    pub(crate) fn is_review(&self) -> bool {
+        self.builtin_kind().ends_with("Review")
     }
 
     /// The kind that built-in rules go by: empty for a custom kind, which may be called `Pod` too.

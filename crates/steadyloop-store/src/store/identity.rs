@@ -1,0 +1,56 @@
+//! Finding out who a request is from.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Request, Response};
+
+use super::Store;
+use crate::model::{Result, User, builtin};
+use crate::registry::{Attributes, authenticate, authorize, impersonate};
+use crate::rest::{StreamingBody, respond};
+use crate::storage::Secrets;
+
+impl Store {
+    /// Sets the key that signs service account tokens, and the token that a review takes for the
+    /// administrator's. A server must call it before it trusts a token: until then anyone can sign.
+    #[doc(hidden)]
+    pub fn set_secrets(&self, token_key: &[u8], administrator_token: &str) {
+        let administrator_token = Some(administrator_token.to_owned());
+        self.storage.lock().secrets = Secrets { token_key: token_key.into(), administrator_token };
+    }
+
+    /// Whose bearer token this is, if it is valid. Put the user among a request's extensions.
+    #[doc(hidden)]
+    pub fn authenticate(&self, token: &str) -> Option<Arc<User>> {
+        authenticate(&self.storage, &self.options, token).map(Arc::new)
+    }
+
+    /// The answer to a request for a pod's log, if its user may not read that.
+    #[doc(hidden)]
+    pub fn refusal_of_log(
+        &self,
+        request: &Request<Vec<u8>>,
+        namespace: &str,
+        name: &str,
+    ) -> Option<Response<StreamingBody>> {
+        let pods = Attributes::on(builtin("Pod"));
+        let attributes = Attributes { verb: "get", subresource: "log", namespace, name, ..pods };
+        let allowed = self.user_of(request).and_then(|user| {
+            user.map_or(Ok(()), |user| authorize(&self.storage, &user, attributes))
+        });
+        allowed.err().map(|error| respond(Err(error), &[]))
+    }
+
+    /// `None` stands for the administrator.
+    pub(super) fn user_of(&self, request: &Request<Vec<u8>>) -> Result<Option<Arc<User>>> {
+        let (caller, headers) = (request.extensions().get::<Arc<User>>(), request.headers());
+        if !headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
+            return Ok(caller.cloned());
+        }
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let name: String = headers.get("impersonate-user").map(text).unwrap_or_default();
+        let groups = headers.get_all("impersonate-group").iter().map(text).collect();
+        let caller: &User = caller.map_or(User::administrator(), |caller| caller);
+        impersonate(&self.storage, caller, &name, groups).map(Some)
+    }
+}
