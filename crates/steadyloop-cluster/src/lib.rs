@@ -31,4 +31,4 @@ pub use error::{Error, ErrorKind};
 pub use in_process::InProcess;
 pub use manifests::Manifests;
 pub use progress::{Progress, Standing};
-pub use testing::{TestCluster, TestClusterBuilder};
+pub use testing::{Permissions, TestCluster, TestClusterBuilder, assert_manifest};

@@ -9,6 +9,7 @@ mod identity;
 mod layers;
 mod manual;
 mod node;
+mod permissions;
 mod sharding;
 mod webhooks;
 mod workloads;

@@ -139,6 +139,7 @@ impl TestClusterBuilder {
             store,
             client,
             nodes,
+            permissions: Arc::default(),
             control_plane,
             webhook_routes: Arc::default(),
             _owner: None,

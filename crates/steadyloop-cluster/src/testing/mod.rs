@@ -4,8 +4,10 @@ mod accounts;
 mod builder;
 mod difference;
 mod harm;
+mod manifest_file;
 mod objects;
 mod orders;
+mod permissions;
 mod rules;
 mod transport;
 mod webhooks;
@@ -14,6 +16,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use steadyloop::{Context, Controller, Manager};
 use steadyloop_kube::{Client, ObjectKey};
 use steadyloop_node::SimulatedNodes;
@@ -21,6 +24,8 @@ use steadyloop_sim::{Process, Sim, Standalone, Verdict};
 use steadyloop_store::Store;
 
 pub use builder::TestClusterBuilder;
+pub use manifest_file::assert_manifest;
+pub use permissions::Permissions;
 use transport::Marked;
 
 /// A cluster for one test, with the stock controllers and simulated nodes running on virtual time.
@@ -52,6 +57,8 @@ pub struct TestCluster {
     store: Store,
     client: Client,
     nodes: SimulatedNodes,
+    /// Where the next process's requests are recorded.
+    permissions: Arc<Mutex<Option<Permissions>>>,
     control_plane: Process,
     webhook_routes: Arc<webhooks::Routes>,
     /// Ends the run with the test. The copies that the run itself holds have none.
@@ -93,7 +100,8 @@ impl TestCluster {
         name: &str,
         factory: impl Fn(&Client) -> Manager<'static> + Send + Sync + 'static,
     ) -> Process {
-        Marked::new(&self.sim, &self.store).process(name, factory)
+        let permissions = self.permissions.lock().clone();
+        Marked::new(&self.sim, &self.store).recording(permissions).process(name, factory)
     }
 
     /// Runs until all is at rest, as [`Sim::settle`] describes. Outside a simulation that is when no

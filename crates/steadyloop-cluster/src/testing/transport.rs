@@ -11,6 +11,7 @@ use steadyloop_kube::transport::{Lines, Transport};
 use steadyloop_sim::{Call, Fault, Injected, Process, Sim};
 use steadyloop_store::Store;
 
+use super::Permissions;
 use super::difference::Difference;
 use crate::in_process::InProcess;
 use crate::rest;
@@ -19,23 +20,35 @@ use crate::rest;
 pub(super) struct Marked {
     sim: Sim,
     store: InProcess,
+    permissions: Option<Permissions>,
 }
 
 /// The parts of a request's path. It prints as `pods/status default/web`.
-struct Target<'a> {
-    namespace: &'a str,
-    plural: &'a str,
-    name: &'a str,
-    subresource: &'a str,
+pub(super) struct Target<'a> {
+    pub(super) namespace: &'a str,
+    pub(super) plural: &'a str,
+    pub(super) name: &'a str,
+    pub(super) subresource: &'a str,
 }
 
 impl Marked {
     pub(super) fn new(sim: &Sim, store: &Store) -> Self {
-        Self { sim: sim.clone(), store: InProcess(store.clone()) }
+        Self { sim: sim.clone(), store: InProcess(store.clone()), permissions: None }
+    }
+
+    pub(super) fn recording(self, permissions: Option<Permissions>) -> Self {
+        Self { permissions, ..self }
+    }
+
+    fn record<B>(&self, request: &Request<B>) {
+        if let Some(permissions) = &self.permissions {
+            permissions.note_request(request);
+        }
     }
 
     pub(super) fn client(&self) -> Client {
         Client::new(self.clone())
+            .with_namespace(self.permissions.as_ref().map_or("default", Permissions::namespace))
     }
 
     /// Each life gets a client of its own, since a client holds the caches.
@@ -54,6 +67,9 @@ impl Marked {
         let response = rest::send(store, request);
         if request.method() == Method::GET {
             return response;
+        }
+        if let Some(permissions) = &self.permissions {
+            permissions.note_effect(request, store, before);
         }
         if store.version() == before {
             call.changed_nothing();
@@ -108,6 +124,7 @@ impl Marked {
 
 impl Transport for Marked {
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
+        self.record(&request);
         (self.sim.call(call_of(&request), |call| self.carry_out(&request, call)))
             .or_else(|injected| self.answer_for(injected, &request, cx))
     }
@@ -118,6 +135,7 @@ impl Transport for Marked {
         cx: &Context,
         request: Request<Vec<u8>>,
     ) -> io::Result<Response<Box<dyn Lines>>> {
+        self.record(&request);
         self.store.stream(cx, request)
     }
 }
@@ -171,7 +189,7 @@ fn outcome(response: &Response<Vec<u8>>) -> String {
 }
 
 impl<'a> Target<'a> {
-    fn of(path: &'a str) -> Self {
+    pub(super) fn of(path: &'a str) -> Self {
         let skipped = if path.starts_with("/apis/") { 4 } else { 3 };
         let segments: Vec<&str> = path.split('/').skip(skipped).collect();
         let (namespace, rest) = match segments[..] {

@@ -1,6 +1,7 @@
 //! The test cluster, alone and under faults.
 
 mod operator;
+mod permissions;
 mod reconciler;
 mod stock;
 mod test_cluster;

@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::ConfigMap;
-use steadyloop_cluster::TestCluster;
 use steadyloop_cluster::sim::{Simulation, ensure};
+use steadyloop_cluster::{Permissions, TestCluster, assert_manifest};
 
 use crate::budgets::Budgets;
 use crate::website::Website;
@@ -49,4 +49,19 @@ fn no_directory_entry_outlives_its_website_under_faults() {
         cluster.wait_until("it is gone", |cluster| cluster.list::<Website>().is_empty());
     });
     simulation.seeds(0..5).check();
+}
+
+#[test]
+fn the_rbac_manifest_grants_what_the_operator_needs() {
+    let permissions = Permissions::new("website-operator", "website-operator");
+    let cluster = TestCluster::builder().controllers(["job"]).build();
+    cluster.record(&permissions);
+    let cx = cluster.context().clone();
+    cluster.process("operator", move |client| {
+        client.install_crd::<Website>(&cx).unwrap(); // as its `main` does
+        controller::manager(client)
+    });
+    let until = |what: &str, holds: &dyn Fn() -> bool| cluster.wait_until(what, |_| holds());
+    scenarios::a_website_is_served_and_cleaned_up(cluster.client(), "website-operator", &until);
+    assert_manifest("operator/rbac.yaml", permissions.manifests());
 }
