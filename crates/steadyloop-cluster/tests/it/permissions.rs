@@ -77,7 +77,7 @@ fn the_roles_are_the_same_with_and_without_faults() {
         "all: mirrors get,list,patch,watch",
         "all: mirrors/finalizers update",
         "all: mirrors/status patch",
-        "home: leases create",
+        "home: leases create,list",
         "home: leases lock get,update",
     ];
     assert_eq!(rules(&permissions), expected);

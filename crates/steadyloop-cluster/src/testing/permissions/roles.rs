@@ -40,17 +40,14 @@ fn grants(home: &str, needed: &BTreeSet<Access>) -> Vec<Access> {
             || access.namespace.is_empty()
             || access.namespace == home
             || watches.iter().any(is_in_place);
-        let is_listed = |name: &str| {
-            needed
-                .iter()
-                .any(|list| list.verb == "list" && list.name == name && is_among(&access, list))
-        };
+        let is_watched_as =
+            |name: &str| watches.iter().any(|watch| watch.name == name && is_among(&access, watch));
         // Other names come from the test's objects, and say nothing about those of a real cluster.
         let is_name_fixed = match (&*access.resource, &*access.verb) {
             ("clusterroles", "bind") => true,
-            _ if is_listed("") || !is_namespace_fixed => false,
+            _ if is_watched_as("") || !is_namespace_fixed => false,
             ("leases" | "customresourcedefinitions", _) => true,
-            _ => is_listed(&access.name),
+            _ => is_watched_as(&access.name),
         };
         if !is_name_fixed {
             access.name.clear();
@@ -68,25 +65,21 @@ fn grants(home: &str, needed: &BTreeSet<Access>) -> Vec<Access> {
     all.iter().filter(|access| !is_redundant(access)).cloned().collect()
 }
 
-/// Whether the object of `access` is among those of `read`, which is a list or a watch.
-fn is_among(access: &Access, read: &Access) -> bool {
-    read.allows(&Access { resource: access.plural().to_owned(), ..access.with_verb(&read.verb) })
+/// Whether the object of `access` is among those of `watch`.
+fn is_among(access: &Access, watch: &Access) -> bool {
+    watch.allows(&Access { resource: access.plural().to_owned(), ..access.with_verb("watch") })
 }
 
 /// The requests that may follow `access` after a fault or in time. They are granted whether or not a
 /// seed brought them about, so that the roles do not depend on luck.
 fn follow_ups(access: &Access, needed: &BTreeSet<Access>) -> Vec<Access> {
-    let is_read_by =
-        |verb: &str| needed.iter().any(|read| read.verb == verb && is_among(access, read));
     let unnamed = |verb: &str| Access { name: String::new(), ..access.with_verb(verb) };
     let mut follow_ups = match (&*access.group, &*access.resource, &*access.verb) {
         // A repeated event is a patch, and one that has expired is made again.
         ("", "events", "create" | "patch") => vec![unnamed("create"), unnamed("patch")],
-        // A sharded replica lists its peers' Leases, and removes its own when it leaves.
-        ("coordination.k8s.io", "leases", "update")
-            if is_read_by("list") && !is_read_by("watch") =>
-        {
-            vec![unnamed("delete")]
+        // Each sharded replica has a Lease named for its identity, and removes those that expire.
+        ("coordination.k8s.io", "leases", _) if access.name.contains("-member-") => {
+            ["get", "update", "delete"].map(unnamed).into()
         }
         // A WebSocket is opened by a GET, but from Kubernetes 1.35 on it needs `create` as well.
         ("", "pods/exec" | "pods/attach" | "pods/portforward", _) => {
@@ -96,7 +89,8 @@ fn follow_ups(access: &Access, needed: &BTreeSet<Access>) -> Vec<Access> {
     };
     // An informer reads the object of a write that is in doubt.
     let is_write = matches!(&*access.verb, "create" | "update" | "patch" | "delete");
-    if is_write && is_read_by("watch") && !access.resource.ends_with("/finalizers") {
+    let is_watched = needed.iter().any(|watch| watch.verb == "watch" && is_among(access, watch));
+    if is_write && is_watched && !access.resource.ends_with("/finalizers") {
         follow_ups.push(Access { resource: access.plural().to_owned(), ..access.with_verb("get") });
     }
     follow_ups
