@@ -88,7 +88,7 @@ fn recorded_roles_allow_the_work_and_lose_it_with_any_verb() {
     let manifests = permissions.manifests();
     assert!(!json!(manifests).to_string().contains('*'));
     let role = manifests.iter().find(|object| object["kind"] == "Role").unwrap();
-    assert_eq!(narrowings(role).len(), 15, "{role:#}");
+    assert_eq!(narrowings(role).len(), 14, "{role:#}");
 
     let plane = ControlPlane::start_with(&[
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",

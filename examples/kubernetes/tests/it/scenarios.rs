@@ -82,6 +82,10 @@ pub(crate) fn a_website_is_served_and_cleaned_up(client: &Client, home: &str, un
     until("the page follows", &|| page.read()["data"]["index.html"] == "two");
     service.delete();
     until("the service is back", &|| service.read()["spec"]["ports"][0]["port"] == 80);
+    for child in [&page, &service, &deployment] {
+        child.patch("", Patch::Merge(json!({ "metadata": { "ownerReferences": null } })));
+        until("it is adopted", &|| child.read()["metadata"]["ownerReferences"].is_array());
+    }
 
     until("both are listed", &|| directory.read()["data"]["other.default"].is_string());
     site.delete();

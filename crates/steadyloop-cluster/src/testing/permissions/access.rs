@@ -91,6 +91,11 @@ impl Access {
         if previous.is_none() {
             needed.push(self.with_verb("create"));
         }
+        // A test may end before the first renewal.
+        if previous.is_none() && self.resource == "leases" {
+            needed
+                .push(Self { name: change.object().name().to_owned(), ..self.with_verb("update") });
+        }
         if self.group == RBAC_GROUP {
             needed.extend(self.for_granting(store, object));
         }
