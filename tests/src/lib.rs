@@ -49,6 +49,10 @@ struct KubernetesGuide;
 struct WebhooksGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/streams.md")]
+struct StreamsGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/migrating.md")]
 struct MigrationGuide;
 

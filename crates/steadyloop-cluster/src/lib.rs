@@ -32,3 +32,4 @@ pub use in_process::InProcess;
 pub use manifests::Manifests;
 pub use progress::{Progress, Standing};
 pub use testing::{Permissions, TestCluster, TestClusterBuilder, assert_manifest};
+pub use testing::{PodAnswer, PodCall};

@@ -15,5 +15,7 @@ mod tls;
 pub use http;
 
 pub use client::{Body, Client, ClientBuilder, Error, ErrorKind, Proxy};
+#[cfg(feature = "websocket")]
+pub use client::{Received, WebSocket};
 pub use server::{Reply, Server};
 pub use tls::{ConfigError, Identity};

@@ -66,11 +66,14 @@ impl<'a> Call<'a> {
     }
 
     /// Adds a query parameter, unless its value is empty.
-    pub(crate) fn query(mut self, name: &str, value: &str) -> Self {
-        if !value.is_empty() {
-            let joint = if self.query.is_empty() { '?' } else { '&' };
-            let _ = write!(self.query, "{joint}{name}={}", utf8_percent_encode(value, ESCAPED));
-        }
+    pub(crate) fn query(self, name: &str, value: &str) -> Self {
+        if value.is_empty() { self } else { self.parameter(name, value) }
+    }
+
+    /// Adds a query parameter, even an empty one.
+    pub(crate) fn parameter(mut self, name: &str, value: &str) -> Self {
+        let joint = if self.query.is_empty() { '?' } else { '&' };
+        let _ = write!(self.query, "{joint}{name}={}", utf8_percent_encode(value, ESCAPED));
         self
     }
 

@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Response;
 use http::header::RETRY_AFTER;
+use http::{HeaderName, HeaderValue, Response};
 use steadyloop::{Context, Limiter, Stop, Stopped};
 
 use crate::call::{Call, Verb};
@@ -52,8 +52,19 @@ impl Connection {
     }
 
     pub(crate) fn send(&self, cx: &Context, call: &Call<'_>) -> Result<Vec<u8>, Failure> {
+        self.exchange(cx, call, &[]).map(Response::into_body)
+    }
+
+    /// Sends `call` with more headers, and returns all of a successful response.
+    pub(crate) fn exchange(
+        &self,
+        cx: &Context,
+        call: &Call<'_>,
+        headers: &[(HeaderName, HeaderValue)],
+    ) -> Result<Response<Vec<u8>>, Failure> {
         with_retry_after(cx, call, || {
-            let request = call.request()?;
+            let mut request = call.request()?;
+            request.headers_mut().extend(headers.iter().cloned());
             if let Some(limiter) = &self.limiter {
                 limiter.acquire(cx)?;
             }
@@ -67,7 +78,7 @@ impl Connection {
                 error: broken(error, cx.cutoff()),
             })?;
             if response.status().is_success() {
-                return Ok(response.into_body());
+                return Ok(response);
             }
             let error = status_error(&response, response.body());
             Err(Failure { is_in_doubt: may_have_been_stored(call.verb, &error), error })

@@ -74,6 +74,8 @@ mod kind;
 mod lease;
 mod object;
 mod reconciler;
+#[cfg(feature = "streams")]
+pub mod streams;
 pub mod transport;
 mod warnings;
 mod wire;

@@ -11,5 +11,6 @@ mod manual;
 mod node;
 mod permissions;
 mod sharding;
+mod streams;
 mod webhooks;
 mod workloads;

@@ -112,7 +112,9 @@ impl ApiServer {
             _ if !is_authenticated => refusal(StatusCode::UNAUTHORIZED, "Unauthorized"),
             ["openapi", ref rest @ ..] if is_read => openapi::answer(&self.store, rest),
             ["api", "v1", "namespaces", namespace, "pods", name, "log"] if is_read => {
-                if let Some(refusal) = self.store.refusal_of_log(&request, namespace, name) {
+                if let Some(refusal) =
+                    self.store.refusal_of_pod(&request, ("get", "log"), namespace, name)
+                {
                     return refusal.map(to_reply);
                 }
                 let query = request.uri().query().unwrap_or_default();

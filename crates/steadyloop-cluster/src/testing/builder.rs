@@ -121,7 +121,8 @@ impl TestClusterBuilder {
         // The checks read every write from the history, so one large step must not push any out.
         let options = Options::new(cx.clock().clone(), cx.random().fork()).history_bytes(1 << 30);
         let store = Store::new(options);
-        let transport = Marked::new(sim, &store);
+        let scripts = Arc::default();
+        let transport = Marked::new(sim, &store, &scripts);
         let nodes = nodes
             .bind_pods(binds_pods.unwrap_or(!runs(&controllers, "scheduler")))
             .lift_taint(!runs(&controllers, "nodelifecycle"));
@@ -141,6 +142,7 @@ impl TestClusterBuilder {
             nodes,
             permissions: Arc::default(),
             control_plane,
+            scripts,
             webhook_routes: Arc::default(),
             _owner: None,
         };

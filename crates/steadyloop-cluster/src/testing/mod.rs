@@ -9,6 +9,7 @@ mod objects;
 mod orders;
 mod permissions;
 mod rules;
+mod streams;
 mod transport;
 mod webhooks;
 
@@ -26,6 +27,7 @@ use steadyloop_store::Store;
 pub use builder::TestClusterBuilder;
 pub use manifest_file::assert_manifest;
 pub use permissions::Permissions;
+pub use streams::{PodAnswer, PodCall};
 use transport::Marked;
 
 /// A cluster for one test, with the stock controllers and simulated nodes running on virtual time.
@@ -60,6 +62,7 @@ pub struct TestCluster {
     /// Where the next process's requests are recorded.
     permissions: Arc<Mutex<Option<Permissions>>>,
     control_plane: Process,
+    scripts: Arc<streams::Scripts>,
     webhook_routes: Arc<webhooks::Routes>,
     /// Ends the run with the test. The copies that the run itself holds have none.
     _owner: Option<Arc<Standalone>>,
@@ -101,7 +104,9 @@ impl TestCluster {
         factory: impl Fn(&Client) -> Manager<'static> + Send + Sync + 'static,
     ) -> Process {
         let permissions = self.permissions.lock().clone();
-        Marked::new(&self.sim, &self.store).recording(permissions).process(name, factory)
+        Marked::new(&self.sim, &self.store, &self.scripts)
+            .recording(permissions)
+            .process(name, factory)
     }
 
     /// Runs until all is at rest, as [`Sim::settle`] describes. Outside a simulation that is when no

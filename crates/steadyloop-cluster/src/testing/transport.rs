@@ -1,5 +1,6 @@
 //! Carries requests to the store as marked calls, and turns faults into what a server would say.
 
+use std::sync::Arc;
 use std::{fmt, io};
 
 use serde_json::{Value, json};
@@ -13,6 +14,7 @@ use steadyloop_store::Store;
 
 use super::Permissions;
 use super::difference::Difference;
+use super::streams::Scripts;
 use crate::in_process::InProcess;
 use crate::rest;
 
@@ -21,6 +23,7 @@ pub(super) struct Marked {
     sim: Sim,
     store: InProcess,
     permissions: Option<Permissions>,
+    scripts: Arc<Scripts>,
 }
 
 /// The parts of a request's path. It prints as `pods/status default/web`.
@@ -32,8 +35,13 @@ pub(super) struct Target<'a> {
 }
 
 impl Marked {
-    pub(super) fn new(sim: &Sim, store: &Store) -> Self {
-        Self { sim: sim.clone(), store: InProcess(store.clone()), permissions: None }
+    pub(super) fn new(sim: &Sim, store: &Store, scripts: &Arc<Scripts>) -> Self {
+        Self {
+            sim: sim.clone(),
+            store: InProcess(store.clone()),
+            scripts: Arc::clone(scripts),
+            permissions: None,
+        }
     }
 
     pub(super) fn recording(self, permissions: Option<Permissions>) -> Self {
@@ -125,6 +133,9 @@ impl Marked {
 impl Transport for Marked {
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
         self.record(&request);
+        if let Some(stream) = self.scripts.answer(&self.sim, &self.store.0, cx, &request) {
+            return stream;
+        }
         (self.sim.call(call_of(&request), |call| self.carry_out(&request, call)))
             .or_else(|injected| self.answer_for(injected, &request, cx))
     }

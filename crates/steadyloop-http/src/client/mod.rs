@@ -22,12 +22,15 @@ mod proxy;
 mod proxy_server;
 mod raw_body;
 mod verifier;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 use std::fmt;
 use std::io::{self, BufRead};
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::UPGRADE;
 use http::{Method, Request, Response};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
@@ -44,6 +47,8 @@ use pooled::Connection;
 pub use proxy::Proxy;
 use raw_body::RawBody;
 use verifier::ServerVerifier;
+#[cfg(feature = "websocket")]
+pub use websocket::{Received, WebSocket};
 
 /// A blocking HTTP/1.1 client. Its clones share their connections.
 ///
@@ -168,6 +173,7 @@ struct Progress {
 
 fn is_read<B>(request: &Request<B>) -> bool {
     matches!(*request.method(), Method::GET | Method::HEAD)
+        && !request.headers().contains_key(UPGRADE)
 }
 
 fn exchange(
@@ -186,6 +192,15 @@ fn exchange(
     }
     progress.answered = !connection.wire.fill_buf()?.is_empty();
     let head = head::read_response(&mut connection.wire)?;
+    #[cfg(feature = "websocket")]
+    if head.status() == http::StatusCode::SWITCHING_PROTOCOLS
+        && let Some(key) = request.headers().get(http::header::SEC_WEBSOCKET_KEY)
+    {
+        let socket = WebSocket::open(key, head.headers(), connection, stop)?;
+        let mut response = head.map(|()| RawBody::empty(checkout));
+        response.extensions_mut().insert(Arc::new(socket));
+        return Ok(response);
+    }
     let body = RawBody::new(request, &head, connection, checkout)?;
     Ok(head.map(|()| body))
 }

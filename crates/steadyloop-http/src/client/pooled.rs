@@ -24,7 +24,7 @@ pub(super) struct PooledConnection {
 }
 
 pub(super) struct Connection {
-    socket: Socket,
+    pub(super) socket: Socket,
     pub(super) wire: BufReader<Box<dyn ReadWrite>>,
 }
 

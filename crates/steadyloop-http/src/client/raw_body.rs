@@ -42,6 +42,12 @@ impl RawBody {
         Ok(raw)
     }
 
+    /// For a response whose connection has been put to another use.
+    #[cfg(feature = "websocket")]
+    pub(super) fn empty(checkout: Checkout) -> Self {
+        Self { connection: None, decoder: Decoder::new(Framing::End), is_reusable: false, checkout }
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         self.decoder.has_ended()
     }

@@ -7,6 +7,8 @@ mod kubeconfig;
 mod plugin_run;
 mod redirect;
 mod roots;
+#[cfg(feature = "streams")]
+mod upgrade;
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -188,14 +190,11 @@ fn is_reset(error: &io::Error) -> bool {
 
 impl Transport for HttpsTransport {
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
-        let (head, body) = self.exchange(cx, cx.cutoff(), &request)?.into_parts();
-        if head.status.is_success() {
-            return Ok(Response::from_parts(head, body.bytes(MAX_BODY)?));
+        #[cfg(feature = "streams")]
+        if request.headers().contains_key(http::header::SEC_WEBSOCKET_PROTOCOL) {
+            return self.upgrade(cx, request);
         }
-        // A long error page is truncated and not refused, so that its status is still returned.
-        let mut start: Vec<u8> = Vec::new();
-        body.take(MAX_ERROR_BODY as u64).read_to_end(&mut start)?;
-        Ok(Response::from_parts(head, start))
+        whole(self.exchange(cx, cx.cutoff(), &request)?)
     }
 
     fn stream(
@@ -213,6 +212,17 @@ impl Transport for HttpsTransport {
         }
         Ok(response.map(|body| Box::new(BodyLines { body, line: Vec::new() }) as _))
     }
+}
+
+fn whole(response: Response<Body>) -> io::Result<Response<Vec<u8>>> {
+    let (head, body) = response.into_parts();
+    if head.status.is_success() {
+        return Ok(Response::from_parts(head, body.bytes(MAX_BODY)?));
+    }
+    // A long error page is truncated and not refused, so that its status is still returned.
+    let mut start: Vec<u8> = Vec::new();
+    body.take(MAX_ERROR_BODY as u64).read_to_end(&mut start)?;
+    Ok(Response::from_parts(head, start))
 }
 
 struct BodyLines {

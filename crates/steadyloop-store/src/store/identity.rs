@@ -25,16 +25,18 @@ impl Store {
         authenticate(&self.storage, &self.options, token).map(Arc::new)
     }
 
-    /// The answer to a request for a pod's log, if its user may not read that.
+    /// The answer to a request for a subresource of a pod that others serve, such as its log, if
+    /// its user may not make it.
     #[doc(hidden)]
-    pub fn refusal_of_log(
+    pub fn refusal_of_pod(
         &self,
         request: &Request<Vec<u8>>,
+        (verb, subresource): (&str, &str),
         namespace: &str,
         name: &str,
     ) -> Option<Response<StreamingBody>> {
         let pods = Attributes::on(builtin("Pod"));
-        let attributes = Attributes { verb: "get", subresource: "log", namespace, name, ..pods };
+        let attributes = Attributes { verb, subresource, namespace, name, ..pods };
         let allowed = self.user_of(request).and_then(|user| {
             user.map_or(Ok(()), |user| authorize(&self.storage, &user, attributes))
         });

@@ -70,7 +70,12 @@ impl Permissions {
 
     /// Called before any fault can strike, since a request that is lost was still sent.
     pub(super) fn note_request<B>(&self, request: &Request<B>) {
-        self.needed.lock().extend(Access::of(request));
+        let Some(access) = Access::of(request) else { return };
+        // A stream is asked for as a create, and its handshake is a `GET`.
+        let is_stream: bool = request.headers().contains_key("sec-websocket-protocol");
+        self.needed
+            .lock()
+            .extend(is_stream.then(|| access.with_verb("get")).into_iter().chain([access]));
     }
 
     /// Called after a request that took the store on from the version `before`.

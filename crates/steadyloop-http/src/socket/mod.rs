@@ -1,10 +1,14 @@
 //! TCP sockets whose waits end at a deadline, or when another thread interrupts them.
 
+#[cfg(feature = "websocket")]
+mod duplex;
+
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,6 +16,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use steadyloop::{Stop, StopHook, Stopped};
+
+#[cfg(feature = "websocket")]
+pub(crate) use duplex::Duplex;
 
 /// Some systems refuse a longer `poll`.
 const MAX_POLL_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -109,11 +116,20 @@ impl Timeout {
 pub(crate) struct IoControl {
     pub(crate) interrupt: Arc<Interrupt>,
     timeout: Mutex<Timeout>,
+    /// Only the socket of a WebSocket has one, and then it never waits.
+    outbox: OnceLock<Mutex<Outbox>>,
+}
+
+#[derive(Default)]
+struct Outbox {
+    unsent: VecDeque<u8>,
+    #[cfg(feature = "websocket")]
+    failure: Option<ErrorKind>,
 }
 
 impl IoControl {
     pub(crate) fn new(interrupt: Arc<Interrupt>) -> Arc<Self> {
-        Arc::new(Self { interrupt, timeout: Mutex::new(Timeout::Never) })
+        Arc::new(Self { interrupt, timeout: Mutex::new(Timeout::Never), outbox: OnceLock::new() })
     }
 
     pub(crate) fn timeout(&self) -> Timeout {
@@ -195,7 +211,10 @@ impl Socket {
         loop {
             self.control.check()?;
             match attempt(&self.stream) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock
+                        && self.control.outbox.get().is_none() =>
+                {
                     let deadline = self.control.timeout().deadline();
                     self.control.interrupt.wait(&self.stream, events, deadline)?;
                 }
@@ -214,6 +233,9 @@ impl Read for Socket {
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(outbox) = self.control.outbox.get() {
+            return outbox.lock().unsent.write(bytes);
+        }
         let written = self.when_ready(PollFlags::OUT, |mut stream| stream.write(bytes));
         if written.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
             // TLS drops a write's error and writes again, which must not begin a second wait.
