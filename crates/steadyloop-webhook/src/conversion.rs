@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Serialize;
-use serde_json::{Value, to_value};
+use serde_json::{Value, json, to_value};
 use steadyloop::{BoxError, report};
 use steadyloop_kube::{CustomResourceExt, Kind, Typed};
 
 use crate::admission::decode;
-use crate::merge::without_nulls;
+use crate::merge::without_new_nulls;
+use crate::partial::fill_required;
 
 type Convert = dyn Fn(&Value) -> Result<Value, String> + Send + Sync;
 
@@ -30,19 +31,23 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    pub(crate) fn new<A: Typed, B: Typed + Serialize>(
+    pub(crate) fn new<A: Typed + CustomResourceExt, B: Typed + Serialize>(
         convert: impl Fn(A) -> Result<B, BoxError> + Send + Sync + 'static,
     ) -> Self {
+        let schema: Value =
+            json!(A::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
         let convert = move |object: &Value| {
+            let mut object: Value = object.clone();
+            fill_required(&mut object, &schema);
             let converted =
-                convert(decode(object)?).map_err(|error| report(&*error).to_string())?;
+                convert(decode(&object)?).map_err(|error| report(&*error).to_string())?;
             to_value(converted).map_err(|error| error.to_string())
         };
         Self { from: A::served_as(), to: B::served_as(), convert: Arc::new(convert) }
     }
 
     fn take(&self, object: &Value) -> Result<Value, String> {
-        let mut converted: Value = without_nulls(&(self.convert)(object)?);
+        let mut converted: Value = without_new_nulls(&(self.convert)(object)?, object);
         let fields = converted.as_object_mut().ok_or("the result is not an object")?;
         let mut metadata: Value = object["metadata"].clone();
         // A handler that builds its result from a name alone has said nothing about the labels.

@@ -51,12 +51,21 @@ fn merge_fields(
 
 /// A type prints an absent `Option` as null, which most schemas do not allow.
 pub(crate) fn without_nulls(value: &Value) -> Value {
+    without_new_nulls(value, &Value::Null)
+}
+
+/// Keeps only the null fields that `source` has in the same place, and so are a user's data.
+pub(crate) fn without_new_nulls(value: &Value, source: &Value) -> Value {
     match value {
-        Value::Object(fields) => {
-            let present = fields.iter().filter(|(_, field)| !field.is_null());
-            present.map(|(name, field)| (name.clone(), without_nulls(field))).collect()
-        }
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(fields) => (fields.iter())
+            .filter(|(name, field)| !field.is_null() || source.get(name) == Some(&Value::Null))
+            .map(|(name, field)| (name.clone(), without_new_nulls(field, &source[name])))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .map(|(at, item)| without_new_nulls(item, &source[at]))
+            .collect(),
         _ => value.clone(),
     }
 }
@@ -151,6 +160,12 @@ mod tests {
         let merged =
             json!({ "new": 1, "size": 2.0, "none": { "c": 3 }, "inner": { "new": 2, "a": 2 } });
         assert_eq!(merge(&sent, &before, &after), merged);
+    }
+
+    #[test]
+    fn a_null_that_was_sent_is_kept() {
+        let (printed, sent) = (json!([{ "a": null, "b": null }]), json!([{ "a": null }]));
+        assert_eq!(without_new_nulls(&printed, &sent), sent);
     }
 
     #[test]

@@ -211,6 +211,21 @@ fn readiness_does_not_wait_for_a_list_that_needs_this_replica(connect: &dyn Fn()
     assert_eq!(client.api::<v2::Backup>().list(cx).unwrap()[0].spec.megabytes, 1000);
 }
 
+on_both!(an_apply_can_move_an_object_to_another_version);
+
+/// A real server then asks for the conversion of an object without the fields that were applied.
+fn an_apply_can_move_an_object_to_another_version(connect: &dyn Fn() -> Client) {
+    let (client, cx, port) = (connect(), &Context::background(), free_port());
+    let _running = Running::start(replica(&install(&client, port), &connect(), port));
+    wait_until_ready(&client, port);
+    eventually("it is created", || client.api().apply(cx, &backup("db", 1000)).ok());
+    let larger = v1::Backup::new("db", v1::BackupSpec { gigabytes: 2, class: Some("hot".into()) });
+    client.api().apply(cx, &larger).unwrap();
+    client.api().apply(cx, &backup("db", 3000)).unwrap();
+    let stored = client.api::<v1::Backup>().get(cx, &key("db")).unwrap().unwrap().spec;
+    assert_eq!((stored.gigabytes, stored.class.as_deref()), (3, Some("cold")));
+}
+
 #[test]
 #[ignore = "needs etcd and kube-apiserver"]
 fn no_write_fails_on_a_real_server_through_two_rotations() {

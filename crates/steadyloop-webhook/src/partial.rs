@@ -1,0 +1,112 @@
+//! Objects with fields cut out, which a server has converted during a server-side apply.
+//!
+//! To learn what an apply removes, it takes out the fields of the previous apply, converts the
+//! rest, and looks only at which fields are there. A type with required fields cannot decode that.
+
+use serde_json::{Value, json};
+
+/// Gives `value` an empty value for each field that `schema` requires and it lacks.
+pub(crate) fn fill_required(value: &mut Value, schema: &Value) {
+    match value {
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| fill_required(item, &schema["items"]))
+        }
+        Value::Object(fields) => {
+            let variants = schema["oneOf"].as_array().map_or(&[][..], Vec::as_slice);
+            let has_variant =
+                variants.iter().flat_map(required).any(|name| fields.contains_key(name));
+            let first_variant = variants.first().filter(|_| !has_variant);
+            for name in required(schema).chain(first_variant.into_iter().flat_map(required)) {
+                let field: &mut Value = fields.entry(name).or_insert(Value::Null);
+                if field.is_null() && schema["properties"][name]["nullable"] != true {
+                    *field = empty(&schema["properties"][name]);
+                }
+            }
+            for (name, field) in fields {
+                let inner =
+                    schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+                if inner.is_object() {
+                    fill_required(field, inner);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+fn empty(schema: &Value) -> Value {
+    if let Some(given) = schema.get("default").or(schema["enum"].get(0)) {
+        return given.clone();
+    }
+    match schema["type"].as_str().unwrap_or_default() {
+        "string" if schema["format"] == "date-time" => json!("1970-01-01T00:00:00Z"),
+        "string" => json!(""),
+        "integer" | "number" => {
+            json!(schema["minimum"].as_f64().map_or(0, |least| least.max(0.0) as i64))
+        }
+        "boolean" => json!(false),
+        "array" => json!([]),
+        _ if schema["x-kubernetes-int-or-string"] == true => json!("0"),
+        _ => json!({}),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::num::NonZeroU32;
+
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+    use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+    use schemars::JsonSchema;
+    use serde::{Deserialize, Serialize};
+    use steadyloop_kube::{CustomResource, CustomResourceExt};
+
+    use super::*;
+
+    #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+    #[kube(crates(kube_core = "steadyloop_kube::kube_core"))]
+    #[kube(group = "example.com", version = "v1", kind = "Strict")]
+    struct StrictSpec {
+        count: NonZeroU32,
+        port: IntOrString,
+        mode: Mode,
+        source: Source,
+        conditions: Vec<Condition>,
+        by_name: BTreeMap<String, Source>,
+        optional: Option<bool>,
+    }
+
+    #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+    enum Mode {
+        Fast,
+        Safe,
+    }
+
+    #[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+    enum Source {
+        Disk { path: String },
+        Bucket { is_public: bool },
+    }
+
+    #[test]
+    fn whatever_was_cut_out_the_type_decodes_and_keeps_the_rest() {
+        let definition = json!(Strict::crd());
+        let decode = |mut object: Value| {
+            fill_required(
+                &mut object,
+                &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+            );
+            serde_json::from_value::<Strict>(object).unwrap().spec
+        };
+        assert_eq!(decode(json!({ "metadata": {} })).optional, None);
+        let spec = json!({ "count": 3, "conditions": [{ "type": "Ready" }], "by_name": { "a": { "Bucket": {} } } });
+        let spec = decode(json!({ "metadata": {}, "spec": spec }));
+        assert_eq!((spec.count.get(), &*spec.conditions[0].type_), (3, "Ready"));
+        assert!(matches!(spec.by_name["a"], Source::Bucket { is_public: false }));
+    }
+}
