@@ -12,8 +12,8 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, from_slice, from_value, json};
 use steadyloop::{Action, Context, Controller, Manager, ManualClock, Sources, Stop};
-use steadyloop_cluster::TestCluster;
 use steadyloop_cluster::sim::{Simulation, ensure};
+use steadyloop_cluster::{Permissions, TestCluster};
 use steadyloop_http::Proxy;
 use steadyloop_http::http::Request;
 use steadyloop_kube::{Client, Error, Informer, ObjectKey, Result};
@@ -134,6 +134,27 @@ fn a_lost_bundle_and_a_lost_damaged_or_expired_secret_are_mended() {
     assert_eq!(rotation(cluster.client(), cluster.context()), json!({ "format": 2 }));
     let failing = format!("{:?}", replica.snapshot().unwrap().controllers[0].failing);
     assert!(failing.contains("from a newer steadyloop"), "{failing}");
+}
+
+#[test]
+fn roles_that_are_recorded_from_a_short_test_allow_a_rotation() {
+    let (webhooks, permissions) =
+        (webhooks().certificate_lifetime(HOUR), Permissions::new("backups", "default"));
+    let short = bare().build();
+    short.record(&permissions);
+    short.webhooks(&webhooks);
+    short.settle();
+
+    let cluster = bare().build();
+    cluster.apply(permissions.manifests());
+    cluster.webhooks(&webhooks.clone().certificate_files("unused", "unused"));
+    cluster.process_as("backups", "replica", move |client| {
+        webhooks.simulated_manager(client).unwrap()
+    });
+    cluster.settle();
+    let first = trusted_authority(&cluster).unwrap();
+    cluster.advance(HOUR);
+    assert_ne!(trusted_authority(&cluster).unwrap(), first);
 }
 
 #[test]
