@@ -58,7 +58,7 @@ impl WebhookCaller for HttpsCaller {
         let target: Uri = parse(&format!("https://{authority}{path}?timeout={seconds}s"))?;
         // Anyone who can apply a manifest chooses the address, and simulated pods have made-up ones.
         let host: &str = host_of(&target);
-        if host != "localhost" && !host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
+        if !is_loopback(host) {
             return Err(format!("the embedded cluster calls only loopback addresses, not {host}"));
         }
         let request = Request::post(target)
@@ -76,6 +76,10 @@ impl WebhookCaller for HttpsCaller {
     }
 }
 
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
 fn host_of(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
@@ -86,4 +90,20 @@ pub(crate) fn successful_body(response: Response<Vec<u8>>) -> Result<Vec<u8>, St
     }
     let start = String::from_utf8_lossy(&response.body()[..response.body().len().min(200)]);
     Err(format!("it answered {}: {}", response.status(), start.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loopback_host_counts_as_one() {
+        let passes = |url: &'static str| is_loopback(host_of(&Uri::from_static(url)));
+        assert!(
+            ["https://localhost", "https://127.9.0.1:1", "https://[::1]:1"].into_iter().all(passes)
+        );
+        let others =
+            ["https://192.0.2.1", "https://localhost.invalid", "https://127.0.0.1@a.invalid"];
+        assert!(!others.into_iter().any(passes));
+    }
 }

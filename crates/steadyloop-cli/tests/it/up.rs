@@ -119,3 +119,25 @@ fn observe_with_a_bare_port_serves_on_loopback() {
     assert!(read_to_string(stream).unwrap().ends_with("[+]manager ok\nok\n"));
     assert_eq!(program.terminate().code(), Some(0));
 }
+
+#[test]
+fn webhooks_are_called_only_with_the_flag() {
+    let port = steadyloop_tests::free_port();
+    let manifests = format!(
+        "apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{name: closed}}
+webhooks:
+- name: closed.example.com
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {{url: 'https://127.0.0.1:{port}'}}
+  rules: [{{apiGroups: [apps], apiVersions: [v1], resources: [replicasets], operations: [CREATE]}}]
+---
+{}",
+        web(0, "")
+    );
+    run(&mut steadyloop("up -f - --until-converged --timeout 3m"), &manifests).exits(0);
+    (run(&mut steadyloop("up -f - --until-converged --webhooks"), &manifests).exits(2))
+        .says("failed calling webhook \"closed.example.com\"");
+}

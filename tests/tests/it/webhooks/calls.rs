@@ -352,17 +352,26 @@ fn mutation(bench: &Bench) {
 }
 
 #[test]
-fn webhooks_are_off_by_default() {
-    let cluster = Cluster::builder().build().unwrap();
-    let hook = json!({
-        "name": "closed.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
-        "clientConfig": { "url": format!("https://127.0.0.1:{}", free_port()) },
-        "rules": rules("", "v1", "configmaps", "*"),
-    });
-    let configuration = json!({
-        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
-        "metadata": { "name": "closed" }, "webhooks": [hook],
-    });
-    apply(cluster.client(), &configuration).unwrap();
-    apply(cluster.client(), &config_map("a", json!({}))).unwrap();
+fn a_service_leads_to_the_port_of_its_ready_endpoint() {
+    let on_loopback = Cluster::builder().service_range([127, 96, 0, 0].into(), 16);
+    let bench = Bench::start(on_loopback.call_webhooks(true).build().unwrap().client().clone());
+    let service = json!({ "name": "hooks", "namespace": "default", "path": "/deny-403" });
+    let config = json!({ "clientConfig": { "service": service, "caBundle": bench.authority } });
+    bench.configure("Validating", &[("service", config)]);
+    let put = |kind: &str, field: &str, value: Value| {
+        let object = json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": "hooks" }, field: value });
+        apply(&bench.client, &object).unwrap();
+        refusal(bench.try_out())
+    };
+    let ports =
+        json!({ "ports": [{ "name": "other", "port": 80 }, { "name": "hooks", "port": 443 }] });
+    assert!(put("Service", "spec", ports).contains("no endpoints available"));
+    let ports =
+        json!([{ "name": "other", "port": free_port() }, { "name": "hooks", "port": bench.port }]);
+    let subsets = |list: &str| json!([{ list: [{ "ip": "127.0.0.1" }], "ports": ports }]);
+    assert!(
+        put("Endpoints", "subsets", subsets("notReadyAddresses"))
+            .contains("no endpoints available")
+    );
+    assert!(put("Endpoints", "subsets", subsets("addresses")).starts_with("403 admission webhook"));
 }
