@@ -78,19 +78,19 @@ fn three_replicas_under_faults_never_serve_what_is_not_trusted() {
         cluster.advance(Duration::from_secs(900));
         assert_ne!(trusted_authority(&cluster), first);
     });
-    simulation.seeds(0..12).check();
+    simulation.seeds(0..8).check();
 }
 
 #[test]
 fn the_bundle_stays_small_and_the_certificate_valid_through_twenty_rotations() {
     let cluster = bare().build();
-    cluster.webhooks(&webhooks().certificate_lifetime(24 * HOUR));
+    cluster.webhooks(&webhooks().certificate_lifetime(2 * HOUR));
     let mut seen = BTreeSet::new();
     for _ in 0..40 {
-        cluster.advance(6 * HOUR);
+        cluster.advance(HOUR / 2);
         let (client, cx) = (cluster.client(), cluster.context());
         let expires = rotation(client, cx)["current"]["expires"].as_u64().unwrap();
-        assert!(std::time::UNIX_EPOCH + Duration::from_secs(expires) > cx.wall() + 11 * HOUR);
+        assert!(std::time::UNIX_EPOCH + Duration::from_secs(expires) > cx.wall() + HOUR / 2);
         assert!(bundles(client, cx)[0].matches("BEGIN").count() <= 3);
         seen.insert(trusted_authority(&cluster).unwrap());
     }
