@@ -21,7 +21,7 @@ mod store;
 
 pub use http;
 
-pub use model::{Change, MAX_BODY_BYTES, Object, Options, Resource, User};
+pub use model::{Change, LenientApply, MAX_BODY_BYTES, Object, Options, Resource, User};
 pub use model::{WebhookCall, WebhookCaller};
 pub use rest::{Body, List, StreamingBody, Watch};
 pub use storage::DiskError;

@@ -115,7 +115,7 @@ impl Store {
     pub fn handle_streaming(&self, request: &Request<Vec<u8>>) -> Response<StreamingBody> {
         let mut warnings: Vec<String> = Vec::new();
         let answer = self.answer(request, &mut warnings);
-        respond(answer, &warnings)
+        respond(request, answer, &warnings)
     }
 
     /// Authorizes between parsing and executing, where the verb and its objects are known. Every

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use steadyloop_store::http::header::{CONTENT_TYPE, WARNING};
 use steadyloop_store::http::{HeaderValue, Request};
-use steadyloop_store::{Resource, Store};
+use steadyloop_store::{LenientApply, Resource, Store};
 
 use super::{MOST_PROBLEMS, Manifest, Manifests, Origin};
 use crate::error::{Error, ErrorKind};
@@ -74,7 +74,8 @@ impl<'a> Pass<'a> {
             if let Some(earlier) = self.seen.insert(path.clone(), &manifest.origin) {
                 self.warnings.push(format!("{manifest}: replaces the one at {earlier}"));
             }
-            Request::patch(path + "?fieldManager=steadyloop&force=true&fieldValidation=Warn")
+            Request::patch(path + "?fieldManager=steadyloop&force=true")
+                .extension(LenientApply)
                 .header(CONTENT_TYPE, "application/apply-patch+yaml")
         };
         let request = (request.body(manifest.value.to_string().into_bytes()))

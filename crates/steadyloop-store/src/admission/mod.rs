@@ -86,7 +86,9 @@ impl Admission<'_> {
             return Err(StatusError::not_found(builtin("Namespace"), name));
         };
         if namespace["status"]["phase"] == "Terminating" {
-            let why = format!("namespace {name} is being terminated, and takes no new content");
+            let why = format!(
+                "unable to create new content in namespace {name} because it is being terminated"
+            );
             let cause = Cause {
                 reason: "NamespaceTerminating",
                 field: "metadata.namespace".into(),

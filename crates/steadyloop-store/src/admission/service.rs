@@ -22,7 +22,13 @@ fn pick(range: RangeInclusive<u32>, random: &Random, taken: impl Fn(u32) -> bool
 
 impl Admission<'_> {
     pub(super) fn allocate(&self, old: &Value, new: &mut Value) -> Result<()> {
+        if old["spec"] == new["spec"] {
+            return Ok(());
+        }
         carry_over(&old["spec"], &mut new["spec"]);
+        if new.at("spec.type") != "LoadBalancer" && !old.is_null() {
+            new["status"].set("loadBalancer", Value::empty_object());
+        }
         if new.at("spec.type") == "ExternalName" || old["spec"] == new["spec"] {
             return Ok(());
         }
@@ -62,85 +68,122 @@ impl Admission<'_> {
             let may_ask =
                 |asked: &u32| self.address_range().contains(asked) || Some(*asked) == reserved;
             match cluster_address(&service).filter(may_ask) {
-                Some(asked) => {
-                    field.must(!taken.addresses.contains(&asked), "is already allocated")
-                }
+                Some(asked) => field
+                    .must(!taken.addresses.contains(&asked), "provided IP is already allocated"),
                 None => field.invalid(format_args!("must be an address in {network}/{length}")),
             }
         }
         let held: BTreeSet<_> = node_ports(old).collect();
-        for port in service.field("spec.ports").each() {
-            let field = port.field("nodePort");
-            field.within((*NODE_PORTS.start()).into()..=(*NODE_PORTS.end()).into());
-            let asked = field
-                .as_i64()
-                .and_then(|port| port.try_into().ok())
-                .filter(|asked| !held.contains(asked));
-            field.must(
-                asked.is_none_or(|it| !taken.node_ports.contains(&it)),
-                "is already allocated",
-            );
-        }
+        let check_port = |field: Field| {
+            let Some(asked) = field.as_i64() else { return };
+            match u32::try_from(asked).ok().filter(|asked| NODE_PORTS.contains(asked)) {
+                Some(asked) => {
+                    let is_free = held.contains(&asked) || !taken.node_ports.contains(&asked);
+                    field.must(is_free, "provided port is already allocated");
+                }
+                None => field.invalid(format_args!(
+                    "provided port is not in the valid range. The range of valid ports is {}-{}",
+                    NODE_PORTS.start(),
+                    NODE_PORTS.end()
+                )),
+            }
+        };
+        service.field("spec.ports").each().for_each(|port| check_port(port.field("nodePort")));
+        check_port(service.field("spec.healthCheckNodePort"));
     }
 
     fn give_address(&self, taken: &Allocations, spec: &mut Value) -> Option<()> {
-        if spec.get("clusterIP").is_none() {
+        if spec.get("clusterIP").or(spec.get("clusterIPs")).is_none() {
             let taken = |address| taken.addresses.contains(&address);
             let address = pick(self.address_range(), &self.options.random, taken)?;
             spec.set("clusterIP", Ipv4Addr::from_bits(address).to_string());
         }
-        spec.set("clusterIPs", json!([spec["clusterIP"]]));
-        if spec["clusterIP"] == "None" && spec.get("selector").is_none() {
-            spec.set_default("ipFamilyPolicy", "RequireDualStack");
-            spec.set_default("ipFamilies", json!(["IPv4", "IPv6"]));
-        }
-        spec.set_default("ipFamilyPolicy", "SingleStack");
+        spec.set_default("clusterIPs", json!([spec["clusterIP"]]));
+        // Such a Service only names addresses that someone else gives it, of either family.
+        let takes_any = spec["clusterIP"] == "None" && spec.get("selector").is_none();
+        spec.set_default(
+            "ipFamilyPolicy",
+            if takes_any { "RequireDualStack" } else { "SingleStack" },
+        );
         spec.set_default("ipFamilies", json!(["IPv4"]));
+        if let [only] = spec.at("ipFamilies").items()
+            && takes_any
+            && spec["ipFamilyPolicy"] != "SingleStack"
+        {
+            spec.append("ipFamilies", if only == "IPv4" { "IPv6" } else { "IPv4" });
+        }
         Some(())
     }
 
     fn give_node_ports(&self, taken: &Allocations, service: &mut Value) -> Option<()> {
         let mut own: BTreeSet<_> = node_ports(service).collect();
-        let spec = &mut service["spec"];
-        if spec["type"] != "NodePort" && !spec.at("allocateLoadBalancerNodePorts").is_true() {
-            return Some(());
-        }
-        for port in spec.items_in("ports").iter_mut().filter(|port| port.get("nodePort").is_none())
-        {
+        let mut free_port = || {
             let taken = |port| own.contains(&port) || taken.node_ports.contains(&port);
-            let picked = pick(NODE_PORTS, &self.options.random, taken)?;
-            own.insert(picked);
-            port.set("nodePort", picked);
+            pick(NODE_PORTS, &self.options.random, taken).filter(|picked| own.insert(*picked))
+        };
+        let spec = &mut service["spec"];
+        if spec["type"] == "NodePort" || spec.at("allocateLoadBalancerNodePorts").is_true() {
+            for port in
+                spec.items_in("ports").iter_mut().filter(|port| port.get("nodePort").is_none())
+            {
+                port.set("nodePort", free_port()?);
+            }
+        }
+        if needs_health_check(spec) && spec.get("healthCheckNodePort").is_none() {
+            spec.set("healthCheckNodePort", free_port()?);
         }
         Some(())
     }
 }
 
+fn has_node_ports(spec: &Value) -> bool {
+    matches!(spec["type"].text(), "NodePort" | "LoadBalancer")
+}
+
+fn needs_health_check(spec: &Value) -> bool {
+    spec["type"] == "LoadBalancer" && spec["externalTrafficPolicy"] == "Local"
+}
+
 /// An update keeps what was allocated without repeating it, and loses what its new type cannot have.
 fn carry_over(old: &Value, new: &mut Value) {
-    new.set_default("clusterIP", new.at("clusterIPs")[0].clone());
-    let kind = new["type"].text().to_owned();
-    let exposed = matches!(&*kind, "NodePort" | "LoadBalancer");
-    let mut inherit = |field: &str, applies: bool| match applies {
-        true => new.set_default(field, old[field].clone()),
-        false if old[field] == *new.at(field) => drop(new.remove(field)),
-        false => {}
-    };
-    for field in
-        ["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "internalTrafficPolicy"]
-    {
-        inherit(field, kind != "ExternalName");
+    type Applies = fn(&Value) -> bool;
+    const FIELDS: [(&str, Applies); 4] = [
+        ("clusterIP clusterIPs ipFamilies ipFamilyPolicy internalTrafficPolicy", |spec| {
+            spec["type"] != "ExternalName"
+        }),
+        ("externalTrafficPolicy", |spec| {
+            has_node_ports(spec) || spec["type"] == "ClusterIP" && spec["externalIPs"].is_array()
+        }),
+        ("allocateLoadBalancerNodePorts loadBalancerClass", |spec| spec["type"] == "LoadBalancer"),
+        ("healthCheckNodePort", needs_health_check),
+    ];
+    // A client that knows only `clusterIP` leaves the list as it was.
+    if new.at("clusterIPs").is_null() || new.at("clusterIPs") == &old["clusterIPs"] {
+        let address = new.get("clusterIP").cloned();
+        new.set("clusterIPs", address.map(|address| vec![address]));
     }
-    inherit("externalTrafficPolicy", exposed || old["externalIPs"].is_array());
-    inherit("allocateLoadBalancerNodePorts", kind == "LoadBalancer");
-    let held: BTreeMap<_, _> = (old["ports"].items().iter())
-        .filter_map(|port| Some((port["name"].text(), port.get("nodePort")?)))
+    for (fields, applies) in FIELDS.into_iter().filter(|(_, applies)| applies(old)) {
+        for field in fields.split(' ') {
+            match applies(new) {
+                true if field != "loadBalancerClass" => new.set_default(field, old[field].clone()),
+                false if old[field] == *new.at(field) => drop(new.remove(field)),
+                _ => {}
+            }
+        }
+    }
+    let numbers = |spec: &Value| -> BTreeSet<i64> {
+        spec["ports"].items().iter().filter_map(|port| port["nodePort"].as_i64()).collect()
+    };
+    let (held, asked, is_exposed) = (numbers(old), numbers(new), has_node_ports(new));
+    let by_name: BTreeMap<_, _> = (old["ports"].items().iter())
+        .filter_map(|port| Some((port["name"].text(), port["nodePort"].as_i64()?)))
         .collect();
+    let are_all_held = asked.is_subset(&held);
     for port in new.items_in("ports") {
-        let Some(&before) = held.get(port.at("name").text()) else { continue };
-        if exposed {
-            port.set_default("nodePort", before.clone());
-        } else if port.at("nodePort") == before {
+        if is_exposed {
+            let before = by_name.get(port.at("name").text()).filter(|port| !asked.contains(port));
+            port.set_default("nodePort", before.copied());
+        } else if are_all_held {
             port.remove("nodePort");
         }
     }

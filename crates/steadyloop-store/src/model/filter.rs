@@ -45,6 +45,10 @@ impl Filter {
         tests.find(|test| test.equal && test.path == "metadata.name").map_or("", |test| &test.value)
     }
 
+    pub(crate) fn has_selectors(&self) -> bool {
+        !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
     /// `object` is in its stored API version.
     pub(crate) fn matches(&self, object: &Value) -> bool {
         (self.namespace.is_empty() || object["metadata"]["namespace"] == *self.namespace)

@@ -15,15 +15,17 @@ pub use object::{Change, Object};
 pub(crate) use object::{Printed, containers, edit_containers, key, key_of, true_condition};
 pub(crate) use options::HistoryLimit;
 pub use options::Options;
-pub use request::MAX_BODY_BYTES;
 pub(crate) use request::{DeleteOptions, FieldValidation, ListOptions, MAX_DEPTH, Patch};
-pub(crate) use request::{RequestInfo, Verb, WatchOptions};
+pub use request::{LenientApply, MAX_BODY_BYTES};
+pub(crate) use request::{ManagerSource, RequestInfo, Verb, WatchOptions};
 pub use resources::Resource;
 pub(crate) use resources::{
     Catalog, DEFINITIONS, api_version, builtin, builtins, is_builtin_group,
 };
-pub(crate) use schema::{Constraints, Ownership, Pattern, Schema, Shape, Strategy, of_builtin};
-pub(crate) use status::{Cause, Result, StatusError, details, quote, status};
+pub(crate) use schema::{
+    Constraints, Ownership, Pattern, Schema, Shape, Strategy, builtin_definition, of_builtin,
+};
+pub(crate) use status::{Cause, Result, StatusError, details, listed, quote, status};
 pub(crate) use steadyloop_types::tree::{Value, plain};
 pub use user::User;
 pub use webhook::{WebhookCall, WebhookCaller};

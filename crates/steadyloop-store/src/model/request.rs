@@ -25,8 +25,10 @@ pub(crate) struct RequestInfo {
     pub(crate) field_validation: FieldValidation,
     /// Who is writing, for `managedFields`.
     pub(crate) field_manager: String,
-    /// Whether the request gave that name, rather than only a user agent.
-    pub(crate) names_field_manager: bool,
+    /// How the request gave that name.
+    pub(crate) manager_source: ManagerSource,
+    /// The paths of the fields that the body has twice.
+    pub(crate) duplicate_fields: Vec<String>,
     /// Who makes the request, unless the administrator does.
     pub(crate) user: Option<Arc<User>>,
 }
@@ -36,6 +38,19 @@ impl RequestInfo {
         self.user.as_deref().unwrap_or(User::administrator())
     }
 }
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ManagerSource {
+    Parameter,
+    UserAgent,
+    /// A client in the store's own process sends neither.
+    None,
+}
+
+/// As an extension of a request, makes an unknown field in an apply a warning. For manifests.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct LenientApply;
 
 /// What to do about a field that the schema does not know.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +83,8 @@ pub(crate) struct ListOptions {
     pub(crate) exact: bool,
     /// The key that the page before ended with.
     pub(crate) after: String,
+    /// How many objects follow that key, if the page before said so.
+    pub(crate) remaining: Option<usize>,
 }
 
 pub(crate) struct WatchOptions {

@@ -78,7 +78,7 @@ impl StatusError {
     }
 
     pub(crate) fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
-        let message = format!("cannot change {} {name:?}: {why}", resource.id);
+        let message = format!("Operation cannot be fulfilled on {} {name:?}: {why}", resource.id);
         Self::new(409, "Conflict", message).about(resource, name)
     }
 
@@ -104,16 +104,25 @@ impl StatusError {
 
     pub(crate) fn invalid(resource: &Resource, name: &str, causes: &[Cause]) -> Self {
         let name = quote(name);
-        let each: Vec<_> =
-            causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
-        let message = format!("{} {name:?} is invalid: {}", resource.kind, each.join("; "));
+        let dot = if resource.group.is_empty() { "" } else { "." };
+        let subject = format_args!("{}{dot}{} {name:?}", resource.kind, resource.group);
+        let message = format!("{subject} is invalid: {}", listed(causes));
         let mut error = Self::new(422, "Invalid", message).about(resource, name);
         error.details.set("kind", &*resource.kind);
         error.caused_by(causes)
     }
 
-    pub(crate) fn as_bad_request(&self) -> Self {
-        Self { code: 400, reason: "BadRequest", ..self.clone() }
+    /// An option of a request that is wrong. `options` is their kind, such as `ListOptions`.
+    pub(crate) fn invalid_option(options: &str, cause: Cause) -> Self {
+        let causes = [cause];
+        let message = format!("{options}.meta.k8s.io \"\" is invalid: {}", listed(&causes));
+        let details = json!({ "group": "meta.k8s.io", "kind": options });
+        Self { details, ..Self::new(422, "Invalid", message) }.caused_by(&causes)
+    }
+
+    /// A real server has no status for some mistakes of a client, and answers 500 with no reason.
+    pub(crate) fn unclassified(message: impl Display) -> Self {
+        Self::new(500, "", message)
     }
 
     pub(crate) fn caused_by(mut self, causes: &[Cause]) -> Self {
@@ -136,10 +145,17 @@ impl StatusError {
     pub(crate) fn to_status(&self) -> Value {
         let mut status = status("Failure", self.details.clone());
         status.set("code", u32::from(self.code));
-        status.set("reason", self.reason);
+        status.set("reason", Some(self.reason).filter(|reason| !reason.is_empty()));
         status.set("message", &*self.message);
         status
     }
+}
+
+/// Faults as a message lists them.
+pub(crate) fn listed(causes: &[Cause]) -> String {
+    let each: Vec<_> =
+        causes.iter().map(|cause| format!("{}: {}", cause.field, cause.message)).collect();
+    if let [only] = &each[..] { only.clone() } else { format!("[{}]", each.join(", ")) }
 }
 
 /// The `details` of a `Status` about one object.

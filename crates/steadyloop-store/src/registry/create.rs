@@ -1,6 +1,6 @@
 //! Create.
 
-use super::write::{Answer, Write};
+use super::write::{Answer, Write, drop_repeated_owners};
 use crate::model::{Result, StatusError, Value, key, key_of};
 use crate::rules::{Pass, first_phase, validate};
 
@@ -17,10 +17,18 @@ impl Write<'_, '_> {
             self.start_status(&mut value);
         }
         self.track(None, &mut value);
-        self.stamp(&mut value["metadata"])?;
+        self.stamp(&mut value["metadata"]);
+        if resource.builtin_kind() == "CertificateSigningRequest" {
+            self.name_requester(&mut value["spec"]);
+        }
         self.admission().create(&mut value)?;
         validate(resource, self.options, None, &value)?;
         self.validate_by_webhooks(&Value::Null, &value)?;
+        let version = value.at("metadata.resourceVersion").text().parse().unwrap_or(0_u64);
+        if version != 0 && !self.request.dry_run {
+            let why = "resourceVersion should not be set on objects to be created";
+            return Err(StatusError::unclassified(why));
+        }
         if self.transaction.get(&resource.id, key_of(&value)).is_some() {
             return Err(StatusError::already_exists(resource, value["metadata"]["name"].text()));
         }
@@ -35,24 +43,24 @@ impl Write<'_, '_> {
         }
         self.resource.schema().field("status").conform(&mut status, &Value::Null, Pass::Object);
         status.set("phase", first_phase(kind));
+        status.set("lastPhaseTransitionTime", (kind == "PersistentVolume").then_some(self.now));
         value.set("status", status);
     }
 
     /// Sets the metadata that is the server's to give.
-    fn stamp(&self, metadata: &mut Value) -> Result<()> {
-        if !metadata["resourceVersion"].text().is_empty() {
-            return Err(StatusError::bad_request("a new object may not have a resourceVersion"));
-        }
+    fn stamp(&self, metadata: &mut Value) {
         if metadata["name"].text().is_empty() && !metadata["generateName"].text().is_empty() {
             let name = self.unused_name(metadata["generateName"].text());
             metadata.set("name", name);
         }
         metadata.set("uid", self.new_uid());
         metadata.set("creationTimestamp", self.now);
-        metadata.set("generation", self.resource.has_generation.then_some(1));
+        if self.resource.has_generation {
+            metadata.set("generation", 1);
+        }
         metadata.remove("deletionTimestamp");
         metadata.remove("deletionGracePeriodSeconds");
-        Ok(())
+        drop_repeated_owners(metadata);
     }
 
     fn unused_name(&self, prefix: &str) -> String {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Outcome;
 use super::write::{Answer, Write, is_finalized, timestamp};
-use crate::model::{DeleteOptions, Filter, Result, StatusError, Value, details, status};
+use crate::model::{DeleteOptions, Filter, Result, StatusError, Value, details, quote, status};
 use crate::storage::{ClusterState, Operation};
 
 const ORPHAN: &str = "orphan";
@@ -39,7 +39,7 @@ impl Write<'_, '_> {
             self.review_deletion(&old, deletion)?;
             self.delete_existing(old, deletion)?;
         }
-        Ok(Answer::Given(Outcome::List { objects, version, has_more: false }))
+        Ok(Answer::Given(Outcome::List { objects, version, has_more: false, remaining: None }))
     }
 
     /// Removes the object or marks it for deletion, and says whether it is gone.
@@ -48,7 +48,7 @@ impl Write<'_, '_> {
         old: Value,
         deletion: &DeleteOptions,
     ) -> Result<(Answer, bool)> {
-        self.check_preconditions(&deletion.preconditions, &old)?;
+        self.check_deletion_preconditions(&deletion.preconditions, &old["metadata"])?;
         let (kind, name) = (self.resource.builtin_kind(), old["metadata"]["name"].text());
         if kind == "Namespace" && matches!(name, "default" | "kube-public" | "kube-system") {
             return Err(StatusError::forbidden(
@@ -77,6 +77,23 @@ impl Write<'_, '_> {
             false => self.stage(Operation::Edit, 200, new)?,
         };
         Ok((answer, removed))
+    }
+
+    fn check_deletion_preconditions(&self, expected: &Value, actual: &Value) -> Result<()> {
+        for (field, title, guess) in [
+            ("uid", "UID", "deleted and then recreated"),
+            ("resourceVersion", "ResourceVersion", "modified"),
+        ] {
+            let (wanted, found) = (quote(expected[field].text()), actual[field].text());
+            if !wanted.is_empty() && wanted != found {
+                let why = format_args!(
+                    "the {title} in the precondition ({wanted}) does not match the {title} in \
+                     record ({found}). The object might have been {guess}"
+                );
+                return Err(StatusError::conflict(self.resource, actual["name"].text(), why));
+            }
+        }
+        Ok(())
     }
 
     /// Sets when the object is due to go, counting from the first request to delete it.

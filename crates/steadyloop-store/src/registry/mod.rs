@@ -9,6 +9,7 @@ mod definition;
 mod delete;
 mod pod;
 mod scale;
+mod signing_request;
 mod update;
 mod webhooks;
 mod write;
@@ -35,6 +36,8 @@ pub(crate) enum Outcome {
         objects: Vec<Arc<Object>>,
         version: u64,
         has_more: bool,
+        /// How many follow it, unless there is a selector.
+        remaining: Option<usize>,
     },
     Watch(Subscription),
 }
@@ -125,6 +128,16 @@ fn list(storage: &Storage, resource: &Resource, options: &ListOptions) -> Result
             state.page(&resource.id, filter, version, after, limit.saturating_add(1))?;
         let has_more: bool = objects.len() > *limit;
         objects.truncate(*limit);
-        Ok(Outcome::List { objects, version, has_more })
+        let count = || match version == state.version {
+            true => Ok(state.objects(&resource.id, &filter.namespace, after).count()),
+            false => {
+                state.page(&resource.id, filter, version, after, usize::MAX).map(|all| all.len())
+            }
+        };
+        // Only the first page counts them, and its token passes the number on.
+        let total =
+            (has_more && !filter.has_selectors()).then(|| options.remaining.map_or_else(count, Ok));
+        let remaining = total.transpose()?.map(|total| total.saturating_sub(*limit));
+        Ok(Outcome::List { objects, version, has_more, remaining })
     })
 }

@@ -1,8 +1,8 @@
 //! Replace and patch.
 
-use super::write::{Answer, Write, is_finalized};
+use super::write::{Answer, Write, drop_repeated_owners, is_finalized};
 use crate::model::{Cause, Patch, Resource, Result, StatusError, Value};
-use crate::rules::{Decoder, validate};
+use crate::rules::{Decoder, keep_stored_form, validate};
 use crate::storage::Operation;
 
 impl Write<'_, '_> {
@@ -42,7 +42,7 @@ impl Write<'_, '_> {
         self.check_preconditions(metadata, old)
     }
 
-    fn invalid(&self, field: &str, why: &str) -> StatusError {
+    pub(super) fn invalid(&self, field: &str, why: &str) -> StatusError {
         let cause = Cause {
             reason: "FieldValueInvalid",
             field: field.into(),
@@ -57,13 +57,6 @@ impl Write<'_, '_> {
         force: bool,
         decoder: &mut Decoder,
     ) -> Result<Answer> {
-        if !self.request.names_field_manager {
-            return Err(StatusError::new(
-                422,
-                "Invalid",
-                "an apply patch needs the fieldManager parameter",
-            ));
-        }
         self.is_apply = true;
         let old = match self.existing() {
             Err(_) if self.request.subresource.is_empty() => {
@@ -91,6 +84,12 @@ impl Write<'_, '_> {
     pub(super) fn update(&mut self, old: Value, mut new: Value) -> Result<Answer> {
         self.mutate_by_webhooks(&old, &mut new)?;
         keep_protected(self.resource, &self.request.subresource, &old, &mut new);
+        keep_stored_form(self.resource, &old, &mut new);
+        match self.resource.builtin_kind() {
+            "CertificateSigningRequest" => self.review_signing_request(&old, &mut new)?,
+            "PersistentVolume" => date_phase(&old["status"], &mut new["status"], self.now),
+            _ => {}
+        }
         self.admission().update(&old, &mut new)?;
         if new == old {
             self.validate_by_webhooks(&old, &new)?;
@@ -98,7 +97,10 @@ impl Write<'_, '_> {
         }
         validate(self.resource, self.options, Some(&old), &new)?;
         self.track(Some(&old), &mut new);
-        if self.resource.has_generation && asks_for_more(self.resource, &old, &new) {
+        // A CSIDriver alone has no generation until its first change.
+        let has_generation =
+            self.resource.has_generation || self.resource.builtin_kind() == "CSIDriver";
+        if has_generation && asks_for_more(self.resource, &old, &new) {
             new["metadata"].set("generation", old["metadata"]["generation"].int() + 1);
         }
         self.validate_by_webhooks(&old, &new)?;
@@ -114,6 +116,15 @@ impl Write<'_, '_> {
     }
 }
 
+/// Notes when a volume's phase changed, unless its writer has.
+fn date_phase(old: &Value, new: &mut Value, now: &str) {
+    const FIELD: &str = "lastPhaseTransitionTime";
+    new.set_default(FIELD, old[FIELD].clone());
+    if old["phase"] != *new.at("phase") && old[FIELD] == *new.at(FIELD) {
+        new.set(FIELD, now);
+    }
+}
+
 fn is_created_by_replace(kind: &str) -> bool {
     matches!(kind, "Endpoints" | "Event" | "Lease" | "LimitRange" | "Service")
         || matches!(kind, "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding")
@@ -121,11 +132,14 @@ fn is_created_by_replace(kind: &str) -> bool {
 
 fn needs_version(kind: &str) -> bool {
     matches!(kind, "" | "CustomResourceDefinition" | "Lease" | "PodDisruptionBudget")
+        || matches!(kind, "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration")
+        || matches!(kind, "CSIDriver" | "CSINode" | "RuntimeClass" | "VolumeAttachment")
 }
 
 fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut Value) {
     let kind = resource.builtin_kind();
-    if subresource == "status" {
+    let of_status = matches!(subresource, "status" | "approval");
+    if of_status {
         let sent = ["metadata", "status"].map(|field| (field.into(), new.get(field).cloned()));
         *new = old.edited(sent);
         // Built-in kinds let annotations, and most let labels, ride along with a status.
@@ -149,19 +163,21 @@ fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut
     if new.at("metadata.managedFields").is_null() {
         new["metadata"].copy("managedFields", &old["metadata"]);
     }
-    for field in SERVER_METADATA {
-        new["metadata"].copy(field, &old["metadata"]);
+    let (metadata, before) = (&mut new["metadata"], &old["metadata"]);
+    for field in ["uid", "resourceVersion", "generation", "creationTimestamp"] {
+        metadata.copy(field, before);
+    }
+    // Only a delete starts a deletion. Validation refuses an update that tries to.
+    if of_status || before.get("deletionTimestamp").is_some() {
+        metadata.copy("deletionTimestamp", before);
+    }
+    if of_status || metadata.get("deletionGracePeriodSeconds").is_none() {
+        metadata.copy("deletionGracePeriodSeconds", before);
+    }
+    if metadata.at("ownerReferences") != &before["ownerReferences"] {
+        drop_repeated_owners(metadata);
     }
 }
-
-const SERVER_METADATA: [&str; 6] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-];
 
 /// Whether the change starts a new generation.
 fn asks_for_more(resource: &Resource, old: &Value, new: &Value) -> bool {

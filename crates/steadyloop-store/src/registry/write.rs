@@ -4,7 +4,9 @@ use jiff::Timestamp;
 
 use super::Outcome;
 use crate::admission::Admission;
-use crate::model::{Options, RequestInfo, Resource, Result, StatusError, Value, builtin, key};
+use crate::model::{
+    ManagerSource, Options, RequestInfo, Resource, Result, StatusError, Value, builtin, key, quote,
+};
 use crate::rules::FieldManager;
 use crate::storage::{Operation, Storage, Transaction};
 
@@ -68,21 +70,24 @@ impl<'storage> Write<'_, 'storage> {
 
     /// Refuses the write if `expected` has a UID or a version that is not the object's.
     pub(super) fn check_preconditions(&self, expected: &Value, old: &Value) -> Result<()> {
-        for field in ["uid", "resourceVersion"] {
-            let (expected, actual) = (expected[field].text(), old["metadata"][field].text());
-            if !expected.is_empty() && expected != actual {
-                let why = format!(
-                    "the object has been modified: its {field} is {actual}, not {expected}; \
-                     read it again and retry"
-                );
-                return Err(StatusError::conflict(
-                    self.resource,
-                    old["metadata"]["name"].text(),
-                    why,
-                ));
+        let old = &old["metadata"];
+        let why = match ["uid", "resourceVersion"].map(|field| quote(expected[field].text())) {
+            [uid, _] if !uid.is_empty() && old["uid"] != uid => format!(
+                "Precondition failed: UID in precondition: {uid}, UID in object meta: {}",
+                old["uid"].text()
+            ),
+            [_, "" | "0"] => return Ok(()),
+            [_, version] if old["resourceVersion"] == version => return Ok(()),
+            [_, version] if version.parse::<u64>().is_err() => {
+                let why =
+                    format_args!("resourceVersion {version:?} is not a number: invalid syntax");
+                return Err(StatusError::unclassified(why));
             }
-        }
-        Ok(())
+            _ => "the object has been modified; please apply your changes to the latest version \
+                  and try again"
+                .to_owned(),
+        };
+        Err(StatusError::conflict(self.resource, old["name"].text(), why))
     }
 
     /// Saves an object that a client has shaped, if the namespace's quotas have room for it.
@@ -132,11 +137,16 @@ impl<'storage> Write<'_, 'storage> {
         }
     }
 
-    /// Records who changed what, if the object is tracked or the request names a manager.
+    /// Records who changed what, if the object is tracked or this write starts that.
     pub(super) fn track(&self, old: Option<&Value>, new: &mut Value) {
+        let starts = match self.request.manager_source {
+            ManagerSource::Parameter => true,
+            ManagerSource::UserAgent => old.is_none(),
+            ManagerSource::None => false,
+        };
         if self.is_apply {
             self.manager().date_apply(new);
-        } else if self.request.names_field_manager || !new.at("metadata.managedFields").is_null() {
+        } else if starts || !new.at("metadata.managedFields").is_null() {
             self.manager().record_update(old, new);
         }
     }
@@ -151,4 +161,11 @@ pub(super) fn is_finalized(resource: &Resource, value: &Value) -> bool {
     value["metadata"]["finalizers"].items().is_empty()
         && (resource.builtin_kind() != "Namespace"
             || value["spec"]["finalizers"].items().is_empty())
+}
+
+pub(super) fn drop_repeated_owners(metadata: &mut Value) {
+    if metadata.at("ownerReferences").items().len() > 1 {
+        let mut seen = hashbrown::HashSet::new();
+        metadata.retain_in("ownerReferences", |owner| seen.insert(owner.clone()));
+    }
 }

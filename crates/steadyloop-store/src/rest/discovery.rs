@@ -2,16 +2,49 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use http::Request;
+use http::header::ACCEPT;
 
 use crate::model::{Catalog, Resource, Result, StatusError, Value, api_version, json};
 
 const VERBS: [&str; 8] =
     ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
 
-pub(crate) fn discovery_document(catalog: &Catalog, path: &[Cow<str>]) -> Result<Value> {
-    let unknown = || StatusError::not_served(format!("/{} is not served", path.join("/")));
+pub(super) const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+/// A request for a discovery document.
+pub(crate) struct Discovery<'a> {
+    pub(super) path: Vec<Cow<'a, str>>,
+    /// Whether it asks for every group's resources in one answer.
+    pub(super) is_aggregated: bool,
+}
+
+pub(super) fn wants_aggregated(request: &Request<Vec<u8>>) -> bool {
+    let is_aggregated = |range: &str| {
+        AGGREGATED.split(';').all(|wanted| range.split(';').any(|part| part.trim() == wanted))
+    };
+    let accepted = || request.headers().get(ACCEPT)?.to_str().ok();
+    matches!(request.uri().path().trim_end_matches('/'), "/api" | "/apis")
+        && accepted().is_some_and(|ranges| ranges.split(',').any(is_aggregated))
+}
+
+pub(crate) fn discovery_document(catalog: &Catalog, request: &Discovery) -> Result<Value> {
+    let Discovery { path, is_aggregated } = request;
+    let unknown = || {
+        StatusError::not_served(format!(
+            "the server could not find the requested resource: /{}",
+            path.join("/")
+        ))
+    };
     match path.iter().map(Cow::as_ref).collect::<Vec<_>>()[..] {
         ["version"] => Ok(version()),
+        ["api"] if *is_aggregated => {
+            aggregated(catalog, &[json!({ "versions": [{ "version": "v1" }] })])
+        }
+        ["apis"] if *is_aggregated => aggregated(catalog, &groups(catalog)),
         ["api"] => Ok(json!({
             "kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": [],
         })),
@@ -29,6 +62,49 @@ pub(crate) fn discovery_document(catalog: &Catalog, path: &[Cow<str>]) -> Result
         ["apis", group, version] => resource_list(catalog, group, version),
         _ => Err(unknown()),
     }
+}
+
+/// What the documents of these groups' versions say, in one.
+fn aggregated(catalog: &Catalog, groups: &[Value]) -> Result<Value> {
+    let mut items = Vec::new();
+    for group in groups {
+        let mut item = json!({ "metadata": {} });
+        item["metadata"].copy("name", group);
+        for version in group["versions"].items().iter().map(|each| each["version"].text()) {
+            let list = resource_list(catalog, group["name"].text(), version)?;
+            let resources = aggregated_resources(list["resources"].items());
+            item.append(
+                "versions",
+                json!({ "version": version, "resources": resources, "freshness": "Current" }),
+            );
+        }
+        items.push(item);
+    }
+    Ok(json!({
+        "apiVersion": "apidiscovery.k8s.io/v2", "kind": "APIGroupDiscoveryList", "metadata": {},
+        "items": items,
+    }))
+}
+
+fn aggregated_resources(entries: &[Value]) -> Vec<Value> {
+    let mut resources: BTreeMap<&str, Value> = BTreeMap::new();
+    for entry in entries {
+        let kind = json!({ "group": entry["group"].text(), "version": entry["version"].text(), "kind": entry["kind"] });
+        let mut described = json!({ "responseKind": kind, "verbs": entry["verbs"] });
+        if let Some((parent, subresource)) = entry["name"].text().split_once('/') {
+            described.set("subresource", subresource);
+            resources.entry(parent).or_default().append("subresources", described);
+            continue;
+        }
+        described.set("resource", entry["name"].clone());
+        described.set("singularResource", entry["singularName"].clone());
+        described
+            .set("scope", if entry["namespaced"].is_true() { "Namespaced" } else { "Cluster" });
+        described.copy("shortNames", entry);
+        described.copy("categories", entry);
+        resources.insert(entry["name"].text(), described);
+    }
+    resources.into_values().collect()
 }
 
 fn version() -> Value {

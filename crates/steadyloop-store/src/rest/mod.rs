@@ -1,6 +1,8 @@
 //! HTTP: parsing a request, and presenting its answer.
 
 mod discovery;
+mod duplicates;
+mod options;
 mod parse;
 mod present;
 mod removed;

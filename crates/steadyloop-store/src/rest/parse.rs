@@ -1,30 +1,30 @@
 //! From an HTTP request to what it asks for.
 
 use std::borrow::Cow;
-use std::str::FromStr;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::Request;
 use percent_encoding::percent_decode_str;
 use steadyloop::Clock;
 
+use super::discovery::{Discovery, wants_aggregated};
+use super::duplicates::duplicate_fields;
 use super::present::View;
 use super::removed;
 use crate::model::{
-    DeleteOptions, FieldValidation, Filter, ListOptions, MAX_BODY_BYTES, MAX_DEPTH, Patch,
+    FieldValidation, Filter, LenientApply, MAX_BODY_BYTES, MAX_DEPTH, ManagerSource, Patch,
     RequestInfo, Resource, Result, StatusError, Value, Verb, WatchOptions,
 };
 use crate::rest::Presenter;
 
-const APPLY: &str = "application/apply-patch+yaml";
+pub(super) const APPLY: &str = "application/apply-patch+yaml";
+const NOT_ALLOWED: &str = "the server does not allow this method on the requested resource";
 
 /// What a request is for.
 pub(crate) enum Route<'a> {
-    /// The discovery document at these segments of a path.
-    Discovery(Vec<Cow<'a, str>>),
+    Discovery(Discovery<'a>),
     Objects(RequestInfo, Box<Verb>, Presenter),
 }
 
@@ -44,8 +44,11 @@ pub(crate) fn parse<'a>(
         [root, group, version, rest @ ..] if root == "apis" && !rest.is_empty() => {
             (group, version, rest)
         }
-        _ if request.method() == "GET" => return Ok(Route::Discovery(segments)),
-        _ => return Err(StatusError::not_allowed("only GET is served at this path")),
+        _ if request.method() == "GET" => {
+            let is_aggregated = wants_aggregated(request);
+            return Ok(Route::Discovery(Discovery { path: segments, is_aggregated }));
+        }
+        _ => return Err(StatusError::not_allowed(NOT_ALLOWED)),
     };
     let (namespace, rest): (&str, _) = match rest {
         [word, namespace, plural, ..]
@@ -58,22 +61,35 @@ pub(crate) fn parse<'a>(
     let resource = find(group, version, &rest[0]);
     let resource = resource.ok_or_else(|| removed::not_served(group, version, Some(&rest[0])))?;
     let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-    let parser = Parser { request, query: query.collect() };
+    let parser = Parser { request, query: query.collect(), duplicates: Cell::default() };
     let mut info = parser.info(resource, namespace, &rest[1..])?;
     let included = parser.choice("includeObject", &["None", "Metadata", "Object"])?;
     let view = View::accepted(parser.header("accept"), included)?;
     let verb = parser.verb(&mut info)?;
+    info.duplicate_fields = parser.duplicates.take();
+    // A real server refuses an unknown field in an apply, whatever the request asks for.
+    if matches!(verb, Verb::Apply { .. }) && request.extensions().get::<LenientApply>().is_none() {
+        if info.field_validation != FieldValidation::Strict {
+            info.duplicate_fields.clear();
+        }
+        info.field_validation = FieldValidation::Strict;
+    }
     let seconds: Option<u64> =
         if matches!(verb, Verb::Watch(_)) { parser.number("timeoutSeconds")? } else { None };
     let timeout = seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
-    let presenter =
-        Presenter { resource: Arc::clone(&info.resource), view, clock: clock.clone(), timeout };
+    // Programs on steadyloop's own client have always had the items' types, and may rely on them.
+    let agent: &str = parser.header("user-agent");
+    let types_items = info.resource.custom || agent.is_empty() || agent.contains("/steadyloop-");
+    let (resource, clock) = (Arc::clone(&info.resource), clock.clone());
+    let presenter = Presenter { resource, view, clock, timeout, types_items };
     Ok(Route::Objects(info, Box::new(verb), presenter))
 }
 
-struct Parser<'a> {
-    request: &'a Request<Vec<u8>>,
-    query: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+pub(super) struct Parser<'a> {
+    pub(super) request: &'a Request<Vec<u8>>,
+    pub(super) query: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    /// The fields that the body has twice, once it has been read.
+    duplicates: Cell<Vec<String>>,
 }
 
 impl Parser<'_> {
@@ -96,8 +112,10 @@ impl Parser<'_> {
             return Err(StatusError::not_served(format!("{} need a namespace", resource.id)));
         }
         if !subresource.is_empty() && !resource.subresources().any(|served| served == subresource) {
-            let message =
-                format!("the embedded cluster does not serve {}/{subresource}", resource.id);
+            let message = format!(
+                "the server could not find the requested resource: the embedded cluster does not serve {}/{subresource}",
+                resource.id
+            );
             return Err(StatusError::not_served(message));
         }
         let field_validation =
@@ -106,8 +124,7 @@ impl Parser<'_> {
                 "Strict" => FieldValidation::Strict,
                 _ => FieldValidation::Warn,
             };
-        let program = self.header("user-agent").split('/').next().unwrap_or_default();
-        let manager = [self.text("fieldManager"), program].into_iter().find(|it| !it.is_empty());
+        let (field_manager, manager_source) = self.field_manager()?;
         Ok(RequestInfo {
             resource,
             namespace: namespace.to_owned(),
@@ -116,13 +133,15 @@ impl Parser<'_> {
             webhook_warnings: Default::default(),
             dry_run: self.request.method() != "GET" && self.choice("dryRun", &["All"])? == "All",
             field_validation,
-            field_manager: manager.unwrap_or("unknown").to_owned(),
-            names_field_manager: !self.text("fieldManager").is_empty(),
+            field_manager: field_manager.to_owned(),
+            manager_source,
+            duplicate_fields: Vec::new(),
             user: None,
         })
     }
 
     fn verb(&self, info: &mut RequestInfo) -> Result<Verb> {
+        self.check_combinations()?;
         let placed: bool = !info.resource.namespaced || !info.namespace.is_empty();
         let version = || Ok::<u64, StatusError>(self.number("resourceVersion")?.unwrap_or(0));
         let filter = |info: &RequestInfo| {
@@ -136,70 +155,36 @@ impl Parser<'_> {
                 bookmarks: self.flag("allowWatchBookmarks") == Some(true),
             }),
             ("GET", false, _) => Verb::List(self.list_options(filter(info)?, version()?)?),
-            ("GET", true, "" | "status" | "scale") => Verb::Get { not_older_than: version()? },
+            ("GET", true, "" | "status" | "scale" | "approval") => {
+                Verb::Get { not_older_than: version()? }
+            }
             ("POST", false, _) if placed => Verb::Create(self.object()?),
             ("POST", true, "binding") => Verb::Bind(self.body()?),
             ("POST", true, "token") => Verb::RequestToken(self.object()?),
             ("POST", true, "eviction") => {
                 Verb::Evict(self.delete_options(&self.body()?["deleteOptions"], info)?)
             }
-            ("PUT", true, "" | "status" | "scale" | "finalize") => Verb::Update(self.object()?),
-            ("PATCH", true, "" | "status") if self.content_type() == APPLY => Verb::Apply {
-                configuration: self.object()?,
-                force: self.flag("force") == Some(true),
-            },
-            ("PATCH", true, "" | "status" | "scale") => Verb::Patch(self.patch(&info.resource)?),
+            ("PUT", true, "" | "status" | "scale" | "finalize" | "approval") => {
+                Verb::Update(self.object()?)
+            }
+            ("PATCH", true, "" | "status" | "approval") if self.content_type() == APPLY => {
+                if info.manager_source != ManagerSource::Parameter {
+                    let why = "Required value: is required for apply patch".into();
+                    return Err(self.invalid("fieldManager", "FieldValueRequired", why));
+                }
+                Verb::Apply {
+                    configuration: self.object()?,
+                    force: self.flag("force") == Some(true),
+                }
+            }
+            ("PATCH", true, "" | "status" | "scale" | "approval") => {
+                Verb::Patch(self.patch(&info.resource)?)
+            }
             ("DELETE", true, "") => Verb::Delete(self.delete_options(&self.body()?, info)?),
             ("DELETE", false, _) if placed && info.resource.builtin_kind() != "Namespace" => {
                 Verb::DeleteCollection(filter(info)?, self.delete_options(&self.body()?, info)?)
             }
-            (method, ..) => {
-                return Err(StatusError::not_allowed(format!(
-                    "{method} is not served at this path"
-                )));
-            }
-        })
-    }
-
-    fn list_options(&self, filter: Filter, version: u64) -> Result<ListOptions> {
-        let limit = self.number::<isize>("limit")?.filter(|it| *it > 0).map(isize::unsigned_abs);
-        let exact = match self.choice("resourceVersionMatch", &["Exact", "NotOlderThan"])? {
-            "" => limit.is_some(),
-            matching => matching == "Exact",
-        };
-        let limit: usize = limit.unwrap_or(usize::MAX);
-        let token: &str = self.text("continue");
-        if token.is_empty() {
-            return Ok(ListOptions {
-                filter,
-                limit,
-                version,
-                exact: exact && version > 0,
-                after: String::new(),
-            });
-        }
-        if version > 0 {
-            return Err(StatusError::bad_request("resourceVersion may not be given with continue"));
-        }
-        let start = read_continue_token(token);
-        let (version, after) =
-            start.ok_or_else(|| StatusError::bad_request("the continue token is not valid"))?;
-        Ok(ListOptions { filter, limit, version, exact: true, after })
-    }
-
-    /// From the body or the query. Either may ask for a dry run.
-    fn delete_options(&self, body: &Value, info: &mut RequestInfo) -> Result<DeleteOptions> {
-        let policy = match body["orphanDependents"] {
-            Value::Bool(true) => "Orphan",
-            Value::Bool(false) => "Background",
-            _ => body["propagationPolicy"].as_str().unwrap_or(self.text("propagationPolicy")),
-        };
-        let policy = one_of("propagationPolicy", policy, &["Background", "Foreground", "Orphan"])?;
-        info.dry_run |= one_of("dryRun", body["dryRun"][0].text(), &["All"])? == "All";
-        Ok(DeleteOptions {
-            grace: body["gracePeriodSeconds"].as_i64().or(self.number("gracePeriodSeconds")?),
-            propagation: policy.to_owned(),
-            preconditions: body["preconditions"].clone(),
+            _ => return Err(StatusError::not_allowed(NOT_ALLOWED)),
         })
     }
 
@@ -251,12 +236,14 @@ impl Parser<'_> {
             StatusError::bad_request(format!("cannot read the body as JSON: {why}"))
         };
         let text: &str = str::from_utf8(body).map_err(|error| unreadable(&error))?;
-        serde_json::from_str(text.strip_prefix('\u{feff}').unwrap_or(text))
-            .map_err(|error| unreadable(&error))
+        let text: &str = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let value: Value = serde_json::from_str(text).map_err(|error| unreadable(&error))?;
+        self.duplicates.set(duplicate_fields(text, &value));
+        Ok(value)
     }
 
     /// The body's media type, without parameters.
-    fn content_type(&self) -> &str {
+    pub(super) fn content_type(&self) -> &str {
         self.header("content-type").split(';').next().unwrap_or_default().trim()
     }
 
@@ -265,47 +252,7 @@ impl Parser<'_> {
         StatusError::new(415, "UnsupportedMediaType", message)
     }
 
-    fn header(&self, name: &str) -> &str {
+    pub(super) fn header(&self, name: &str) -> &str {
         self.request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
-
-    /// A parameter of the query.
-    fn text(&self, name: &str) -> &str {
-        self.query.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
-    }
-
-    fn flag(&self, name: &str) -> Option<bool> {
-        let value = Some(self.text(name)).filter(|value| !value.is_empty())?;
-        Some(value != "0" && !value.eq_ignore_ascii_case("false"))
-    }
-
-    fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let text: &str = self.text(name);
-        let wrong =
-            |_| StatusError::bad_request(format!("{name} must be a whole number, not {text:?}"));
-        if text.is_empty() { Ok(None) } else { text.parse().map(Some).map_err(wrong) }
-    }
-
-    fn choice(&self, name: &str, choices: &[&str]) -> Result<&str> {
-        one_of(name, self.text(name), choices)
-    }
-}
-
-/// Checks that an option is empty or one of `choices`.
-fn one_of<'a>(name: &str, value: &'a str, choices: &[&str]) -> Result<&'a str> {
-    if value.is_empty() || choices.contains(&value) {
-        return Ok(value);
-    }
-    Err(StatusError::new(
-        422,
-        "Invalid",
-        format!("{name} must be one of {choices:?}, not {value:?}"),
-    ))
-}
-
-/// The version of a list, and the key that its last page ended with.
-fn read_continue_token(token: &str) -> Option<(u64, String)> {
-    let token = String::from_utf8(URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
-    let (version, after) = token.split_once(' ')?;
-    Some((version.parse().ok()?, after.into()))
 }

@@ -7,10 +7,12 @@ use std::{fmt, io};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::{CONTENT_TYPE, WARNING};
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode};
 use jiff::Timestamp;
+use serde::Serializer;
 use steadyloop::Clock;
 
+use super::discovery::{AGGREGATED, wants_aggregated};
 use super::table::{self, Row};
 use super::watch::Watch;
 use crate::model::{Object, Printed, Resource, Result, StatusError, Value, json};
@@ -97,6 +99,8 @@ pub(crate) struct Presenter {
     pub(super) clock: Clock,
     /// How long a watch lasts.
     pub(super) timeout: Option<Duration>,
+    /// Whether a list's items have their own `apiVersion` and `kind`.
+    pub(super) types_items: bool,
 }
 
 impl Presenter {
@@ -111,11 +115,15 @@ impl Presenter {
             Outcome::Watch(events) => {
                 (200, StreamingBody::Plain(Body::Watch(Watch::new(events, self))))
             }
-            Outcome::List { objects, version, has_more } => {
+            Outcome::List { objects, version, has_more, remaining } => {
                 let mut metadata = json!({ "resourceVersion": version.to_string() });
                 if let Some(last) = objects.last().filter(|_| has_more) {
-                    metadata
-                        .set("continue", URL_SAFE_NO_PAD.encode(format!("{version} {}", last.key)));
+                    let count = remaining.map(|count| format!("+{count}")).unwrap_or_default();
+                    let token = format!("{version}{count} {}", last.key);
+                    metadata.set("continue", URL_SAFE_NO_PAD.encode(token));
+                    metadata.set("remainingItemCount", remaining.map(|count| count as i64));
+                } else if self.resource.custom && self.view == View::Whole {
+                    metadata.set("continue", "");
                 }
                 let list = List { presenter: self, metadata, objects };
                 let is_large: bool = list.size() > LARGE_LIST;
@@ -193,6 +201,13 @@ fn typed(api_version: &str, kind: &str, metadata: Value) -> Value {
     fields.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
+/// As a real server prints the items of a built-in kind's list.
+fn print_untyped(object: &Value, out: &mut Vec<u8>) {
+    let fields =
+        object.entries().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind"));
+    serde_json::Serializer::new(out).collect_map(fields).expect("a JSON tree serializes");
+}
+
 impl List {
     fn size(&self) -> usize {
         self.objects.iter().map(|object| object.size + 1).sum()
@@ -209,6 +224,12 @@ impl List {
             match self.presenter.view {
                 View::Table(included) => {
                     self.presenter.row(&object.value, included).print(&mut chunk)
+                }
+                View::Whole if !self.presenter.types_items => {
+                    print_untyped(
+                        &self.presenter.resource.to_served(object.value.clone()),
+                        &mut chunk,
+                    );
                 }
                 _ => self.presenter.object(&object.value, None, &mut chunk),
             }
@@ -242,6 +263,7 @@ pub(crate) fn document(code: u16, value: &Value) -> (u16, StreamingBody) {
 
 /// A failure is a response too, with a `Status` in its body.
 pub(crate) fn respond(
+    request: &Request<Vec<u8>>,
     answer: Result<(u16, StreamingBody)>,
     warnings: &[String],
 ) -> Response<StreamingBody> {
@@ -249,7 +271,9 @@ pub(crate) fn respond(
     let mut response = Response::new(body);
     *response.status_mut() = StatusCode::from_u16(code).expect("codes are constants");
     let headers = response.headers_mut();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    let media_type =
+        if code == 200 && wants_aggregated(request) { AGGREGATED } else { "application/json" };
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
     for (index, warning) in warnings.iter().enumerate().take(MAX_WARNINGS) {
         // A write that was tried again has warned again.
         if !warnings[..index].contains(warning) {

@@ -71,6 +71,9 @@ impl Walk {
             (Shape::Object, Value::Object(_)) => self.object(schema, value, old, path),
             (Shape::List, Value::Array(_)) => {
                 for (index, item) in value.items_mut().iter_mut().enumerate() {
+                    if item.is_null() && schema.omits_zero && self.pass == Pass::Object {
+                        *item = zero_of(schema.element().shape);
+                    }
                     self.value(schema.element(), item, &old[index], &Path::Index(path, index));
                 }
             }
@@ -169,7 +172,8 @@ fn scalar(shape: Shape, value: &mut Value) -> Result<(), &'static str> {
         Shape::Base64 => (base64(value), "a string in base64"),
         Shape::Time => (time(value, "%FT%TZ"), "a time such as 2006-01-02T15:04:05Z"),
         Shape::MicroTime => {
-            (time(value, "%FT%T%.6fZ"), "a time such as 2006-01-02T15:04:05.000000Z")
+            let digits = value.text().bytes().skip(20).take_while(u8::is_ascii_digit).count();
+            (digits == 6 && time(value, "%FT%T%.6fZ"), "a time such as 2006-01-02T15:04:05.000000Z")
         }
         Shape::Quantity => (quantity(value), "a quantity such as 250m or 1.5Gi"),
     };
@@ -227,6 +231,16 @@ fn quantity(value: &mut Value) -> bool {
     let Ok(amount) = plain(value).trim().parse::<Amount>() else { return false };
     *value = amount.to_string().into();
     true
+}
+
+/// What Go reads for a null in a built-in kind's list.
+fn zero_of(shape: Shape) -> Value {
+    match shape {
+        Shape::Object => Value::empty_object(),
+        Shape::Text => "".into(),
+        Shape::Int32 | Shape::Int64 => 0.into(),
+        _ => Value::Null,
+    }
 }
 
 fn is_zero(value: &Value) -> bool {

@@ -72,6 +72,11 @@ impl Field<'_> {
         Field { value: self.value.at(path), path: Path::Field(&self.path, path), ..*self }
     }
 
+    /// The entry of a map.
+    pub(crate) fn entry<'b>(&'b self, key: &'b str) -> Field<'b> {
+        Field { value: &self.value[key], path: Path::Key(&self.path, key), ..*self }
+    }
+
     /// Each field of an object.
     pub(crate) fn members(&self) -> impl Iterator<Item = (&str, Field<'_>)> {
         let entries = self.value.entries();
@@ -135,6 +140,13 @@ impl Field<'_> {
         self.report("FieldValueRequired", format_args!("Required value: {why}"));
     }
 
+    pub(crate) fn too_long(&self, most: usize) {
+        self.report(
+            "FieldValueTooLong",
+            format_args!("Too long: may not be more than {most} bytes"),
+        );
+    }
+
     pub(crate) fn duplicate(&self) {
         self.report("FieldValueDuplicate", format_args!("Duplicate value{}", self.quoted()));
     }
@@ -168,12 +180,10 @@ impl Field<'_> {
 
     /// Checks a text that is part of this field, such as a key.
     pub(crate) fn spells(&self, text: &str, rule: Name) {
-        if let Err(error) = rule.check(text) {
-            let text: String = text.chars().take(100).collect();
-            self.report(
-                "FieldValueInvalid",
-                format_args!("Invalid value: {text:?}: {}", error.reason()),
-            );
+        if rule.check(text).is_err() {
+            let (phrase, text) =
+                (name_phrase(rule, text), String::from_iter(text.chars().take(100)));
+            self.report("FieldValueInvalid", format_args!("Invalid value: {text:?}: {phrase}"));
         }
     }
 
@@ -188,7 +198,7 @@ impl Field<'_> {
 
     pub(crate) fn one_of(&self, choices: &[&str]) {
         if self.is_set() && !choices.contains(&self.text()) {
-            self.unsupported(format_args!("{choices:?}"));
+            self.unsupported(format!("{choices:?}").trim_matches(['[', ']']));
         }
     }
 
@@ -203,5 +213,39 @@ impl Field<'_> {
     fn quoted(&self) -> String {
         let scalar = !(self.is_object() || self.is_array() || self.is_null());
         if scalar && self.text().len() <= 100 { format!(": {}", self.value) } else { String::new() }
+    }
+}
+
+/// Why `text` is no such name, in the words that programs look for.
+pub(super) fn name_phrase(rule: Name, text: &str) -> String {
+    const ENDS: &str = "and must start and end with an alphanumeric character";
+    let (subject, longest) = match rule {
+        Name::Subdomain => (
+            "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.'",
+            253,
+        ),
+        Name::DnsLabel => (
+            "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-'",
+            63,
+        ),
+        Name::ServiceName => (
+            "a DNS-1035 label must consist of lower case alphanumeric characters or '-', start with an alphabetic character",
+            63,
+        ),
+        Name::LabelValue => (
+            "a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or '.'",
+            63,
+        ),
+        Name::Qualified => (
+            "after an optional DNS subdomain and '/', the name part must consist of alphanumeric characters, '-', '_' or '.'",
+            63,
+        ),
+        _ => return "may not be '.' or '..', and may not contain '/' or '%'".into(),
+    };
+    let name = if rule == Name::Qualified { text.rsplit('/').next().unwrap_or(text) } else { text };
+    if name.len() > longest {
+        format!("must be no more than {longest} characters")
+    } else {
+        format!("{subject}, {ENDS}")
     }
 }

@@ -32,5 +32,7 @@ pub(crate) fn cluster_address(service: &Value) -> Option<u32> {
 
 pub(crate) fn node_ports(service: &Value) -> impl Iterator<Item = u32> {
     let ports = service["spec"]["ports"].items().iter();
-    ports.filter_map(|port| port["nodePort"].as_i64()?.try_into().ok())
+    let ports =
+        ports.map(|port| &port["nodePort"]).chain([&service["spec"]["healthCheckNodePort"]]);
+    ports.filter_map(|port| port.as_i64()?.try_into().ok())
 }

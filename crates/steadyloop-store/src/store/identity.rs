@@ -40,7 +40,7 @@ impl Store {
         let allowed = self.user_of(request).and_then(|user| {
             user.map_or(Ok(()), |user| authorize(&self.storage, &user, attributes))
         });
-        allowed.err().map(|error| respond(Err(error), &[]))
+        allowed.err().map(|error| respond(request, Err(error), &[]))
     }
 
     /// `None` stands for the administrator.

@@ -94,10 +94,11 @@ fn a_field_selector_finds_any_name_that_is_escaped() {
 #[test]
 fn a_list_item_with_an_unknown_directive_is_refused_and_not_dropped() {
     let store = Store::new(options());
-    store.ok("POST", MAPS, &config_map("a"));
+    let owner = json!({ "apiVersion": "v1", "kind": "Pod", "name": "a", "uid": "1" });
+    store.ok("POST", MAPS, &json!({ "metadata": { "name": "a", "ownerReferences": [owner] } }));
     let patch = json!({ "metadata": { "ownerReferences": [{ "uid": "1", "$patch": "remove" }] } });
     let answer = store.raw("PATCH", &format!("{MAPS}/a"), PATCHES[1], patch.to_string().into());
-    assert_eq!(answer.status(), 400);
+    assert_eq!(decode(answer).1["message"], r#"unknown patch type: "remove""#);
 }
 
 #[test]
@@ -190,7 +191,7 @@ fn sound(resource: &Resource) -> Value {
         }
         "Service" => json!({ "ports": [{ "port": 80 }] }),
         "HorizontalPodAutoscaler" => {
-            json!({ "maxReplicas": 1, "scaleTargetRef": { "kind": "A", "name": "a" } })
+            json!({ "maxReplicas": 1, "scaleTargetRef": { "apiVersion": "a.io/v1", "kind": "A", "name": "a" } })
         }
         _ => json!({ "selector": { "matchLabels": { "a": "a" } }, "template": template }),
     };
@@ -234,7 +235,8 @@ fn no_generated_request_panics_or_spoils_what_is_stored() {
             };
             let (code, answer) =
                 decode(store.raw(method, path, media_type, body.to_string().into()));
-            assert!(code < 500, "{answer}");
+            // A real server gives some mistakes of a client a 500 that has no reason.
+            assert!(code < 500 || code == 500 && answer["reason"].is_null(), "{answer}");
             accepted += usize::from(code < 300);
             assert_eq!(
                 decode(store.raw("GET", &all, "application/json;as=Table", Vec::new())).0,

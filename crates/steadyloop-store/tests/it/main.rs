@@ -3,6 +3,7 @@
 
 mod durability;
 mod input;
+mod old_data;
 mod resources;
 mod rest;
 mod rules;

@@ -101,7 +101,10 @@ fn an_untracked_object_gets_an_owner_at_its_first_apply() {
     let path = format!("{MAPS}/a?fieldManager=one");
     let (_, status) =
         decode(store.raw("PATCH", &path, "application/apply-patch+yaml", map.to_string().into()));
-    assert_eq!(status["details"]["causes"][0]["message"], "conflict with \"before-first-apply\"");
+    assert_eq!(
+        status["details"]["causes"][0]["message"],
+        "conflict with \"before-first-apply\" using v1"
+    );
 }
 
 #[test]
@@ -113,7 +116,7 @@ fn an_update_through_an_older_autoscaler_version_loses_nothing() {
     let target = json!({ "type": "AverageValue", "averageValue": "1Gi" });
     let metrics =
         json!([{ "type": "Resource", "resource": { "name": "memory", "target": target } }]);
-    let spec = json!({ "maxReplicas": 2, "scaleTargetRef": { "kind": "A", "name": "a" }, "metrics": metrics });
+    let spec = json!({ "maxReplicas": 2, "scaleTargetRef": { "apiVersion": "a.io/v1", "kind": "A", "name": "a" }, "metrics": metrics });
     store.ok("POST", &path("v2"), &json!({ "metadata": { "name": "a" }, "spec": spec }));
     store.ok("PATCH", &(path("v1") + "/a"), &json!({ "spec": { "maxReplicas": 3 } }));
     let stored = store.get(&(path("v2") + "/a"));
@@ -132,4 +135,21 @@ fn a_watcher_that_stops_reading_is_cut_off() {
         lines += 1;
     }
     assert!(lines == 10_000 && watch.is_ready(), "{lines}");
+}
+
+#[test]
+fn only_steadyloops_own_client_gets_the_type_of_each_item() {
+    let store = Store::new(options());
+    for (agent, kind) in [
+        ("", json!("Namespace")),
+        ("a/steadyloop-0.1.0", json!("Namespace")),
+        ("kubectl/v1", Value::Null),
+    ] {
+        let request = http::Request::get("/api/v1/namespaces").header("user-agent", agent);
+        let (_, list) = decode(store.handle(&request.body(Vec::new()).unwrap()));
+        assert_eq!(
+            (&list["items"][0]["kind"], &list["items"][0]["metadata"]["name"]),
+            (&kind, &json!("default"))
+        );
+    }
 }

@@ -8,6 +8,7 @@ mod apply;
 mod custom;
 mod defaults;
 mod deletion;
+mod differential;
 mod identity;
 mod objects;
 mod patches;
@@ -16,6 +17,7 @@ mod schemas;
 mod session;
 mod transcript;
 mod validation;
+mod wire;
 
 use std::net::Ipv4Addr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -53,6 +55,7 @@ const MODULES: &[&[Case]] = &[
     deletion::CASES,
     defaults::CASES,
     validation::CASES,
+    wire::CASES,
     admission::CASES,
     custom::CASES,
     identity::CASES,

@@ -5,7 +5,10 @@ use super::session::{Answer, JSON_PATCH, STRATEGIC, Session, pod, workload};
 super::cases! {
     a_merge_patch_replaces_lists_and_removes_nulls,
     a_json_patch_is_all_or_nothing,
+    a_json_patch_may_count_from_the_end_and_replace_what_is_absent,
     a_patched_object_is_defaulted_and_validated,
+    a_replaced_list_gets_its_defaults_again,
+    a_strategic_patch_with_a_wrong_directive_is_refused,
     a_strategic_patch_merges_lists_by_key,
     a_strategic_patch_can_order_delete_and_replace_items,
     a_strategic_patch_can_retain_keys_and_edit_sets,
@@ -34,6 +37,38 @@ fn a_json_patch_is_all_or_nothing(s: &Session) {
     assert_eq!(s.get("configmaps/a").version(), made.version());
     patch("[{op: test, path: /data/a, value: ''}, {op: move, from: /data/a, path: /data/b}]")
         .has("{data: {a: null, b: ''}}");
+}
+
+fn a_json_patch_may_count_from_the_end_and_replace_what_is_absent(s: &Session) {
+    s.create("configmaps", "{metadata: {name: a, finalizers: [a.io/a, a.io/b]}, data: {a: a}}");
+    let patch = |operations| s.request("PATCH", "configmaps/a", JSON_PATCH, operations);
+    patch("[{op: add, path: /metadata/finalizers/-1, value: a.io/c}, {op: remove, path: /metadata/finalizers/00}]")
+        .has("{metadata: {finalizers: [a.io/b, a.io/c]}}");
+    patch("[{op: remove, path: /metadata/finalizers/-3}]").is(422);
+    patch("[{op: test, path: /data/b, value: null}, {op: replace, path: /data/b, value: b}]")
+        .has("{data: {b: b}}");
+    patch("[{op: copy, from: /data/absent, path: /data/c}]").has("{data: {c: ''}}");
+}
+
+fn a_replaced_list_gets_its_defaults_again(s: &Session) {
+    let made = s.create("pods", &pod("a").replace("web:1", "web"));
+    let patched = s.merge("pods/a", "{spec: {containers: [{name: web, image: web}]}}").is(200);
+    assert_eq!(patched.body["spec"], made.body["spec"]);
+}
+
+fn a_strategic_patch_with_a_wrong_directive_is_refused(s: &Session) {
+    s.create("deployments", &workload(""));
+    let patch =
+        |spec| s.request("PATCH", "deployments/web", STRATEGIC, &format!("{{spec: {spec}}}"));
+    patch("{$patch: merge}").is(500).says("unknown patch type");
+    patch("{strategy: {$retainKeys: [], type: Recreate}}").is(400);
+    patch("{template: {spec: {containers: [{image: a}]}}}")
+        .is(500)
+        .says("does not contain declared merge key");
+    patch(
+        "{template: {spec: {$setElementOrder/containers: [{name: web}], containers: [{name: a}]}}}",
+    )
+    .is(500);
 }
 
 fn a_patched_object_is_defaulted_and_validated(s: &Session) {

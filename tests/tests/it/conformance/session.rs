@@ -19,7 +19,7 @@ pub(super) const MERGE: &str = "application/merge-patch+json";
 pub(super) const STRATEGIC: &str = "application/strategic-merge-patch+json";
 pub(super) const JSON_PATCH: &str = "application/json-patch+json";
 pub(super) const APPLY: &str = "application/apply-patch+yaml";
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
 
 pub(super) const POD_SPEC: &str = "{containers: [{name: web, image: 'web:1'}]}";
 
@@ -31,6 +31,7 @@ const RESOURCES: &str = "
     batch/v1 cronjobs jobs
     apiextensions.k8s.io/v1 *customresourcedefinitions
     autoscaling/v2 horizontalpodautoscalers
+    certificates.k8s.io/v1 *certificatesigningrequests
     coordination.k8s.io/v1 leases
     discovery.k8s.io/v1 endpointslices
     networking.k8s.io/v1 ingresses networkpolicies
@@ -52,6 +53,7 @@ pub(super) struct Session {
 
 pub(super) struct Answer {
     pub(super) code: u16,
+    pub(super) media_type: String,
     pub(super) body: Value,
     pub(super) warnings: Vec<String>,
     namespace: String,
@@ -129,6 +131,23 @@ impl Session {
         media_type: &str,
         body: &str,
     ) -> Answer {
+        let body = Some(yaml(body, &self.namespace)).filter(|body| !body.is_null());
+        self.verbatim(
+            method,
+            path,
+            media_type,
+            &body.map(|body| body.to_string()).unwrap_or_default(),
+        )
+    }
+
+    /// The same, with a body that is sent as it is.
+    pub(super) fn verbatim(
+        &self,
+        method: &str,
+        path: &str,
+        media_type: &str,
+        body: &str,
+    ) -> Answer {
         let header = if method == "GET" { "accept" } else { "content-type" };
         let request =
             Request::builder().method(method).uri(self.uri(path)).header(header, media_type);
@@ -136,12 +155,13 @@ impl Session {
             "" => request,
             user => request.header("impersonate-user", user),
         };
-        let body = Some(yaml(body, &self.namespace)).filter(|body| !body.is_null());
-        let request = request.body(body.map_or_else(Vec::new, |body| body.to_string().into()));
+        let request = request.header("user-agent", "conformance/1.0 (linux)");
+        let request = request.body(body.into());
         let response = self.client.transport().send(&self.cx, request.unwrap()).unwrap();
         let warnings = response.headers().get_all("warning").iter();
         Answer {
             code: response.status().as_u16(),
+            media_type: response.headers()["content-type"].to_str().unwrap().to_owned(),
             warnings: warnings.map(|each| each.to_str().unwrap().replace("\\\"", "\"")).collect(),
             body: serde_json::from_slice(response.body()).unwrap_or_default(),
             namespace: self.namespace.clone(),

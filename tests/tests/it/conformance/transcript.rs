@@ -8,11 +8,13 @@ use super::session::Answer;
 
 /// Chosen at random or by the clock, so only their presence is compared.
 const ARBITRARY: &str = "uid resourceVersion continue creationTimestamp deletionTimestamp \
-    lastTransitionTime clusterIP clusterIPs nodePort controller-uid batch.kubernetes.io/controller-uid";
+    lastTransitionTime lastUpdateTime lastPhaseTransitionTime \
+    clusterIP clusterIPs nodePort controller-uid batch.kubernetes.io/controller-uid";
 /// Prose, and what `docs/store.md` lists as different.
-const IGNORED: &str = "message description time remainingItemCount lastPhaseTransitionTime";
+const IGNORED: &str = "message description time";
 const LIMIT_RANGER: &str = "kubernetes.io/limit-ranger";
-const PROTECTION: [&str; 2] = ["kubernetes.io/pvc-protection", "kubernetes.io/pv-protection"];
+pub(super) const PROTECTION: [&str; 2] =
+    ["kubernetes.io/pvc-protection", "kubernetes.io/pv-protection"];
 
 /// A request, and what must be the same about its answer.
 pub(super) struct Exchange {
@@ -26,11 +28,6 @@ impl Exchange {
         if answer.code >= 400 {
             body = body["reason"].take();
         }
-        // A real server leaves the type out of the items of a built-in list.
-        for item in body.get_mut("items").and_then(Value::as_array_mut).into_iter().flatten() {
-            item["kind"].take();
-            item["apiVersion"].take();
-        }
         normalize(&mut body, path.contains("fieldManager="));
         Self {
             request: format!("{method} {path}"),
@@ -39,7 +36,7 @@ impl Exchange {
     }
 }
 
-/// The store records `managedFields` only when asked, so only then are they compared.
+/// `managedFields` are compared only in the cases that are about them.
 fn normalize(value: &mut Value, tracked: bool) {
     match value {
         Value::Array(items) => {
@@ -87,7 +84,7 @@ pub(super) fn differences(theirs: &[Exchange], ours: &[Exchange]) -> Vec<String>
     found
 }
 
-fn compare(place: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>) {
+pub(super) fn compare(place: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>) {
     match (theirs, ours) {
         (Value::Object(a), Value::Object(b)) => {
             for name in a.keys().chain(b.keys()).collect::<BTreeSet<_>>() {

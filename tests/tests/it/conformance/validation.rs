@@ -11,6 +11,8 @@ super::cases! {
     a_pod_is_checked,
     little_of_a_pod_can_change,
     a_workload_is_checked,
+    every_part_of_a_template_is_checked,
+    an_object_that_is_being_deleted_keeps_its_deadline,
     some_fields_never_change,
     a_job_is_checked,
     the_status_of_a_job_tells_a_possible_story,
@@ -115,6 +117,49 @@ fn a_workload_is_checked(s: &Session) {
     s.create("replicasets", &workload(""));
     s.merge("replicasets/web/status", "{status: {readyReplicas: 1}}")
         .blames("status.readyReplicas");
+}
+
+fn every_part_of_a_template_is_checked(s: &Session) {
+    let container = "
+        volumeMounts[1].mountPath | volumeMounts: [{name: a, mountPath: /a}, {name: a, mountPath: /a}]
+        volumeDevices[0].name | volumeDevices: [{name: a, devicePath: /dev/a}]
+        resources.limits | resources: {requests: {a.io/card: 1}}
+        resources.limits[a.io/card] | resources: {limits: {a.io/card: 500m}}
+        env[0].valueFrom.fieldRef.fieldPath | env: [{name: A, valueFrom: {fieldRef: {fieldPath: spec.color}}}]
+        startupProbe.tcpSocket.port | startupProbe: {tcpSocket: {port: '80'}}
+        startupProbe.successThreshold | startupProbe: {grpc: {port: 80}, successThreshold: 3}
+        lifecycle.preStop | lifecycle: {preStop: {}}
+        securityContext.runAsUser | securityContext: {runAsUser: -1}
+        securityContext.seccompProfile.localhostProfile | securityContext: {seccompProfile: {type: Localhost}}";
+    let pod = "
+        initContainers[0].lifecycle | initContainers: [{name: i, image: i, lifecycle: {}}]
+        dnsConfig | dnsPolicy: None
+        hostAliases[0].ip | hostAliases: [{ip: somewhere}]
+        topologySpreadConstraints[0].maxSkew | topologySpreadConstraints: [{topologyKey: a, whenUnsatisfiable: ScheduleAnyway}]
+        affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution[0].weight | affinity: {nodeAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 101}]}}
+        securityContext.sysctls[0].name | hostNetwork: true, securityContext: {sysctls: [{name: net.a, value: '1'}]}";
+    let body = workload("").replace("containers:", "volumes: [{name: a}], containers:");
+    for (prefix, before, table) in
+        [("containers[0].", "image:", container), ("", "containers:", pod)]
+    {
+        let lines = table.trim().lines().filter_map(|line| line.trim().split_once(" | "));
+        let line =
+            |(field, text)| format!("spec.template.spec.{prefix}{field} | {before} | {text}, &&\n");
+        refused(s, "deployments", &body, &String::from_iter(lines.map(line)));
+    }
+}
+
+fn an_object_that_is_being_deleted_keeps_its_deadline(s: &Session) {
+    s.create("configmaps", "{metadata: {name: a, finalizers: [a.io/a]}}");
+    let later = "{metadata: {deletionTimestamp: '2040-01-01T00:00:00Z'}}";
+    s.merge("configmaps/a", later).blames("metadata.deletionTimestamp");
+    let deleted = s.delete("configmaps/a", "").is(200);
+    let deadline = "/metadata/deletionTimestamp";
+    assert_eq!(s.merge("configmaps/a", later).text(deadline), deleted.text(deadline));
+    s.merge("configmaps/a", "{metadata: {deletionGracePeriodSeconds: 5}}")
+        .blames("metadata.deletionGracePeriodSeconds");
+    s.merge("configmaps/a", "{metadata: {finalizers: [a.io/a, a.io/b]}}")
+        .blames("metadata.finalizers");
 }
 
 fn some_fields_never_change(s: &Session) {

@@ -5,11 +5,11 @@ use steadyloop_tests::workload;
 
 use super::*;
 
-/// A spec whose template has `size` in every field that holds a quantity.
+/// A spec whose template has `size` in every field that takes any quantity.
 fn sized(size: &str) -> Value {
     let amounts = json!({"memory": size});
     let resources = json!({"requests": amounts, "limits": amounts});
-    let field = json!({"containerName": "main", "resource": "limits.memory", "divisor": size});
+    let field = json!({"containerName": "main", "resource": "limits.memory", "divisor": "1Gi"});
     let env = json!([{"name": "MEMORY", "valueFrom": {"resourceFieldRef": field}}]);
     let container =
         |name| json!([{"name": name, "image": "app:1", "resources": resources, "env": env}]);
@@ -21,6 +21,7 @@ fn sized(size: &str) -> Value {
         "initContainers": container("init"),
         "resources": resources,
         "overhead": amounts,
+        "runtimeClassName": "heavy",
         "volumes": [
             {"name": "a", "emptyDir": {"sizeLimit": size}},
             {"name": "b", "downwardAPI": files},
@@ -38,6 +39,10 @@ fn another_spelling_changes_nothing_and_another_amount_makes_a_revision() {
         ("daemonsets", "controllerrevisions"),
     ] {
         let (cluster, stage) = start();
+        cluster.apply(json!({
+            "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "heavy"},
+            "handler": "heavy", "overhead": {"podFixed": {"memory": "1Gi"}},
+        }));
         stage.create(plural, workload("web", sized("1Gi")));
         cluster.advance(seconds(60));
         assert!(!stage.names("pods").is_empty(), "{plural}");

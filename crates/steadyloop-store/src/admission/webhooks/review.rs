@@ -173,9 +173,9 @@ impl<'a> Reviewer<'a> {
         if !self.has_body_of_own_kind() {
             // Unknown fields go first, since strict validation is of what the client sent.
             resource.schema().conform(&mut object, &Value::Null, Pass::Object);
-            let mut decoder =
+            let decoder =
                 Decoder { request: self.request, is_patch: true, warnings: &mut Vec::new() };
-            decoder.object(&mut object, &Value::Null)?;
+            decoder.mutated(&mut object)?;
         }
         Ok(object)
     }

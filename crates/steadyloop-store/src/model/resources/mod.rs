@@ -87,6 +87,7 @@ impl Resource {
             "Pod" => &["binding", "eviction"],
             "Namespace" => &["finalize"],
             "ServiceAccount" => &["token"],
+            "CertificateSigningRequest" => &["approval"],
             _ => &[],
         };
         let scale = self.scale.is_some().then_some("scale");

@@ -35,7 +35,8 @@ pub(crate) fn openapi_of_builtin(api_version: &str, kind: &str) -> Value {
     openapi
 }
 
-fn definition(name: &str) -> Option<Value> {
+/// The OpenAPI of a type such as `core.v1.Pod`, or of a kind such as `v1/Pod`.
+pub(crate) fn builtin_definition(name: &str) -> Option<Value> {
     let text = DEFINITIONS.get(name).filter(|_| name != RECURSIVE)?;
     Some(serde_json::from_str(text).expect("the table holds JSON"))
 }
@@ -53,11 +54,16 @@ fn scalar(name: &str) -> Shape {
 
 fn expand(openapi: &mut Value) {
     while let Some(name) = openapi.remove("$ref") {
-        let referred = definition(name.text()).unwrap_or_else(|| match scalar(name.text()) {
-            Shape::Quantity | Shape::Int32OrText => json!({ "x-kubernetes-int-or-string": true }),
-            Shape::Time | Shape::MicroTime => json!({ "type": "string", "format": "date-time" }),
-            _ => json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true }),
-        });
+        let referred =
+            builtin_definition(name.text()).unwrap_or_else(|| match scalar(name.text()) {
+                Shape::Quantity | Shape::Int32OrText => {
+                    json!({ "x-kubernetes-int-or-string": true })
+                }
+                Shape::Time | Shape::MicroTime => {
+                    json!({ "type": "string", "format": "date-time" })
+                }
+                _ => json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true }),
+            });
         referred.entries().for_each(|(key, value)| openapi.set_default(key, value.clone()));
     }
     for (key, inner) in openapi.entries_mut() {
@@ -79,7 +85,7 @@ impl Compiler {
         if let Some(schema) = self.compiled.get(name) {
             return schema.clone();
         }
-        let Some(mut openapi) = definition(name) else {
+        let Some(mut openapi) = builtin_definition(name) else {
             return Schema {
                 shape: scalar(name),
                 ownership: Ownership::Whole,
@@ -116,30 +122,51 @@ fn has_only_a_documented_default(owner: &str, field: &str) -> bool {
 
 /// OpenAPI does not tell Go's pointers, which keep a zero, from its plain fields, which drop it.
 fn omits_zero(owner: &str, field: &str, schema: &Schema) -> bool {
+    let lists = |names: &str| {
+        let exceptions = names.split(' ').filter_map(|name| name.strip_prefix('-'));
+        let is_this = |name: &str| name == field || name.split_once('.') == Some((owner, field));
+        names.split(' ').any(is_this) && !exceptions.into_iter().any(is_this)
+    };
     match schema.shape {
         Shape::List => true,
         Shape::Object => schema.element.is_some() && Arc::as_ref(&schema.properties).is_empty(),
-        Shape::Text => !match field {
-            "storageClassName" => owner != "PersistentVolumeSpec",
-            "apiGroup" => owner != "Subject",
-            "nodeName" => matches!(owner, "Endpoint" | "EndpointAddress"),
-            "type" => owner == "HostPathVolumeSource",
-            _ => matches!(field, "holderIdentity" | "volumeAttributesClassName" | "failedIndexes"),
-        },
-        Shape::Boolean => PLAIN_BOOLEANS.split(' ').any(|name| name == field),
-        Shape::Int32 | Shape::Int64 => {
-            PLAIN_INTEGERS.split(' ').any(|name| name == field)
-                || (owner, field) == ("DeploymentStatus", "replicas")
-        }
+        Shape::Text => !lists(POINTER_STRINGS),
+        Shape::Base64 => true,
+        Shape::Boolean => lists(PLAIN_BOOLEANS),
+        Shape::Int32 | Shape::Int64 => lists(PLAIN_INTEGERS),
         _ => false,
     }
 }
 
-const PLAIN_BOOLEANS: &str = "globalDefault hostIPC hostNetwork hostPID paused \
-    preserveUnknownFields publishNotReadyAddresses readOnly stdin stdinOnce tty unschedulable";
+// In these lists a name is a field of any type, or `Type.field`. One after `-` is an exception.
+
+const POINTER_STRINGS: &str = "apiGroup -Subject.apiGroup appProtocol completionMode \
+    endpointsNamespace error failedIndexes failurePolicy fsGroupChangePolicy fsGroupPolicy \
+    gmsaCredentialSpec gmsaCredentialSpecName holderIdentity ingressClassName initiatorName \
+    internalTrafficPolicy ipFamilyPolicy ipMode loadBalancerClass localhostProfile managedBy \
+    matchPolicy mountPropagation nodeAffinityPolicy nodeTaintsPolicy pathType \
+    podReplacementPolicy preemptionPolicy procMount reclaimPolicy recursiveReadOnly \
+    reinvocationPolicy resourceClaimName resourceClaimTemplateName runAsUserName runtimeClassName \
+    scope -CustomResourceDefinitionSpec.scope seLinuxChangePolicy secretNamespace selectPolicy \
+    sideEffects storageClassName -PersistentVolumeSpec.storageClassName succeededIndexes \
+    supplementalGroupsPolicy timeZone trafficDistribution unhealthyPodEvictionPolicy url \
+    volumeAttributesClassName currentVolumeAttributesClassName volumeBindingMode volumeMode zone \
+    Container.restartPolicy CSIVolumeSource.fsType Endpoint.hostname Endpoint.nodeName \
+    EndpointAddress.nodeName HostPathVolumeSource.type IngressClassParametersReference.namespace \
+    LocalVolumeSource.fsType NetworkPolicyPort.protocol PodDNSConfigOption.value \
+    PodFailurePolicyOnExitCodesRequirement.containerName ServiceReference.path \
+    TypedObjectReference.namespace";
+
+const PLAIN_BOOLEANS: &str = "chapAuthDiscovery chapAuthSession globalDefault hostIPC hostNetwork \
+    hostPID paused preserveUnknownFields publishNotReadyAddresses readOnly \
+    -CSIVolumeSource.readOnly sslEnabled stdin stdinOnce tty unschedulable";
 
 const PLAIN_INTEGERS: &str = "active availableReplicas count currentReplicas deprecatedCount \
     failed failureThreshold fullyLabeledReplicas generation healthCheckNodePort hostPort \
     initialDelaySeconds minReadySeconds nodePort numberAvailable numberUnavailable \
     observedGeneration periodSeconds readyReplicas signal sizeBytes succeeded successThreshold \
-    timeoutSeconds unavailableReplicas updatedNumberScheduled updatedReplicas";
+    timeoutSeconds unavailableReplicas updatedNumberScheduled updatedReplicas \
+    -MutatingWebhook.timeoutSeconds -ValidatingWebhook.timeoutSeconds \
+    -ClientIPConfig.timeoutSeconds -HPAScalingPolicy.periodSeconds DeploymentStatus.replicas \
+    AWSElasticBlockStoreVolumeSource.partition GCEPersistentDiskVolumeSource.partition \
+    ServiceBackendPort.number";

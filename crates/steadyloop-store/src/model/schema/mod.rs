@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use hashbrown::HashMap;
 
-pub(crate) use builtin::{metadata, of_builtin, openapi_of_builtin};
+pub(crate) use builtin::{builtin_definition, metadata, of_builtin, openapi_of_builtin};
 
 pub(crate) use constraints::{Constraints, Pattern};
 use smol_str::SmolStr;

@@ -3,6 +3,7 @@
 mod escalation;
 mod rbac;
 mod review;
+mod signers;
 mod token;
 
 use std::sync::Arc;

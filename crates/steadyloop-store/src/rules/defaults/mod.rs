@@ -1,59 +1,116 @@
 //! The defaults of built-in kinds that their schemas do not state.
+//!
+//! They are in a [table](super::table), whose rules can say:
+//!
+//! | action | effect on the field |
+//! |---|---|
+//! | `default JSON`, `default from PATH` | sets it, if it is absent |
+//! | `set JSON`, `set from PATH` | sets it |
+//! | `fill from PATH` | adds the entries of another map that it lacks |
+//! | `drop` | removes it, as a real server does with the field of a feature that is off |
+//! | `call NAME` | edits its object with a function of [`computed`]. The rule names every field that it reads or sets |
 
-mod pod;
+mod computed;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use std::sync::LazyLock;
 
-use crate::model::{Value, json};
+use super::table::{Action, FieldPath, Scope, Table, TypeRules};
+use crate::model::{Resource, Value};
 
-/// Fills in a conformed object, which may share parts with `old`, the stored one.
-pub(crate) fn fill(kind: &str, object: &mut Value, old: &Value) {
-    match kind {
-        // These have all their defaults in the spec, and most of their writes leave that alone.
-        "Pod" | "ReplicaSet" | "Deployment" | "StatefulSet" | "DaemonSet" | "Job"
-            if object["spec"].is_same(&old["spec"]) => {}
-        "Pod" => pod::pod(&mut object["spec"]),
-        "PodTemplate" => pod::template(&mut object["template"]),
-        "ReplicationController" => replication_controller(object),
-        "ReplicaSet" => replicated(&mut object["spec"]),
-        "Deployment" => deployment(&mut object["spec"]),
-        "StatefulSet" => stateful_set(&mut object["spec"]),
-        "DaemonSet" => daemon_set(&mut object["spec"]),
-        "Job" => job(&mut object["spec"]),
-        "CronJob" => cron_job(&mut object["spec"]),
-        "Service" => service(&mut object["spec"]),
-        "Endpoints" => object.items_in("subsets").iter_mut().for_each(tcp_ports),
-        "EndpointSlice" => {
-            tcp_ports(object);
-            object.items_in("ports").iter_mut().for_each(|port| port.set_default("name", ""));
+static TABLE: LazyLock<Table<Edit>> = LazyLock::new(|| Table::new(&[include_str!("defaults.txt")]));
+
+enum Edit {
+    Default(Source),
+    Set(Source),
+    Fill(Source),
+    Drop,
+    Call(fn(&mut Value, &str)),
+}
+
+enum Source {
+    Constant(Value),
+    Path([FieldPath; 1]),
+}
+
+impl Action for Edit {
+    fn parse(text: &'static str) -> Self {
+        let source = |text: &str| match text.strip_prefix("from ") {
+            Some(path) => Source::Path([FieldPath::parse(path)]),
+            None => Source::Constant(serde_json::from_str(text).expect("a default is JSON")),
+        };
+        match text.split_once(' ').unwrap_or((text, "")) {
+            ("default", rest) => Self::Default(source(rest)),
+            ("set", rest) => Self::Set(source(rest)),
+            ("fill", rest) => Self::Fill(source(rest)),
+            ("call", name) => Self::Call(computed::named(name)),
+            ("drop", "") => Self::Drop,
+            _ => panic!("the table of defaults has the unknown action {text:?}"),
         }
-        "Secret" => secret(object),
-        "Namespace" => object["status"].set_default("phase", "Active"),
-        "Node" => {
-            let capacity = object.at("status.capacity").clone();
-            object["status"].set_default("allocatable", capacity);
+    }
+
+    fn operands(&self) -> &[FieldPath] {
+        match self.source() {
+            Some(Source::Path(path)) => path,
+            _ => &[],
         }
-        "PersistentVolume" => {
-            volume(object);
-            object["spec"].set_default("persistentVolumeReclaimPolicy", "Retain");
+    }
+
+    fn acts_on_absence(&self) -> bool {
+        self.source().is_some()
+    }
+}
+
+impl Edit {
+    fn source(&self) -> Option<&Source> {
+        match self {
+            Self::Default(source) | Self::Set(source) | Self::Fill(source) => Some(source),
+            Self::Drop | Self::Call(_) => None,
         }
-        "PersistentVolumeClaim" => volume(object),
-        "StorageClass" => {
-            object.set_default("reclaimPolicy", "Delete");
-            object.set_default("volumeBindingMode", "Immediate");
+    }
+
+    fn apply(&self, subject: &FieldPath, this: &mut Value) {
+        let value: Value = match self.source() {
+            Some(Source::Constant(value)) => value.clone(),
+            Some(Source::Path([path])) => {
+                path.value(Scope { this, old: &Value::Null, root: &Value::Null }).clone()
+            }
+            None => Value::Null,
+        };
+        subject.edit(this, &mut |owner, name| match self {
+            Self::Default(_) => owner.set_default(name, value.clone()),
+            Self::Set(_) | Self::Drop => owner.set(name, value.clone()),
+            Self::Fill(_) => owner.fill_map(name, &value),
+            Self::Call(function) => function(owner, name),
+        });
+    }
+}
+
+/// Fills in a conformed object. What it shares with `old`, the stored one, is left as it is.
+pub(crate) fn fill(resource: &Resource, object: &mut Value, old: &Value) {
+    if let Some(rules) = TABLE.of(resource) {
+        fill_type(rules, object, old);
+    }
+}
+
+fn fill_type(rules: &TypeRules<Edit>, this: &mut Value, old: &Value) {
+    if this.is_same(old) {
+        return;
+    }
+    if this.is_array() {
+        let items = this.items_mut().iter_mut().enumerate();
+        return items.for_each(|(index, item)| fill_type(rules, item, &old[index]));
+    }
+    for rule in &rules.rules {
+        if rule.applies(Scope { this, old, root: &Value::Null }) {
+            for subject in &rule.subjects {
+                rule.actions.iter().for_each(|edit| edit.apply(subject, this));
+            }
         }
-        "CSIDriver" => csi_driver(&mut object["spec"]),
-        "LimitRange" => object["spec"].items_in("limits").iter_mut().for_each(limit),
-        "PriorityClass" => object.set_default("preemptionPolicy", "PreemptLowerPriority"),
-        "RoleBinding" | "ClusterRoleBinding" => role_binding(object),
-        "NetworkPolicy" => network_policy(&mut object["spec"]),
-        "HorizontalPodAutoscaler" => object["spec"].set_default("minReplicas", 1),
-        "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" => {
-            object.items_in("webhooks").iter_mut().for_each(webhook);
+    }
+    for (name, inner) in &rules.fields {
+        if let Some(value) = this.get_mut(name) {
+            fill_type(inner, value, &old[name]);
         }
-        "CustomResourceDefinition" => definition(&mut object["spec"]),
-        _ => {}
     }
 }
 
@@ -66,191 +123,7 @@ pub(crate) fn first_phase(kind: &str) -> Option<&'static str> {
     }
 }
 
-fn replicated(spec: &mut Value) {
-    spec.set_default("replicas", 1);
-    if let Some(template) = spec.get_mut("template") {
-        pod::template(template);
-    }
-}
-
-fn replication_controller(object: &mut Value) {
-    let labels = object.at("spec.template.metadata.labels").clone();
-    object["spec"].set_default("selector", labels.clone());
-    object["metadata"].set_default("labels", labels);
-    replicated(&mut object["spec"]);
-}
-
-fn deployment(spec: &mut Value) {
-    replicated(spec);
-    spec.set_default("revisionHistoryLimit", 10);
-    spec.set_default("progressDeadlineSeconds", 600);
-    rolling_update(&mut spec["strategy"], "25%".into(), "25%".into());
-}
-
-fn daemon_set(spec: &mut Value) {
-    pod::template(&mut spec["template"]);
-    spec.set_default("revisionHistoryLimit", 10);
-    rolling_update(&mut spec["updateStrategy"], 0.into(), 1.into());
-}
-
-fn rolling_update(strategy: &mut Value, surge: Value, unavailable: Value) {
-    strategy.set_default("type", "RollingUpdate");
-    if strategy["type"] == "RollingUpdate" {
-        strategy["rollingUpdate"].set_default("maxSurge", surge);
-        strategy["rollingUpdate"].set_default("maxUnavailable", unavailable);
-    }
-}
-
-fn stateful_set(spec: &mut Value) {
-    replicated(spec);
-    spec.set_default("revisionHistoryLimit", 10);
-    spec.set_default("podManagementPolicy", "OrderedReady");
-    for when in ["whenDeleted", "whenScaled"] {
-        spec["persistentVolumeClaimRetentionPolicy"].set_default(when, "Retain");
-    }
-    let strategy = &mut spec["updateStrategy"];
-    if strategy.get("type").is_none() {
-        strategy.set("type", "RollingUpdate");
-        strategy.set_default("rollingUpdate", Value::empty_object());
-    }
-    if let Some(rolling) = strategy.get_mut("rollingUpdate") {
-        rolling.set_default("partition", 0);
-    }
-    for claim in spec.items_in("volumeClaimTemplates") {
-        claim.set("apiVersion", "v1");
-        claim.set("kind", "PersistentVolumeClaim");
-        volume(claim);
-    }
-}
-
-fn job(spec: &mut Value) {
-    if spec.get("parallelism").is_none() {
-        spec.set_default("completions", 1);
-    }
-    spec.set_default("parallelism", 1);
-    let per_index = spec.get("backoffLimitPerIndex").is_some();
-    spec.set_default("backoffLimit", if per_index { i32::MAX } else { 6 });
-    spec.set_default("completionMode", "NonIndexed");
-    spec.set_default("suspend", false);
-    spec.set_default("manualSelector", false);
-    let mut replacement = "TerminatingOrFailed";
-    if let Some(policy) = spec.get_mut("podFailurePolicy") {
-        replacement = "Failed";
-        let rules = policy.items_in("rules").iter_mut();
-        for pattern in rules.flat_map(|rule| rule.items_in("onPodConditions")) {
-            if pattern["status"].text().is_empty() {
-                pattern.set("status", "True");
-            }
-        }
-    }
-    spec.set_default("podReplacementPolicy", replacement);
-    pod::template(&mut spec["template"]);
-}
-
-fn cron_job(spec: &mut Value) {
-    spec.set_default("concurrencyPolicy", "Allow");
-    spec.set_default("suspend", false);
-    spec.set_default("successfulJobsHistoryLimit", 3);
-    spec.set_default("failedJobsHistoryLimit", 1);
-    pod::template(&mut spec["jobTemplate"]["spec"]["template"]);
-}
-
-fn service(spec: &mut Value) {
-    spec.set_default("type", "ClusterIP");
-    spec.set_default("sessionAffinity", "None");
-    if spec["sessionAffinity"] == "ClientIP" {
-        spec["sessionAffinityConfig"]["clientIP"].set_default("timeoutSeconds", 10800);
-    } else {
-        spec.remove("sessionAffinityConfig");
-    }
-    for port in spec.items_in("ports") {
-        if port.get("targetPort").is_none_or(|target| target.as_i64() == Some(0) || target == "") {
-            port.set("targetPort", port["port"].clone());
-        }
-    }
-    let kind = spec["type"].text().to_owned();
-    if kind != "ExternalName" {
-        spec.set_default("internalTrafficPolicy", "Cluster");
-    }
-    if matches!(&*kind, "NodePort" | "LoadBalancer") || spec.get("externalIPs").is_some() {
-        spec.set_default("externalTrafficPolicy", "Cluster");
-    }
-    if kind == "LoadBalancer" {
-        spec.set_default("allocateLoadBalancerNodePorts", true);
-    }
-}
-
-fn tcp_ports(owner: &mut Value) {
-    owner.items_in("ports").iter_mut().for_each(|port| port.set_default("protocol", "TCP"));
-}
-
-fn secret(object: &mut Value) {
-    object.set_default("type", "Opaque");
-    if let Some(texts) = object.remove("stringData") {
-        let encoded = |text: &Value| Some(STANDARD.encode(text.text()).into());
-        object["data"] =
-            object["data"].edited(texts.entries().map(|(key, text)| (key.clone(), encoded(text))));
-    }
-}
-
-fn volume(object: &mut Value) {
-    object["spec"].set_default("volumeMode", "Filesystem");
-    object["status"].set_default("phase", "Pending");
-    if let Some(host_path) = object["spec"].get_mut("hostPath") {
-        host_path.set_default("type", "");
-    }
-}
-
-fn csi_driver(spec: &mut Value) {
-    spec.set_default("attachRequired", true);
-    for feature in ["podInfoOnMount", "requiresRepublish", "seLinuxMount", "storageCapacity"] {
-        spec.set_default(feature, false);
-    }
-    spec.set_default("fsGroupPolicy", "ReadWriteOnceWithFSType");
-    spec.set_default("volumeLifecycleModes", json!(["Persistent"]));
-}
-
-fn limit(item: &mut Value) {
-    if item["type"] == "Container" {
-        for (to, from) in
-            [("default", "max"), ("defaultRequest", "default"), ("defaultRequest", "min")]
-        {
-            let from = item.at(from).clone();
-            item.fill_map(to, &from);
-        }
-    }
-}
-
-fn role_binding(object: &mut Value) {
-    const RBAC: &str = "rbac.authorization.k8s.io";
-    if object["roleRef"]["apiGroup"].text().is_empty() {
-        object["roleRef"].set("apiGroup", RBAC);
-    }
-    let subjects = object.items_in("subjects").iter_mut();
-    let people = subjects.filter(|subject| subject["kind"] != "ServiceAccount");
-    people.for_each(|subject| subject.set_default("apiGroup", RBAC));
-}
-
-fn network_policy(spec: &mut Value) {
-    let egress = spec.get("egress").map(|_| "Egress");
-    spec.set_default("policyTypes", ["Ingress"].into_iter().chain(egress).collect::<Value>());
-    for direction in ["ingress", "egress"] {
-        spec.items_in(direction).iter_mut().for_each(tcp_ports);
-    }
-}
-
-fn webhook(hook: &mut Value) {
-    hook.set_default("failurePolicy", "Fail");
-    hook.set_default("matchPolicy", "Equivalent");
-    hook.set_default("timeoutSeconds", 10);
-    hook.set_default("namespaceSelector", Value::empty_object());
-    hook.set_default("objectSelector", Value::empty_object());
-    hook.items_in("rules").iter_mut().for_each(|rule| rule.set_default("scope", "*"));
-}
-
-fn definition(spec: &mut Value) {
-    let kind = spec["names"]["kind"].text().to_owned();
-    spec["names"].set_default("singular", kind.to_lowercase());
-    spec["names"].set_default("listKind", kind + "List");
-    spec.set_default("conversion", json!({ "strategy": "None" }));
+#[test]
+fn the_table_names_only_types_and_fields_that_exist() {
+    assert_eq!(TABLE.mistakes(), [""; 0]);
 }

@@ -1,7 +1,8 @@
 //! Who set which field, and server-side apply.
 //!
-//! An object is tracked from the first write that names a `fieldManager`. Until then it has no
-//! `managedFields`, which spares controllers' objects about half of their size and cost.
+//! An object is tracked if it was created with a `User-Agent`, or from the first write that names a
+//! `fieldManager`. Clients in the store's process send no `User-Agent`, so their objects have no
+//! `managedFields`, which spares them about half of their size and cost.
 
 mod fields;
 mod merge;
@@ -121,7 +122,7 @@ impl FieldManager<'_> {
 
     /// Leaves out what identifies an object, and what this subresource cannot change.
     fn ownable(&self, fields: FieldSet) -> FieldSet {
-        let of_status = self.subresource == "status";
+        let of_status = matches!(self.subresource, "status" | "approval");
         let ownable = fields.children().filter(|(step, _)| match &**step {
             "f:apiVersion" | "f:kind" => false,
             "f:status" => of_status || !self.resource.has_status,
@@ -165,25 +166,42 @@ fn fields_of(entries: &[Entry]) -> FieldSet {
 }
 
 fn refuse_conflicts(others: &[Entry], changed: &FieldSet) -> Result<()> {
-    let (mut causes, mut count) = (Vec::new(), 0);
+    let (mut causes, mut lines, mut count) = (Vec::new(), Vec::new(), 0);
     for entry in others {
         let (contested, mut paths) = (entry.fields.intersection(changed), Vec::new());
         count += contested.len();
         contested.paths("", &mut paths);
         paths.truncate(MAX_CAUSES - causes.len());
+        if paths.is_empty() {
+            continue;
+        }
+        let manager = describe(&entry.header);
+        lines.push(format!("conflicts with {manager}:"));
+        lines.extend(paths.iter().map(|path| format!("- {path}")));
         causes.extend(paths.into_iter().map(|field| Cause {
             reason: "FieldManagerConflict",
-            message: format!("conflict with {:?}", quote(entry.header["manager"].text())),
+            message: format!("conflict with {manager}"),
             field,
         }));
     }
-    if causes.is_empty() {
-        return Ok(());
-    }
-    let each: Vec<_> = causes.iter().map(|it| format!("{}: {}", it.message, it.field)).collect();
-    let plural = if count == 1 { "" } else { "s" };
-    let message = format!("Apply failed with {count} conflict{plural}: {}", each.join("; "));
+    let message = match &causes[..] {
+        [] => return Ok(()),
+        [only] => format!("Apply failed with 1 conflict: {}: {}", only.message, only.field),
+        _ => format!("Apply failed with {count} conflicts: {}", lines.join("\n")),
+    };
     Err(StatusError::new(409, "Conflict", message).caused_by(&causes))
+}
+
+/// A manager, as a conflict names it.
+fn describe(header: &Value) -> String {
+    let mut text = format!("{:?}", quote(header["manager"].text()));
+    if let Some(subresource) = header["subresource"].as_str() {
+        text += &format!(" with subresource {:?}", quote(subresource));
+    }
+    if header["operation"] == "Update" {
+        text += &format!(" using {}", quote(header["apiVersion"].text()));
+    }
+    text
 }
 
 fn read_entries(object: &Value) -> Vec<Entry> {

@@ -1,5 +1,6 @@
 //! The kinds of patch that edit a document. Server-side apply is in `ownership`.
 
+mod lenient;
 mod strategic;
 
 use json_patch::PatchOperation;
@@ -14,7 +15,12 @@ impl Patch {
     pub(crate) fn apply(&self, schema: &Schema, old: &Value) -> Result<Value> {
         match self {
             Self::Merge(patch) => Ok(merge_patch(old, patch)),
-            Self::Strategic(patch) => strategic::merge(schema, old, patch),
+            Self::Strategic(patch) => {
+                let mut new = strategic::merge(schema, old, patch)?;
+                // A real server does not read the type of this kind of patch's result.
+                ["apiVersion", "kind"].iter().for_each(|field| new.copy(field, old));
+                Ok(new)
+            }
             Self::Json(operations) => {
                 let mut document: serde_json::Value = old.to_serde();
                 apply_operations(operations, &mut document)?;
@@ -43,6 +49,7 @@ fn apply_operations(operations: &[PatchOperation], value: &mut serde_json::Value
     }
     let (mut carried_bytes, mut shifted) = (0, 0);
     for (index, operation) in operations.iter().enumerate() {
+        let operation = &*lenient::as_standard(operation, value);
         let placed = match operation {
             PatchOperation::Add(add) => Some(&add.value),
             PatchOperation::Replace(replace) => Some(&replace.value),
@@ -66,7 +73,11 @@ fn apply_operations(operations: &[PatchOperation], value: &mut serde_json::Value
             return Err(StatusError::too_large(message));
         }
         json_patch::patch_unsafe(value, std::slice::from_ref(operation)).map_err(|error| {
-            let message = format!("operation {index} at {} failed: {}", error.path, error.kind);
+            let message = format!(
+                "the server rejected our request due to an error in our request: \
+                 operation {index} at {} failed: {}",
+                error.path, error.kind
+            );
             StatusError::new(422, "Invalid", message)
         })?;
     }

@@ -4,7 +4,7 @@ use hashbrown::{HashMap, HashSet};
 
 use smol_str::SmolStr;
 
-use crate::model::{Result, Schema, StatusError, Strategy, Value};
+use crate::model::{Result, Schema, StatusError, Strategy, Value, quote};
 
 const MAX_REPEATS: usize = 100;
 
@@ -12,27 +12,63 @@ const DELETE_FROM: &str = "$deleteFromPrimitiveList/";
 const ORDER_OF: &str = "$setElementOrder/";
 
 pub(super) fn merge(schema: &Schema, target: &Value, patch: &Value) -> Result<Value> {
-    match (patch, &schema.strategy) {
-        (Value::Object(_), _) => merge_object(schema, target, patch),
-        (Value::Array(items), Strategy::MergeByKey(_) | Strategy::MergeByValue) => {
-            merge_list(schema, target, items, items)
-        }
-        _ => Ok(patch.clone()),
+    match (target, patch, &schema.strategy) {
+        (Value::Object(_), Value::Object(_), Strategy::Replace) => Ok(patch.clone()),
+        (Value::Object(_), Value::Object(_), _) => merge_object(schema, target, patch),
+        (
+            Value::Array(_),
+            Value::Array(items),
+            Strategy::MergeByKey(_) | Strategy::MergeByValue,
+        ) => merge_list(schema, target, items, items),
+        (Value::Array(_), Value::Array(_), _) => Ok(patch.clone()),
+        _ => Ok(with_nothing_to_merge(patch)),
     }
 }
 
+/// Where the target has nothing, nulls go, and so does whatever has a `$patch` directive.
+fn with_nothing_to_merge(patch: &Value) -> Value {
+    match patch {
+        _ if patch.get("$patch").is_some() => Value::Null,
+        Value::Object(_) => (patch.entries())
+            .map(|(name, value)| (name.clone(), with_nothing_to_merge(value)))
+            .filter(|(_, value)| !value.is_null())
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .filter(|item| item.get("$patch").is_none())
+            .map(with_nothing_to_merge)
+            .collect(),
+        _ => patch.clone(),
+    }
+}
+
+fn is_directive(name: &str) -> bool {
+    matches!(name, "$patch" | "$retainKeys")
+        || name.starts_with(DELETE_FROM)
+        || name.starts_with(ORDER_OF)
+}
+
+fn unknown_directive(directive: &Value) -> StatusError {
+    StatusError::unclassified(format_args!("unknown patch type: {}", quote(&directive.to_string())))
+}
+
 fn merge_object(schema: &Schema, target: &Value, patch: &Value) -> Result<Value> {
-    let directive = patch["$patch"].text();
-    if !matches!(directive, "" | "merge" | "replace" | "delete") {
-        return Err(StatusError::bad_request(format!("unknown $patch directive {directive:?}")));
+    match patch.get("$patch") {
+        None => {}
+        Some(directive) if directive == "delete" => return Ok(Value::empty_object()),
+        Some(directive) if directive == "replace" => {
+            return Ok(patch.edited([("$patch".into(), None)]));
+        }
+        Some(other) => return Err(unknown_directive(other)),
     }
-    if directive == "delete" {
-        return Ok(Value::empty_object());
-    }
-    let replaces = directive == "replace" || schema.strategy == Strategy::Replace;
-    let mut target: Value = if replaces { Value::Null } else { target.clone() };
-    if let Some(kept) = patch.get("$retainKeys") {
-        let kept: HashSet<&str> = kept.items().iter().map(Value::text).collect();
+    let mut target: Value = target.clone();
+    if let Some(list) = patch.get("$retainKeys") {
+        let kept: HashSet<&str> = list.items().iter().map(Value::text).collect();
+        let mut given =
+            patch.entries().filter(|(name, value)| !value.is_null() && !is_directive(name));
+        if !list.is_array() || given.any(|(name, _)| !kept.contains(name.as_str())) {
+            return Err(StatusError::bad_request("invalid patch format of retainKeys"));
+        }
         target.retain_fields(|name, _| kept.contains(name));
     }
     let lists_of = |prefix| {
@@ -48,19 +84,18 @@ fn merge_object(schema: &Schema, target: &Value, patch: &Value) -> Result<Value>
     }
     let mut ordered: HashSet<&str> = HashSet::new();
     for (list, order) in lists_of(ORDER_OF) {
+        check_order(schema.field(list), patch[list].items(), order.items())?;
         let merged =
             merge_list(schema.field(list), &target[list], patch[list].items(), order.items())?;
         edits.push((list.into(), Some(merged)));
         ordered.insert(list);
     }
     for (name, value) in patch.entries() {
-        let is_directive = matches!(&**name, "$patch" | "$retainKeys")
-            || name.starts_with(DELETE_FROM)
-            || name.starts_with(ORDER_OF);
         if value.is_null() {
             edits.push((name.clone(), None));
-        } else if !is_directive && !ordered.contains(&**name) {
-            edits.push((name.clone(), Some(merge(schema.field(name), &target[name], value)?)));
+        } else if !is_directive(name) && !ordered.contains(&**name) {
+            let merged = merge(schema.field(name), &target[name], value)?;
+            edits.push((name.clone(), Some(merged).filter(|merged| !merged.is_null())));
         }
     }
     Ok(target.edited(edits))
@@ -71,10 +106,32 @@ fn identity<'a>(list: &Schema, item: &'a Value) -> &'a Value {
     if let Strategy::MergeByKey(key) = &list.strategy { &item[key] } else { item }
 }
 
+/// The items of a patch must come in the order that it sets.
+fn check_order(schema: &Schema, patch: &[Value], order: &[Value]) -> Result<()> {
+    let mut rest = order.iter();
+    let mut items = patch.iter().filter(|item| item["$patch"] != "delete");
+    let is_in_order = |item: &Value| match item.get("$patch") {
+        Some(_) => rest.len() > 0,
+        None => rest.any(|listed| identity(schema, listed) == identity(schema, item)),
+    };
+    if order.is_empty() || items.all(is_in_order) {
+        return Ok(());
+    }
+    Err(StatusError::unclassified("The order in patch list doesn't match $setElementOrder list"))
+}
+
 fn merge_list(schema: &Schema, target: &Value, patch: &[Value], order: &[Value]) -> Result<Value> {
-    let mut directives = patch.iter().map(|item| item["$patch"].text());
-    if let Some(other) = directives.find(|it| !matches!(*it, "" | "replace" | "delete")) {
-        return Err(StatusError::bad_request(format!("a list item cannot have $patch: {other:?}")));
+    let mut directives = patch.iter().filter_map(|item| item.get("$patch"));
+    if let Some(other) = directives.find(|each| !matches!(each.text(), "replace" | "delete")) {
+        return Err(unknown_directive(other));
+    }
+    if let Strategy::MergeByKey(key) = &schema.strategy
+        && (patch.iter().chain(order))
+            .any(|item| item.get(key).is_none() && item["$patch"] != "replace")
+    {
+        let why =
+            format_args!("a list item in the patch does not contain declared merge key: {key}");
+        return Err(StatusError::unclassified(why));
     }
     let with = |directive| patch.iter().filter(move |item| item["$patch"].text() == directive);
     let target: &[Value] = if with("replace").next().is_none() { target.items() } else { &[] };
@@ -93,16 +150,11 @@ fn merge_list(schema: &Schema, target: &Value, patch: &[Value], order: &[Value])
     }
     let mut positions = positions(schema, kept());
     for item in with("") {
-        if let Strategy::MergeByKey(key) = &schema.strategy
-            && item[&**key].is_null()
-        {
-            return Err(StatusError::bad_request(format!(
-                "a list item in the patch lacks its {key:?}"
-            )));
-        }
         let position = *positions.entry(identity(schema, item)).or_insert(items.len());
-        items.resize(items.len().max(position + 1), Value::Null);
-        items[position] = merge(schema.element(), &items[position], item)?;
+        match items.get_mut(position) {
+            Some(existing) => *existing = merge(schema.element(), existing, item)?,
+            None => items.push(item.clone()),
+        }
     }
     Ok(arrange(schema, items, existing, order).into())
 }

@@ -1,56 +1,65 @@
-//! Jobs and CronJobs.
+//! The rules of Jobs and CronJobs that a table cannot say.
 
 use steadyloop_types::CronRule;
 
-use super::{JOB_UID, pod, workload};
-use crate::model::{Value, true_condition};
+use super::{JOB_UID, Site};
+use crate::model::{Value, selector_in, true_condition};
 use crate::rules::Field;
 
-pub(super) fn job(job: Field) {
-    let spec = job.field("spec");
-    template(spec);
-    workload::selects_own_template(spec);
-    if !spec.at("manualSelector").is_true() {
-        let selector = spec.field("selector");
-        let labels = selector.at("matchLabels");
-        let generated = labels[JOB_UID] == *job.at("metadata.uid") && labels.entries().count() == 1;
-        selector.must(generated, "is generated, unless `manualSelector` is true");
+pub(super) fn generated_selector(spec: Field, site: &Site) {
+    // A stored Job's selector is immutable, and an earlier release may have chosen it.
+    if !site.scope.old.is_null() && !site.scope.old.at("spec.manualSelector").is_true() {
+        return;
+    }
+    let metadata = &site.scope.root["metadata"];
+    let generated = |key: &str| match key {
+        JOB_UID | "controller-uid" => metadata["uid"].as_str(),
+        "batch.kubernetes.io/job-name" | "job-name" => metadata["name"].as_str(),
+        _ => None,
+    };
+    let selector = spec.field("selector");
+    let fits = selector_in(selector.value).is_ok_and(|selector| selector.matches_with(generated));
+    selector.must(fits, "`selector` not auto-generated");
+    for (key, label) in spec.field("template.metadata.labels").each_entry() {
+        label.must(generated(key).is_none_or(|text| label.value == text), "is generated");
     }
 }
 
-/// What a Job shares with a CronJob's template.
-fn template(spec: Field) {
-    spec.entries().for_each(|(name, _)| spec.field(name).not_negative());
-    pod::template(spec.field("template"));
-    let restart = spec.field("template.spec.restartPolicy");
-    if restart.text() == "Always" {
-        restart.missing("a job's pods must have OnFailure or Never");
-    } else if spec.field("podFailurePolicy").is_set() {
-        restart.must(restart.text() == "Never", "must be Never when there is a podFailurePolicy");
-    }
-    let (completions, per_index) = (spec.field("completions"), spec.field("backoffLimitPerIndex"));
-    if spec.at("completionMode") != "Indexed" {
-        for field in [per_index, spec.field("successPolicy")] {
-            field.must(!field.is_set(), "requires the Indexed completion mode");
+pub(super) fn ascending(list: Field, _: &Site) {
+    let is_ascending = list.items().is_sorted_by(|earlier, later| earlier.int() < later.int());
+    list.must(is_ascending, "must be ordered, with no value twice");
+}
+
+/// How many indexes a text such as `0,2-3` has, if they ascend and are all below `end`.
+fn count_indexes(text: &str, end: i64) -> Option<i64> {
+    let (mut next, mut count) = (0, 0);
+    for interval in text.split(',').filter(|_| !text.is_empty()) {
+        let (first, last) =
+            interval.split_once('-').map_or((interval, None), |(a, b)| (a, Some(b)));
+        let first: i64 = first.parse().ok().filter(|first| *first >= next)?;
+        let last: i64 =
+            last.map_or(Some(first), |last| last.parse().ok().filter(|last| *last > first))?;
+        if last >= end {
+            return None;
         }
-    } else if !completions.is_set() && spec.field("parallelism").is_set() {
-        completions.missing("when the completion mode is Indexed");
+        (next, count) = (last + 1, count + last - first + 1);
     }
-    if spec.field("maxFailedIndexes").is_set() && !per_index.is_set() {
-        per_index.missing("when maxFailedIndexes is specified");
-    }
-    for rule in spec.field("podFailurePolicy.rules").each() {
-        let matchers =
-            ["onExitCodes", "onPodConditions"].iter().filter(|it| rule.get(it).is_some());
-        rule.must(matchers.count() == 1, "must have one of onExitCodes and onPodConditions");
+    Some(count)
+}
+
+const INDEXES: &str = "must be ascending indexes or intervals below `completions`, such as 0,2-3";
+
+pub(super) fn succeeded_indexes(rule: Field, site: &Site) {
+    let (indexes, wanted) = (rule.field("succeededIndexes"), rule.field("succeededCount"));
+    let Some(text) = indexes.as_str() else { return };
+    match count_indexes(text, site.scope.this["completions"].int()) {
+        Some(count) => wanted.must(wanted.int() <= count, "must not exceed the number of indexes"),
+        None => indexes.invalid(INDEXES),
     }
 }
 
-pub(super) fn change(job: Field, old: &Value) {
-    let (spec, before) = (job.field("spec"), &old["spec"]);
-    let fixed = ["selector", "completionMode", "podFailurePolicy", "successPolicy"];
-    spec.immutable(before, &fixed);
-    spec.immutable(before, &["backoffLimitPerIndex", "managedBy"]);
+pub(super) fn update(spec: Field, site: &Site) {
+    let (old, before) = (site.scope.old, &site.scope.old["spec"]);
     let elastic =
         spec.at("completionMode") == "Indexed" && spec.at("completions") == spec.at("parallelism");
     if !elastic {
@@ -60,44 +69,60 @@ pub(super) fn change(job: Field, old: &Value) {
     let fixed_part = |spec: &Value| {
         let mut template = spec["template"].clone();
         if never_ran {
-            template.remove("metadata");
-            for field in ["affinity", "nodeSelector", "tolerations", "schedulingGates"] {
+            template["metadata"].remove("labels");
+            template["metadata"].remove("annotations");
+            for field in ["nodeSelector", "tolerations", "schedulingGates"] {
                 template["spec"].remove(field);
             }
+            template["spec"].set_default("affinity", Value::empty_object());
+            template["spec"]["affinity"].remove("nodeAffinity");
         }
         template
     };
     spec.field("template").must(fixed_part(spec.value) == fixed_part(before), "field is immutable");
 }
 
-pub(super) fn status(job: Field, old: &Value) {
-    let status = job.field("status");
-    status.entries().for_each(|(name, _)| status.field(name).not_negative());
-    conditions(job, old);
+pub(super) fn status(status: Field, site: &Site) {
+    let (job, old) = (site.scope.this, site.scope.old);
+    let is_indexed = job.at("spec.completionMode") == "Indexed";
+    conditions(status.field("conditions"), job, old);
     for name in ["succeeded", "failed"] {
         // An indexed job that is scaled down forgets the successes past its new end.
-        let may_fall = name == "succeeded" && job.at("spec.completionMode") == "Indexed";
-        let kept = may_fall || status.at(name).int() >= old["status"][name].int();
-        status.field(name).must(kept, "cannot decrease");
+        let is_elastic = is_indexed && job.at("spec.completions") == job.at("spec.parallelism");
+        let kept = status.at(name).int() >= old["status"][name].int();
+        status.field(name).must(kept || name == "succeeded" && is_elastic, "cannot decrease");
+    }
+    let per_index = job["spec"].get("backoffLimitPerIndex").is_some();
+    for (name, is_allowed) in [("completedIndexes", is_indexed), ("failedIndexes", per_index)] {
+        let indexes = status.field(name);
+        if !indexes.is_null() && *indexes.value != old["status"][name] {
+            indexes.must(is_allowed, "cannot be set for this kind of job");
+            let count = count_indexes(indexes.text(), job.at("spec.completions").int());
+            indexes.must(count.is_some(), INDEXES);
+        }
     }
     let ready = status.field("ready");
     ready.must(ready.int() <= status.at("active").int(), "cannot be greater than status.active");
 
-    let complete = true_condition(&job, "Complete").is_some();
+    let complete = true_condition(job, "Complete").is_some();
     let (start, end) = (status.field("startTime"), status.field("completionTime"));
     end.must(end.is_set() == complete, "must be set exactly when the job is Complete");
     end.must(!end.is_set() || end.text() >= start.text(), "must not be before startTime");
     if !old["status"]["completionTime"].is_null() {
         status.immutable(&old["status"], &["completionTime"]);
     }
-    if complete || true_condition(&job, "Failed").is_some() {
-        finished(job);
+    let resumes =
+        true_condition(old, "Suspended").is_some() && true_condition(job, "Suspended").is_none();
+    if !old["status"]["startTime"].is_null() && !job.at("spec.suspend").is_true() && !resumes {
+        status.immutable(&old["status"], &["startTime"]);
+    }
+    if complete || true_condition(job, "Failed").is_some() {
+        finished(status, job);
     }
 }
 
-fn conditions(job: Field, old: &Value) {
-    let conditions = job.field("status.conditions");
-    let has = |kind| true_condition(&job, kind).is_some();
+fn conditions(conditions: Field, job: &Value, old: &Value) {
+    let has = |kind| true_condition(job, kind).is_some();
     for (end, decision) in [("Complete", "SuccessCriteriaMet"), ("Failed", "FailureTarget")] {
         conditions.must(!has(end) || has(decision), format_args!("{end} needs {decision}"));
         for kind in [end, decision] {
@@ -109,8 +134,7 @@ fn conditions(job: Field, old: &Value) {
     conditions.must(!both, "a job cannot both succeed and fail");
 }
 
-fn finished(job: Field) {
-    let status = job.field("status");
+fn finished(status: Field, job: &Value) {
     let had_nothing_to_start =
         job.at("spec.suspend").is_true() && job.at("spec.completions").as_i64() == Some(0);
     if !status.field("startTime").is_set() && !had_nothing_to_start {
@@ -123,15 +147,15 @@ fn finished(job: Field) {
     uncounted.must(uncounted.entries().count() == 0, "must be empty for a finished job");
 }
 
-pub(super) fn cron_job(object: Field) {
-    let (name, spec) = (object.field("metadata.name"), object.field("spec"));
-    name.must(name.text().len() <= 52, "must be no more than 52 characters");
-    spec.entries().for_each(|(name, _)| spec.field(name).not_negative());
-    template(spec.field("jobTemplate.spec"));
-    let schedule = spec.field("schedule");
-    if schedule.required()
-        && let Err(error) = schedule.text().parse::<CronRule>()
-    {
+pub(super) fn schedule(schedule: Field, _: &Site) {
+    if let Err(error) = schedule.text().parse::<CronRule>() {
         schedule.invalid(error.reason());
     }
+}
+
+/// A machine that has no database of zones cannot tell, and takes any name.
+pub(super) fn time_zone(zone: Field, _: &Site) {
+    let zones = jiff::tz::db();
+    let known = zones.is_definitively_empty() || zones.get(zone.text()).is_ok();
+    zone.must(zone.is_set() && known, "unknown time zone");
 }

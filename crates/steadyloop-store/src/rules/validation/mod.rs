@@ -1,22 +1,54 @@
-//! The mistakes that a real server refuses, as far as people commonly make them.
+//! The objects and the updates that a real server refuses.
+//!
+//! The rules of built-in kinds are in [tables](super::table). Besides tests, a rule can say
+//! `immutable`, `call NAME` for one of the [`functions`], or `unchecked`, which spares a field its
+//! schema's enumeration and its type's rules. A value's tests stop at the first that fails.
+//!
+//! An update runs only the rules that name a changed field, so a rule names all that its call reads.
 
-mod data;
+mod cluster;
 mod definition;
+mod functions;
 mod job;
 mod metadata;
 mod network;
 mod pod;
+mod resources;
+mod storage;
 mod workload;
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
-use steadyloop_types::Name;
-
-use crate::model::{Options, Resource, Result, StatusError, Value};
+use super::table::{Action, FieldPath, Rule, Scope, Seen, Table, Test, TypeRules};
+use crate::model::{Cause, Options, Resource, Result, StatusError, Value};
 use crate::rules::{Field, inspect};
 
 /// The label by which a Job selects its pods.
 pub(crate) const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+
+static TABLE: LazyLock<Table<Check>> = LazyLock::new(|| {
+    Table::new(&[
+        include_str!("tables/pods.txt"),
+        include_str!("tables/volumes.txt"),
+        include_str!("tables/workloads.txt"),
+        include_str!("tables/network.txt"),
+        include_str!("tables/cluster.txt"),
+    ])
+});
+
+enum Check {
+    Test(Test),
+    Immutable,
+    Call(fn(Field, &Site)),
+}
+
+/// Where a function is called. The value that it gets is there.
+struct Site<'a> {
+    /// The value that has the rule's type, and what it was.
+    scope: Scope<'a>,
+    options: &'a Options,
+}
 
 /// Checks a conformed and defaulted object, which replaces `old` unless it is new.
 pub(crate) fn validate(
@@ -25,9 +57,19 @@ pub(crate) fn validate(
     old: Option<&Value>,
     new: &Value,
 ) -> Result<()> {
-    let kind = resource.builtin_kind();
+    let mut causes = faults(resource, options, old, new);
+    if let Some(old) = old.filter(|_| !causes.is_empty() && !resource.custom) {
+        excuse(&mut causes, &faults(resource, options, None, old));
+    }
+    if causes.is_empty() {
+        return Ok(());
+    }
+    Err(StatusError::invalid(resource, new["metadata"]["name"].text(), &causes))
+}
+
+fn faults(resource: &Resource, options: &Options, old: Option<&Value>, new: &Value) -> Vec<Cause> {
     let changed = |field: &str| old.is_none_or(|old| old[field] != new[field]);
-    let causes = inspect(new, |object| {
+    inspect(new, |object| {
         if changed("metadata") {
             metadata::check(object.field("metadata"), resource, old);
         }
@@ -36,96 +78,98 @@ pub(crate) fn validate(
             resource.schema().check_unique(object);
             return;
         }
-        let fields = new.entries().chain(old.into_iter().flat_map(Value::entries));
-        let content =
-            fields.map(|(name, _)| &**name).filter(|name| !matches!(*name, "metadata" | "status"));
-        let content: BTreeSet<_> = content.filter(|name| changed(name)).collect();
-        for name in &content {
-            resource.schema().field(name).check(object.field(name));
+        if let Some(rules) = TABLE.of(resource) {
+            check_type(rules, object, old.unwrap_or(&Value::Null), (new, options));
         }
-        if !content.is_empty() {
-            check_content(kind, object, options);
-            old.into_iter().for_each(|old| check_change(kind, object, old));
+        if resource.kind == "CustomResourceDefinition" && changed("spec") {
+            definition::check(object);
         }
-        if let Some(old) = old.filter(|_| changed("status")) {
-            check_status(kind, object, old);
-        }
-    });
-    if causes.is_empty() {
-        return Ok(());
-    }
-    Err(StatusError::invalid(resource, new["metadata"]["name"].text(), &causes))
+    })
 }
 
-fn check_content(kind: &str, object: Field, options: &Options) {
-    let spec = object.field("spec");
-    let loopback = options.service_range.0.is_loopback();
-    match kind {
-        "Pod" => pod::pod(spec),
-        "PodTemplate" => pod::template(object.field("template")),
-        "ReplicationController" | "ReplicaSet" | "Deployment" | "StatefulSet" | "DaemonSet" => {
-            workload::spec(kind, spec);
-        }
-        "Job" => job::job(object),
-        "CronJob" => job::cron_job(object),
-        "Service" => network::service(spec),
-        "Endpoints" => network::endpoints(object, loopback),
-        "EndpointSlice" => network::endpoint_slice(object, loopback),
-        "Ingress" => network::ingress(spec),
-        "ConfigMap" | "Secret" => data::files(object),
-        "PersistentVolume" => data::volume(spec),
-        "PersistentVolumeClaim" => data::claim(spec),
-        "StorageClass" => drop(object.field("provisioner").required()),
-        "ResourceQuota" => data::quota(spec),
-        "Node" => data::node(spec),
-        "Event" => data::event(object),
-        "Lease" => spec.field("leaseDurationSeconds").within(1..=i32::MAX.into()),
-        "RoleBinding" | "ClusterRoleBinding" => data::role_binding(object),
-        "PodDisruptionBudget" => workload::disruption_budget(spec),
-        "HorizontalPodAutoscaler" => workload::autoscaler(spec),
-        "CustomResourceDefinition" => definition::check(object),
-        _ => {}
-    }
-}
-
-fn check_change(kind: &str, object: Field, old: &Value) {
-    match kind {
-        "Pod" => pod::change(object.field("spec"), &old["spec"]),
-        "StatefulSet" => workload::stateful_set_change(object.field("spec"), &old["spec"]),
-        "Job" => job::change(object, old),
-        "Service" => network::service_change(object, old),
-        "PersistentVolumeClaim" => data::claim_change(object, old),
-        _ => {}
-    }
-    let frozen = old["immutable"].is_true();
-    let fixed: &[&str] = match kind {
-        "ReplicaSet" | "Deployment" | "DaemonSet" => &["spec.selector"],
-        "ConfigMap" | "Secret" if frozen => &["immutable", "type", "data", "binaryData"],
-        "Secret" => &["type"],
-        "ControllerRevision" => &["data"],
-        "EndpointSlice" => &["addressType"],
-        "RoleBinding" | "ClusterRoleBinding" => &["roleRef"],
-        "StorageClass" => &["provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"],
-        "PriorityClass" => &["value", "preemptionPolicy"],
-        "VolumeAttachment" => &["spec"],
-        "ResourceQuota" => &["spec.scopes"],
-        "CustomResourceDefinition" => &["spec.scope", "spec.names.kind"],
-        _ => &[],
+/// An object that was stored under laxer rules may keep its faults, though its items move.
+fn excuse(causes: &mut Vec<Cause>, earlier: &[Cause]) {
+    let identity = |cause: &Cause| {
+        (cause.field.replace(|c: char| c.is_ascii_digit(), ""), cause.message.clone())
     };
-    object.immutable(old, fixed);
+    let mut earlier: Vec<_> = earlier.iter().map(identity).collect();
+    causes.retain(|cause| {
+        let cause = identity(cause);
+        let position = earlier.iter().position(|each| *each == cause);
+        position.map(|position| earlier.swap_remove(position)).is_none()
+    });
 }
 
-fn check_status(kind: &str, object: Field, old: &Value) {
-    match kind {
-        "Job" => job::status(object, old),
-        "ReplicationController" | "ReplicaSet" | "Deployment" | "StatefulSet" => {
-            workload::status(object.field("status"));
+fn check_type(rules: &TypeRules<Check>, this: Field, old: &Value, write: (&Value, &Options)) {
+    if this.is_null() || this.value == old {
+        return;
+    }
+    if this.is_array() {
+        let items = this.each().enumerate();
+        return items.for_each(|(index, item)| check_type(rules, item, &old[index], write));
+    }
+    let site = Site { scope: Scope { this: this.value, old, root: write.0 }, options: write.1 };
+    for rule in rules.rules.iter().filter(|rule| rule.applies(site.scope)) {
+        let seen = &mut Seen::default();
+        for subject in &rule.subjects {
+            subject.visit(this, &mut |field| {
+                rule.actions.iter().all(|check| check.run(rule, subject, field, &site, seen));
+            });
         }
-        "Namespace" => {
-            let deleted = !object.at("metadata.deletionTimestamp").is_null();
-            object.field("status.phase").one_of(&[if deleted { "Terminating" } else { "Active" }]);
+    }
+    for (name, inner) in &rules.fields {
+        if this.get(name).is_some() {
+            check_type(inner, this.field(name), &old[name], write);
         }
-        _ => {}
+    }
+}
+
+impl Check {
+    /// Whether the value's next check should run.
+    fn run(
+        &self,
+        rule: &Rule<Self>,
+        subject: &FieldPath,
+        field: Field,
+        site: &Site,
+        seen: &mut Seen,
+    ) -> bool {
+        let Site { scope, .. } = *site;
+        match self {
+            Self::Test(test) if test.passes(field.value, scope, seen) => return true,
+            Self::Test(test) => test.report(field, rule.message, rule.when),
+            Self::Immutable => {
+                let before = subject.value(Scope { this: scope.old, ..scope });
+                let why = if rule.message.is_empty() { "field is immutable" } else { rule.message };
+                field.must(scope.old.is_null() || before == field.value, why);
+            }
+            Self::Call(_) if field.is_null() => {}
+            Self::Call(function) => function(field, site),
+        }
+        !matches!(self, Self::Test(_))
+    }
+}
+
+impl Action for Check {
+    fn parse(text: &'static str) -> Self {
+        match text.strip_prefix("call ") {
+            Some(name) => Self::Call(functions::named(name)),
+            None if matches!(text, "immutable" | "unchecked") => Self::Immutable,
+            None => Self::Test(Test::parse(text)),
+        }
+    }
+
+    fn operands(&self) -> &[FieldPath] {
+        if let Self::Test(test) = self { test.operands() } else { &[] }
+    }
+
+    fn acts_on_absence(&self) -> bool {
+        matches!(self, Self::Test(Test::Required | Test::Present) | Self::Immutable)
+    }
+
+    fn of_enumeration(choices: &Value) -> Option<Self> {
+        let choices = choices.items().iter().map(|choice| choice.text().to_owned());
+        Some(Self::Test(Test::Is(choices.collect())))
     }
 }
 
@@ -138,24 +182,7 @@ fn unique<'a>(list: Field<'a>, key: &str, seen: &mut BTreeSet<&'a str>) {
     }
 }
 
-/// Checks a required port, given by number or by name.
-fn port(field: Field) {
-    field.required();
-    field.within(1..=65535);
-    if let Some(name) = field.as_str().filter(|name| !name.is_empty()) {
-        let fits = Name::DnsLabel.check(name).is_ok()
-            && name.len() <= 15
-            && !name.contains("--")
-            && name.contains(|c: char| c.is_ascii_lowercase());
-        field.must(fits, "a port's name must be at most 15 lower-case letters, digits and '-', with a letter among them");
-    }
-}
-
-/// Checks a count or a percentage, and gives its number.
-fn count_or_percent(field: Field) -> i64 {
-    field.not_negative();
-    let Some(text) = field.as_str() else { return field.int() };
-    let percent = text.strip_suffix('%').and_then(|number| number.parse::<u32>().ok());
-    field.must(percent.is_some(), "must be an integer or a percentage such as 25%");
-    percent.map_or(1, i64::from)
+#[test]
+fn the_tables_name_only_types_and_fields_that_exist() {
+    assert_eq!(TABLE.mistakes(), [""; 0]);
 }

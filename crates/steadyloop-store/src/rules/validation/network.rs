@@ -1,120 +1,50 @@
-//! Services, their endpoints, and Ingresses.
+//! The rules of addresses that a table cannot say.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use steadyloop_types::Name;
-
-use super::{metadata, port, unique};
-use crate::model::Value;
+use super::Site;
 use crate::rules::Field;
+use crate::rules::table::network_of;
 
-pub(super) fn service(spec: Field) {
-    let (kind, address, ports) =
-        (spec.at("type").text(), spec.field("clusterIP"), spec.field("ports"));
-    if kind == "ExternalName" {
-        spec.field("externalName").required();
-        if address.is_set() {
-            spec.field("clusterIPs").forbidden("may not be set for ExternalName services");
-        }
-    } else if address.text() == "None" {
-        let why = format_args!("may not be None for {kind} services");
-        spec.field("clusterIPs[0]").must(kind == "ClusterIP", why);
-    } else {
-        ports.required();
-    }
-    metadata::labels(spec.field("selector"));
-    named_ports(ports);
-    let mut numbers = BTreeSet::new();
-    for each in ports.each() {
-        port(each.field("port"));
-        port(each.field("targetPort"));
-        if !numbers.insert((each.at("port").int(), each.at("protocol").text().to_owned())) {
-            each.duplicate();
-        }
-        if kind == "ClusterIP" && each.field("nodePort").is_set() {
-            each.field("nodePort").forbidden("may not be used when `type` is ClusterIP");
-        }
-    }
-}
-
-pub(super) fn service_change(service: Field, old: &Value) {
-    let (before, now) = (old.at("spec.clusterIP"), service.at("spec.clusterIP"));
-    let kept = before.is_null() || now.is_null() || before == now;
-    service.field("spec.clusterIPs[0]").must(kept, "may not change once set");
-}
-
-fn named_ports(ports: Field) {
-    unique(ports, "name", &mut BTreeSet::new());
-    for each in ports.each() {
-        let name = each.field("name");
-        name.named(Name::DnsLabel);
-        if ports.items().len() > 1 && !name.is_set() {
-            name.missing("when there are several ports");
-        }
-    }
-}
-
-pub(super) fn endpoints(object: Field, loopback: bool) {
-    for subset in object.field("subsets").each() {
-        let lists = [subset.field("addresses"), subset.field("notReadyAddresses")];
-        if !lists.iter().any(Field::is_set) {
-            subset.missing("must specify `addresses` or `notReadyAddresses`");
-        }
-        for address in lists.iter().flat_map(Field::each) {
-            endpoint_address(address.field("ip"), loopback);
-            location(address);
-        }
-        named_ports(subset.field("ports"));
-        subset.field("ports").each().for_each(|each| port(each.field("port")));
-    }
-}
-
-pub(super) fn endpoint_slice(object: Field, loopback: bool) {
-    let (family, endpoints) = (object.field("addressType"), object.field("endpoints"));
-    family.required();
-    endpoints.must(endpoints.items().len() <= 1000, "must have at most 1000 items");
-    for endpoint in endpoints.each() {
-        let addresses = endpoint.field("addresses");
-        addresses.required();
-        for address in addresses.each().filter(|_| family.text() != "FQDN") {
-            endpoint_address(address, loopback);
-            let fits = address.text().contains(':') == (family.text() == "IPv6");
-            address.must(fits, format_args!("must be an {} address", family.text()));
-        }
-        location(endpoint);
-    }
-    unique(object.field("ports"), "name", &mut BTreeSet::new());
-}
-
-fn location(endpoint: Field) {
-    endpoint.field("hostname").named(Name::DnsLabel);
-    let node = endpoint.field("nodeName");
-    if let Some(name) = node.as_str() {
-        node.spells(name, Name::Subdomain);
-    }
-}
-
-fn endpoint_address(field: Field, loopback: bool) {
+/// An address that traffic can be sent to.
+pub(super) fn routable_address(field: Field, site: &Site) {
     let Ok(address) = field.text().parse::<IpAddr>() else {
-        return field.invalid("must be an IP address");
+        return field.invalid("must be a valid IP address");
     };
     let link_local = match address {
-        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V4(address) => address.is_link_local() || address.octets()[..3] == [224, 0, 0],
         IpAddr::V6(address) => address.is_unicast_link_local(),
     };
     field.must(!address.is_unspecified() && !link_local, "may not be unspecified or link-local");
-    field.must(loopback || !address.is_loopback(), "may not be in the loopback range");
+    let allows_loopback = site.options.service_range.0.is_loopback();
+    field.must(allows_loopback || !address.is_loopback(), "may not be in the loopback range");
 }
 
-pub(super) fn ingress(spec: Field) {
-    let routes = spec.field("rules").is_set() || spec.field("defaultBackend").is_set();
-    spec.must(routes, "either `defaultBackend` or `rules` must be specified");
-    for rule in spec.field("rules").each() {
-        for path in rule.field("http.paths").each() {
-            path.field("pathType").required();
-            let backend = path.field("backend");
-            backend.must(backend.entries().count() == 1, "must have one of service and resource");
+pub(super) fn one_address_per_family(list: Field, _: &Site) {
+    let mut families = Vec::new();
+    for item in list.each() {
+        match item.at("ip").text().parse::<IpAddr>() {
+            Ok(address) if families.contains(&address.is_ipv4()) => {
+                list.invalid("may specify no more than one IP for each IP family");
+            }
+            Ok(address) => families.push(address.is_ipv4()),
+            Err(_) => item.invalid("must be a valid IP address"),
         }
     }
+}
+
+pub(super) fn strict_subnet(except: Field, site: &Site) {
+    let networks = network_of(site.scope.this["cidr"].text()).zip(network_of(except.text()));
+    let Some(((outer, outer_length), (inner, inner_length))) = networks else { return };
+    let common_bits = match (outer, inner) {
+        (IpAddr::V4(outer), IpAddr::V4(inner)) => {
+            Some((outer.to_bits() ^ inner.to_bits()).leading_zeros())
+        }
+        (IpAddr::V6(outer), IpAddr::V6(inner)) => {
+            Some((outer.to_bits() ^ inner.to_bits()).leading_zeros())
+        }
+        _ => None,
+    };
+    let is_inside = common_bits >= Some(outer_length) && inner_length > outer_length;
+    except.must(is_inside, "must be a strict subset of `cidr`");
 }

@@ -1,213 +1,122 @@
-//! Pods and their templates.
+//! The rules of pods that a table cannot say.
 
 use std::collections::BTreeSet;
 
-use steadyloop_types::{Amount, Name};
+use steadyloop_types::Name;
 
-use super::{metadata, port, unique};
+use super::Site;
 use crate::model::{Value, edit_containers};
 use crate::rules::Field;
 
-pub(super) fn template(template: Field) {
-    metadata::labels_and_annotations(template.field("metadata"));
-    pod(template.field("spec"));
+const VARIABLE_FIELDS: &str = "metadata.name metadata.namespace metadata.uid spec.nodeName \
+    spec.host spec.serviceAccountName status.hostIP status.hostIPs status.podIP status.podIPs";
+const FILE_FIELDS: &str =
+    "metadata.name metadata.namespace metadata.uid metadata.labels metadata.annotations";
+
+pub(super) fn variable_field(path: Field, _: &Site) {
+    downward_field(path, VARIABLE_FIELDS);
 }
 
-pub(super) fn pod(spec: Field) {
-    let mut volume_names = BTreeSet::new();
-    let volumes = spec.field("volumes");
-    unique(volumes, "name", &mut volume_names);
-    volumes.each().for_each(volume);
+pub(super) fn file_field(path: Field, _: &Site) {
+    downward_field(path, FILE_FIELDS);
+}
 
-    let lists = [spec.field("containers"), spec.field("initContainers")];
-    lists[0].required();
-    let mut names = BTreeSet::new();
-    for list in lists {
-        unique(list, "name", &mut names);
-        list.each().for_each(|each| container(each, &volume_names));
-    }
-    metadata::labels(spec.field("nodeSelector"));
-    for name in ["nodeName", "serviceAccountName", "priorityClassName"] {
-        spec.field(name).named(Name::Subdomain);
-    }
-    for name in ["hostname", "subdomain"] {
-        spec.field(name).named(Name::DnsLabel);
-    }
-    spec.field("activeDeadlineSeconds").within(1..=i32::MAX.into());
-    spec.field("tolerations").each().for_each(toleration);
-    if spec.field("nodeName").is_set() && spec.field("schedulingGates").is_set() {
-        spec.field("nodeName")
-            .forbidden("cannot be set until all schedulingGates have been cleared");
+fn downward_field(path: Field, whole_fields: &str) {
+    match path.text().strip_suffix("']").and_then(|text| text.split_once("['")) {
+        Some(("metadata.labels", key)) => path.spells(key, Name::Qualified),
+        Some(("metadata.annotations", key)) => {
+            path.spells(&key.to_ascii_lowercase(), Name::Qualified);
+        }
+        _ if path.required() => path.one_of(&whole_fields.split(' ').collect::<Vec<_>>()),
+        _ => {}
     }
 }
 
-fn label_name(owner: Field) {
-    owner.field("name").required();
-    owner.field("name").named(Name::DnsLabel);
+pub(super) fn one_source_each(list: Field, _: &Site) {
+    let has_one =
+        |item: &Value| item.get("configMapRef").is_some() != item.get("secretRef").is_some();
+    list.must(
+        list.items().iter().all(has_one),
+        "must specify one of: `configMapRef` or `secretRef`",
+    );
 }
 
-fn volume(volume: Field) {
-    label_name(volume);
-    let mut sources = volume.entries().map(|(kind, _)| &**kind).filter(|kind| *kind != "name");
-    let Some(kind) = sources.next() else { return };
-    if let Some(second) = sources.next() {
-        volume.field(second).forbidden("may not specify more than 1 volume type");
+pub(super) fn host_network_port(port: Field, _: &Site) {
+    let host_port = port.field("hostPort");
+    let fits = host_port.is_null() || host_port.value == port.at("containerPort");
+    host_port.must(fits, "must match `containerPort` when `hostNetwork` is true");
+}
+
+/// Only a sidecar goes on running, so only it can be probed or have hooks.
+pub(super) fn init_container(container: Field, _: &Site) {
+    if container.at("restartPolicy") == "Always" {
+        return;
     }
-    let source = volume.field(kind);
-    let needed = match kind {
-        "configMap" => Some("name"),
-        "secret" => Some("secretName"),
-        "persistentVolumeClaim" => Some("claimName"),
-        "hostPath" => Some("path"),
-        _ => None,
-    };
-    if let Some(needed) = needed {
-        source.field(needed).required();
-    }
-    source.field("defaultMode").within(0..=0o777);
-    for item in source.field("items").each() {
-        item.field("path").required();
-        relative_path(item.field("path"));
+    for name in ["lifecycle", "livenessProbe", "readinessProbe", "startupProbe"] {
+        if container.get(name).is_some() {
+            let why = "may not be set for init containers without restartPolicy=Always";
+            container.field(name).forbidden(why);
+        }
     }
 }
 
-fn relative_path(path: Field) {
-    path.must(!path.text().starts_with('/'), "must be a relative path");
-    path.must(path.text().split('/').all(|part| part != ".."), "must not contain '..'");
-}
-
-fn container(container: Field, volumes: &BTreeSet<&str>) {
-    label_name(container);
-    container.field("image").required();
-    let ports = container.field("ports");
-    unique(ports, "name", &mut BTreeSet::new());
-    for each in ports.each() {
-        port(each.field("containerPort"));
-        for optional in ["name", "hostPort"].map(|name| each.field(name)) {
-            if optional.is_set() {
-                port(optional);
+pub(super) fn block_devices(spec: Field, site: &Site) {
+    let volumes = spec.at("volumes").items().iter();
+    let claims = volumes
+        .filter(|volume| volume.get("persistentVolumeClaim").or(volume.get("ephemeral")).is_some());
+    let templates = site.scope.root.at("spec.volumeClaimTemplates").items().iter();
+    let names: BTreeSet<&str> = (claims.chain(templates.map(|template| &template["metadata"])))
+        .map(|named| named["name"].text())
+        .collect();
+    for list in ["containers", "initContainers"] {
+        for container in spec.field(list).each() {
+            for device in container.field("volumeDevices").each() {
+                let why = "must name a volume whose source is a claim, or is ephemeral";
+                device.field("name").must(names.contains(device.at("name").text()), why);
             }
         }
     }
-    container.field("env").each().for_each(variable);
-    for source in container.field("envFrom").each() {
-        let references = ["configMapRef", "secretRef"].map(|name| source.field(name));
-        let mut given = references.into_iter().filter(Field::is_set);
-        match (given.next(), given.next()) {
-            (Some(only), None) => drop(only.field("name").required()),
-            _ => container
-                .field("envFrom")
-                .invalid("each item needs one of configMapRef and secretRef"),
-        }
-    }
-    mounts(container.field("volumeMounts"), volumes);
-    resources(container.field("resources"));
-    for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
-        if container.field(name).is_set() {
-            probe(container.field(name), name);
-        }
+}
+
+/// A pod cannot set a parameter of a namespace that it shares with its node.
+pub(super) fn host_sysctl(name: Field, site: &Site) {
+    let dotted = name.text().replace('/', ".");
+    let namespaces: [(&str, &[&str]); 2] = [
+        ("hostNetwork", &["net."]),
+        ("hostIPC", &["kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."]),
+    ];
+    for (shared, prefixes) in namespaces {
+        let is_inside = prefixes.iter().any(|prefix| dotted.starts_with(prefix));
+        let why = format_args!("may not be specified when '{shared}' is true");
+        name.must(!is_inside || !site.scope.this[shared].is_true(), why);
     }
 }
 
-fn variable(variable: Field) {
-    let name = variable.field("name");
-    name.required();
-    name.must(!name.text().contains('='), "must not contain '='");
-    let source = variable.field("valueFrom");
-    if source.is_set() {
-        source.must(
-            !variable.field("value").is_set(),
-            "may not be specified when `value` is not empty",
-        );
-        source.must(source.entries().count() == 1, "must have exactly one source");
-        for reference in ["configMapKeyRef", "secretKeyRef"]
-            .map(|name| source.field(name))
-            .into_iter()
-            .filter(Field::is_set)
-        {
-            reference.field("name").required();
-            reference.field("key").required();
+pub(super) fn windows_context(context: Field, _: &Site) {
+    for (name, field) in context.members() {
+        if !matches!(name, "windowsOptions" | "runAsNonRoot") {
+            field.forbidden("cannot be set for a windows pod");
         }
     }
 }
 
-fn mounts(mounts: Field, volumes: &BTreeSet<&str>) {
-    let mut paths = BTreeSet::new();
-    for mount in mounts.each() {
-        let (name, path) = (mount.field("name"), mount.field("mountPath"));
-        if name.required() && !volumes.contains(name.text()) {
-            name.report("FieldValueNotFound", format_args!("Not found: {}", name.value));
-        }
-        if path.required() {
-            path.must(paths.insert(path.text().to_owned()), "must be unique");
-        }
-        relative_path(mount.field("subPath"));
-    }
-}
-
-fn resources(resources: Field) {
-    let (requests, limits) = (resources.field("requests"), resources.field("limits"));
-    for (name, amount) in requests.each_entry().chain(limits.each_entry()) {
-        let standard = matches!(name, "cpu" | "memory" | "ephemeral-storage");
-        let known = standard || name.starts_with("hugepages-") || name.contains('/');
-        amount.must(known, "must be a standard resource for containers, or have a prefix");
-        amount.must(amount.amount() >= Amount::ZERO, "must be greater than or equal to 0");
-    }
-    for (name, request) in requests.entries() {
-        if let Some(limit) = limits.get(name) {
-            let why = format_args!("{name} must be less than or equal to its limit of {limit}");
-            requests.must(request.amount() <= limit.amount(), why);
-        }
-    }
-}
-
-fn probe(probe: Field, name: &str) {
-    let handlers = ["exec", "httpGet", "tcpSocket", "grpc"].map(|name| probe.field(name));
-    match handlers.into_iter().filter(Field::is_set).collect::<Vec<_>>()[..] {
-        [] => probe.missing("must specify a handler type"),
-        [only] if probe.field("exec").is_set() => drop(only.field("command").required()),
-        [only] => port(only.field("port")),
-        [_, second, ..] => second.forbidden("may not specify more than 1 handler type"),
-    }
-    probe.entries().for_each(|(name, _)| probe.field(name).not_negative());
-    let threshold = probe.field("successThreshold");
-    threshold.must(name == "readinessProbe" || threshold.int() == 1, "must be 1");
-}
-
-fn toleration(toleration: Field) {
-    let (key, operator) = (toleration.field("key"), toleration.field("operator"));
-    key.named(Name::Qualified);
-    if operator.text() == "Exists" {
-        operator.must(!toleration.field("value").is_set(), "value must be empty with Exists");
-    } else {
-        operator.must(key.is_set(), "must be Exists when the key is empty");
-    }
-    let (effect, timed) =
-        (toleration.field("effect"), toleration.field("tolerationSeconds").is_set());
-    effect.must(!timed || effect.text() == "NoExecute", "must be NoExecute with tolerationSeconds");
-}
-
-pub(super) fn change(spec: Field, old: &Value) {
+pub(super) fn update(spec: Field, site: &Site) {
+    let old = &site.scope.old["spec"];
     if fixed_part(spec.value, old) != fixed_part(old, old) {
         spec.forbidden(
-            "pod updates may not change fields other than the containers' images, \
-             activeDeadlineSeconds, tolerations (only additions) and schedulingGates (only removals)",
+            "pod updates may not change fields other than `spec.containers[*].image`,\
+             `spec.initContainers[*].image`,`spec.activeDeadlineSeconds`,`spec.tolerations` \
+             (only additions to existing tolerations),`spec.terminationGracePeriodSeconds` \
+             (allow it to be set to 1 if it was previously negative)",
         );
     }
-    let (tolerations, gates) = (spec.field("tolerations"), spec.field("schedulingGates"));
-    let tolerated = |list| identities(list, &["key", "operator", "value", "effect"]);
+    let (tolerations, selector) = (spec.field("tolerations"), spec.field("nodeSelector"));
     if !tolerated(&old["tolerations"]).is_subset(&tolerated(tolerations.value)) {
-        tolerations.forbidden("an existing toleration may change only its tolerationSeconds");
+        tolerations
+            .forbidden("existing toleration can not be modified except its tolerationSeconds");
     }
-    if !identities(gates.value, &["name"])
-        .is_subset(&identities(&old["schedulingGates"], &["name"]))
-    {
-        gates.forbidden("only deletion is allowed");
-    }
-    if let Some(before) = old["activeDeadlineSeconds"].as_i64() {
-        let deadline = spec.field("activeDeadlineSeconds");
-        deadline.must(deadline.is_set() && deadline.int() <= before, "may only be shortened");
-    }
+    let kept = old["nodeSelector"].entries().all(|(key, value)| selector.value[key] == *value);
+    selector.must(kept, "only additions to spec.nodeSelector are allowed");
 }
 
 /// A pod's spec without what an update may change.
@@ -219,15 +128,14 @@ fn fixed_part(spec: &Value, old: &Value) -> Value {
     }
     if old.get("schedulingGates").is_some() {
         fixed.remove("nodeSelector");
-        fixed.remove("affinity");
+        let mut affinity = fixed.remove("affinity").unwrap_or_else(Value::empty_object);
+        affinity.remove("nodeAffinity");
+        fixed.set("affinity", affinity);
     }
     fixed
 }
 
-/// A list's items, each cut down to `fields`.
-fn identities<'a>(list: &'a Value, fields: &[&str]) -> BTreeSet<Vec<&'a str>> {
-    list.items()
-        .iter()
-        .map(|item| fields.iter().map(|field| item[field].text()).collect())
-        .collect()
+fn tolerated(tolerations: &Value) -> BTreeSet<[&str; 4]> {
+    let fields = ["key", "operator", "value", "effect"];
+    tolerations.items().iter().map(|each| fields.map(|field| each[field].text())).collect()
 }
