@@ -167,7 +167,6 @@ fn only_changes_that_matter_queue_an_object() {
     cluster.apply(secret("second", json!({})));
     assert_eq!(drain(&cluster, &log), ["reconcile b"]);
 
-    cluster.patch_status::<Mirror>("a", json!({ "status": { "conditions": [] } }));
     let mut elsewhere = secret("first", json!({}));
     elsewhere["metadata"]["namespace"] = "kube-system".into();
     cluster.apply([elsewhere, secret("third", json!({}))]);
@@ -218,6 +217,25 @@ fn a_status_can_be_changed_and_changed_back_in_one_reconcile() {
     cluster.settle();
     process.restart();
     cluster.settle();
+    assert!(cluster.get::<Mirror>("a").unwrap().status.unwrap().conditions.is_true("Ready"));
+}
+
+#[test]
+fn its_own_status_does_not_queue_an_object_and_that_of_another_does() {
+    let (cluster, log) = (empty_cluster(None), Log::default());
+    let shared = Arc::clone(&log);
+    cluster.controller("mirrors", move |client| {
+        let note = logging(&shared, "reconcile");
+        Reconciler::new(client.api(), move |mirror, cx| {
+            report(mirror, cx, None, "Working")?;
+            report(mirror, cx, Some(true), &format!("Run{}", cx.random().below(1 << 30)))?;
+            note(mirror, cx)
+        })
+    });
+    cluster.apply(mirror("a", "first"));
+    assert_eq!(drain(&cluster, &log), ["reconcile a"]);
+    cluster.patch_status::<Mirror>("a", json!({ "status": { "conditions": [] } }));
+    assert_eq!(drain(&cluster, &log), ["reconcile a"]);
     assert!(cluster.get::<Mirror>("a").unwrap().status.unwrap().conditions.is_true("Ready"));
 }
 

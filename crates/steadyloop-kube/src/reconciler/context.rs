@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 use steadyloop::Context;
 
+use super::own_writes::OwnWrites;
 use crate::api::{Api, Collection};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
@@ -25,6 +26,7 @@ pub struct ObjectContext<'a> {
     cx: &'a Context,
     collection: &'a Collection,
     caches: &'a Caches,
+    own_writes: &'a OwnWrites,
     key: ObjectKey,
     as_owner: OwnerReference,
     /// The object, with the status that this reconcile last wrote.
@@ -71,10 +73,19 @@ impl<'a> ObjectContext<'a> {
         cx: &'a Context,
         collection: &'a Collection,
         caches: &'a Caches,
+        own_writes: &'a OwnWrites,
         object: &(impl Typed + Serialize),
     ) -> Result<Self> {
         let (key, as_owner) = (object.key(), controller_reference(object));
-        Ok(Self { cx, collection, caches, key, as_owner, latest: Mutex::new(to_value(object)?) })
+        Ok(Self {
+            cx,
+            collection,
+            caches,
+            own_writes,
+            key,
+            as_owner,
+            latest: Mutex::new(to_value(object)?),
+        })
     }
 
     pub(super) fn into_metadata(self) -> Result<ObjectMeta> {
@@ -135,7 +146,9 @@ impl<'a> ObjectContext<'a> {
     /// Writes this object's status, as [`Api::set_status`] does, and returns whether it changed.
     pub fn set_status(&self, status: &impl Serialize) -> Result<bool> {
         let latest = self.latest.lock().clone();
-        let Some(stored) = self.collection.set_status(self, &latest, to_value(status)?)? else {
+        let version = latest["metadata"]["resourceVersion"].as_str().unwrap_or_default();
+        let write = || self.collection.set_status(self, &latest, to_value(status)?);
+        let Some(stored) = self.own_writes.track(&self.key, version, write)? else {
             return Ok(false);
         };
         *self.latest.lock() = wire::decode(wire::text(&stored)?)?;

@@ -2,9 +2,10 @@
 //!
 //! - The finalizer is stored before the function first runs, and removed only after the clean-up.
 //! - The function never gets an object that is being deleted.
-//! - A change of the status alone queues nothing.
+//! - Every change of an object queues it, but for the reconciler's own writes.
 
 mod context;
+mod own_writes;
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,15 +24,16 @@ use crate::key::ObjectKey;
 use crate::object::{Object, Typed};
 use crate::wire;
 use context::Caches;
+use own_writes::OwnWrites;
 
 type Handler<K> = Box<dyn Fn(&K, &ObjectContext<'_>) -> Result<Action> + Send + Sync>;
 type MakeSource = Box<dyn Fn() -> Source<'static, ObjectKey> + Send + Sync>;
 
 /// A [`Controller`] that calls a function with each object of one kind.
 ///
-/// The function runs when an object appears, when its spec, labels or annotations change, and when
-/// something that it [`owns`](Self::owns) or [`refers_to`](Self::refers_to) does. An error or a
-/// panic retries it with backoff. For anything else, implement [`Controller`] yourself.
+/// The function runs when an object appears or changes, and when something that it
+/// [`owns`](Self::owns) or [`refers_to`](Self::refers_to) does, but not for a status that it set
+/// itself. An error or a panic retries it with backoff. For anything else, implement [`Controller`].
 ///
 /// ```no_run
 /// use steadyloop::{Action, Manager};
@@ -56,6 +58,7 @@ pub struct Reconciler<K> {
     filter: Box<dyn Fn(&K) -> bool + Send + Sync>,
     finalizers: Vec<(String, Handler<K>)>,
     caches: Caches,
+    own_writes: OwnWrites,
     sources: Vec<MakeSource>,
     config: Config,
 }
@@ -74,6 +77,7 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
             filter: Box::new(|_| true),
             finalizers: Vec::new(),
             caches: Caches::default(),
+            own_writes: OwnWrites::default(),
             sources: Vec::new(),
             config: Config::new(),
         }
@@ -156,16 +160,15 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
     fn matters(&self, change: &Change<ObjectKey, K>) -> bool {
         let (Some(before), Some(after)) = (change.before(), change.after()) else { return true };
         let (old, new) = (before.meta(), after.meta());
-        new.generation.is_none()
+        // Another's write may have come first, and made ours conflict.
+        !self.own_writes.take(change.key(), version_of(old))
+            || new.generation.is_none()
             || (old.generation, &old.uid) != (new.generation, &new.uid)
             || (&old.labels, &old.annotations) != (&new.labels, &new.annotations)
-            || old.deletion_timestamp != new.deletion_timestamp
-            || old.finalizers.iter().flatten().any(|name| !has_finalizer(after, name))
-            || (self.filter)(before) != (self.filter)(after)
     }
 
     fn context<'a>(&'a self, cx: &'a Context, object: &K) -> Result<ObjectContext<'a>> {
-        ObjectContext::new(cx, &self.api.collection, &self.caches, object)
+        ObjectContext::new(cx, &self.api.collection, &self.caches, &self.own_writes, object)
     }
 
     /// Gives the object as it was stored, so that the next write does not conflict with this one.
@@ -177,7 +180,8 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
         name: &str,
         wanted: bool,
     ) -> Result<Option<Arc<K>>> {
-        let stored = self.api.collection.set_finalizer(cx, key, metadata, name, wanted)?;
+        let write = || self.api.collection.set_finalizer(cx, key, metadata, name, wanted);
+        let stored = self.own_writes.track(key, version_of(metadata), write)?;
         stored.map(|body| wire::decode(wire::text(&body)?).map(Arc::new)).transpose()
     }
 
@@ -202,6 +206,10 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
     }
 }
 
+fn version_of(metadata: &ObjectMeta) -> &str {
+    metadata.resource_version.as_deref().unwrap_or_default()
+}
+
 fn has_finalizer(object: &impl Resource, name: &str) -> bool {
     object.meta().finalizers.iter().flatten().any(|present| present == name)
 }
@@ -216,6 +224,7 @@ impl<K: Typed + Resource + Serialize> Controller for Reconciler<K> {
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
+        self.own_writes.forget(key);
         let Some(mut object) = self.objects.get(key)? else { return Ok(Action::Done) };
         if object.meta().deletion_timestamp.is_some() {
             return self.finalize(cx, object);
