@@ -184,6 +184,13 @@ impl Store {
         self.storage.lock().on_kind_in_use(Box::new(listener));
     }
 
+    /// Says which stock controllers run, by their short names. Only then do claims and volumes get
+    /// protection finalizers, and does an eviction wait for a new disruption budget's status.
+    #[doc(hidden)]
+    pub fn set_controllers(&self, names: Vec<&'static str>) {
+        self.storage.lock().controllers = names;
+    }
+
     /// Forgets the history, so that a watch or a page from an earlier version gets a 410.
     pub fn compact(&self) {
         self.storage.lock().compact();

@@ -6,6 +6,7 @@
 mod pod;
 mod quota;
 mod service;
+mod storage;
 mod webhooks;
 
 use crate::model::{
@@ -38,7 +39,11 @@ impl Admission<'_> {
                 label_like_template(new);
             }
             "DaemonSet" => new["metadata"]["annotations"].set_default(TEMPLATE_GENERATION, "1"),
-            "PersistentVolumeClaim" => self.default_storage_class(&mut new["spec"]),
+            "PersistentVolume" => self.protect(new, "pv-protection"),
+            "PersistentVolumeClaim" => {
+                self.default_storage_class(&mut new["spec"]);
+                self.protect(new, "pvc-protection");
+            }
             "Namespace" => {
                 label_with_name(new);
                 if !new.at("spec.finalizers").holds("kubernetes") {
@@ -64,6 +69,7 @@ impl Admission<'_> {
                 pod::keep_admitted(&old["spec"], &mut new["spec"])
             }
             "Service" => self.allocate(old, new)?,
+            "PersistentVolumeClaim" => self.check_resize(old, new)?,
             "Namespace" => label_with_name(new),
             "Job" => label_like_template(new),
             "DaemonSet" => {
@@ -106,16 +112,6 @@ impl Admission<'_> {
             return Err(StatusError::new(403, "Forbidden", message));
         }
         Ok(())
-    }
-
-    /// Of several default classes, the newest wins.
-    fn default_storage_class(&self, spec: &mut Value) {
-        const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
-        let classes = self.transaction.list("storageclasses.storage.k8s.io", "");
-        let newest = (classes.iter().map(|class| &class["metadata"]))
-            .filter(|class| class["annotations"][IS_DEFAULT] == "true")
-            .min_by(|a, b| b["creationTimestamp"].text().cmp(a["creationTimestamp"].text()));
-        spec.set_default("storageClassName", newest.map(|class| class["name"].clone()));
     }
 
     fn establish(&self, definition: &mut Value) {

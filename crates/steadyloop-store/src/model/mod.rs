@@ -23,8 +23,9 @@ pub(crate) use resources::{
     Catalog, DEFINITIONS, api_version, builtin, builtins, is_builtin_group,
 };
 pub(crate) use schema::{
-    Constraints, Ownership, Pattern, Schema, Shape, Strategy, builtin_definition, of_builtin,
+    Constraints, Ownership, Schema, Shape, Strategy, builtin_definition, of_builtin,
 };
+pub(crate) use schema::{Matcher, Pattern, Program, Rule, Syntax, schema_of_schemas};
 pub(crate) use status::{Cause, Result, StatusError, details, listed, quote, status};
 pub(crate) use steadyloop_types::tree::{Value, plain};
 pub use user::User;

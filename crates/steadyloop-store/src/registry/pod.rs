@@ -3,7 +3,8 @@
 use super::Outcome;
 use super::write::{Answer, Write};
 use crate::model::{
-    DeleteOptions, Result, StatusError, Value, builtin, json, selector_in, status, true_condition,
+    Cause, DeleteOptions, Result, StatusError, Value, builtin, json, selector_in, status,
+    true_condition,
 };
 use crate::storage::Operation;
 
@@ -51,42 +52,72 @@ impl Write<'_, '_> {
         Ok(created())
     }
 
-    /// The budget that covers a ready pod, with one disruption fewer. A budget that no controller has
-    /// looked at is passed over, because the embedded cluster has no disruption controller.
+    /// The budget that covers a pod, with one disruption fewer, if the eviction takes one.
     fn spend_budget(&self, pod: &Value) -> Result<Option<Value>> {
         let metadata = &pod["metadata"];
-        if true_condition(pod, "Ready").is_none() || !metadata["deletionTimestamp"].is_null() {
+        let is_idle = matches!(pod.at("status.phase").text(), "Pending" | "Succeeded" | "Failed");
+        if is_idle || !metadata["deletionTimestamp"].is_null() {
             return Ok(None);
         }
+        // A budget that nothing will ever look at must not block evictions for good.
+        let is_tended: bool = self.transaction.runs("disruption");
         let covers = |budget: &Value| {
-            let selector = budget["spec"].get("selector").and_then(|it| selector_in(it).ok());
-            budget["status"]["observedGeneration"].as_i64().is_some()
-                && selector
-                    .is_some_and(|it| it.matches_with(|key| metadata["labels"][key].as_str()))
+            let selector = budget["spec"].get("selector").and_then(|given| selector_in(given).ok());
+            (is_tended || !budget.at("status.observedGeneration").is_null())
+                && selector.is_some_and(|selector| {
+                    selector.matches_with(|key| metadata["labels"][key].as_str())
+                })
         };
         let budgets =
             self.transaction.list("poddisruptionbudgets.policy", metadata["namespace"].text());
-        let Some(mut budget) = budgets.into_iter().find(covers) else {
+        let mut budgets = budgets.into_iter().filter(covers);
+        let Some(mut budget) = budgets.next() else { return Ok(None) };
+        if budgets.next().is_some() {
+            let message = "This pod has more than one PodDisruptionBudget, which the eviction \
+                           subresource does not support.";
+            return Err(StatusError::new(500, "", message));
+        }
+        let [allowed, healthy, desired, observed] =
+            ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "observedGeneration"]
+                .map(|name| budget["status"][name].int());
+        let spares_unhealthy: bool = budget.at("spec.unhealthyPodEvictionPolicy") == "AlwaysAllow"
+            || (1..=healthy).contains(&desired);
+        if spares_unhealthy && true_condition(pod, "Ready").is_none() {
             return Ok(None);
-        };
-        let allowed = budget.at("status.disruptionsAllowed").int();
-        if allowed <= 0 {
-            let message = format!(
-                "the disruption budget {} allows no eviction now",
-                budget.at("metadata.name")
-            );
-            return Err(StatusError::new(429, "TooManyRequests", message));
+        }
+        let name: &str = budget.at("metadata.name").text();
+        if observed < budget.at("metadata.generation").int() {
+            return Err(over_budget(name, "is still being processed by the server."));
+        } else if allowed <= 0 {
+            return Err(over_budget(
+                name,
+                &format!("needs {desired} healthy pods and has {healthy} currently"),
+            ));
+        }
+        if allowed == 1 {
+            let condition = json!({
+                "type": "DisruptionAllowed", "status": "False", "reason": "InsufficientPods", "message": "",
+                "observedGeneration": observed,
+            });
+            self.set_condition(&mut budget, condition);
         }
         budget["status"].set("disruptionsAllowed", allowed - 1);
         budget["status"]["disruptedPods"].set(metadata["name"].text(), self.now);
         Ok(Some(budget))
     }
 
-    fn set_condition(&self, pod: &mut Value, mut condition: Value) {
+    fn set_condition(&self, object: &mut Value, mut condition: Value) {
         condition.set("lastTransitionTime", self.now);
-        pod["status"].retain_in("conditions", |each| each["type"] != condition["type"]);
-        pod["status"].append("conditions", condition);
+        object["status"].retain_in("conditions", |each| each["type"] != condition["type"]);
+        object["status"].append("conditions", condition);
     }
+}
+
+fn over_budget(name: &str, why: &str) -> StatusError {
+    let message = format!("The disruption budget {name} {why}");
+    let cause = Cause { reason: "DisruptionBudget", field: String::new(), message };
+    let message = "Cannot evict pod as it would violate the pod's disruption budget.";
+    StatusError::new(429, "TooManyRequests", message).caused_by(&[cause])
 }
 
 fn obstacle_to_binding(pod: &Value) -> Option<String> {

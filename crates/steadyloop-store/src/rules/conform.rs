@@ -8,7 +8,7 @@ use steadyloop_types::Amount;
 use smol_str::SmolStr;
 
 use super::field::{MAX_CAUSES, Path};
-use crate::model::{Cause, Schema, Shape, Value, plain};
+use crate::model::{Cause, Schema, Shape, Value, plain, schema_of_schemas};
 
 /// Defaults can make a list of empty items a thousand times larger, so values are counted.
 pub(crate) const MAX_VALUES: usize = 300_000;
@@ -22,6 +22,8 @@ pub(crate) enum Pass {
     Object,
     /// An apply configuration, which must go on saying exactly what its manager has an opinion on.
     Configuration,
+    /// A custom object in a version other than the stored one, whose defaults it does not get.
+    Pruning,
 }
 
 #[derive(Default)]
@@ -31,6 +33,8 @@ pub(crate) struct Findings {
     pub(crate) mistyped: Vec<Cause>,
     /// The walk gave up after [`MAX_VALUES`].
     pub(crate) too_large: bool,
+    /// How many it has visited or added.
+    pub(crate) values: usize,
 }
 
 /// About how many small values a default is worth, besides itself.
@@ -48,9 +52,9 @@ impl Schema {
     /// Drops nulls and unknown fields, and writes quantities and times in their one form. The parts
     /// that `value` shares with `old`, which has been through this, are passed over.
     pub(crate) fn conform(&self, value: &mut Value, old: &Value, pass: Pass) -> Findings {
-        let mut walk = Walk { pass, findings: Findings::default(), values: 0 };
+        let mut walk = Walk { pass, findings: Findings::default() };
         walk.value(self, value, old, &Path::Root);
-        walk.findings.too_large = walk.values > MAX_VALUES;
+        walk.findings.too_large = walk.findings.values > MAX_VALUES;
         walk.findings
     }
 }
@@ -58,27 +62,31 @@ impl Schema {
 struct Walk {
     pass: Pass,
     findings: Findings,
-    /// How many have been visited or added.
-    values: usize,
 }
 
 impl Walk {
     fn value(&mut self, schema: &Schema, value: &mut Value, old: &Value, path: &Path) {
-        self.values += 1;
+        self.findings.values += 1;
         match (schema.shape, &*value) {
-            _ if self.values > MAX_VALUES || value.is_same(old) => {}
+            _ if self.findings.values > MAX_VALUES || value.is_same(old) => {}
             (_, Value::Null) if schema.nullable => {}
             (Shape::Object, Value::Object(_)) => self.object(schema, value, old, path),
+            (Shape::Schema, Value::Object(_)) => self.object(schema_of_schemas(), value, old, path),
             (Shape::List, Value::Array(_)) => {
                 for (index, item) in value.items_mut().iter_mut().enumerate() {
                     if item.is_null() && schema.omits_zero && self.pass == Pass::Object {
                         *item = zero_of(schema.element().shape);
                     }
+                    self.default_element(schema, item);
                     self.value(schema.element(), item, &old[index], &Path::Index(path, index));
                 }
             }
             (shape, _) => {
-                if let Err(expected) = scalar(shape, value) {
+                // A custom object's types are checked with its constraints, and ratcheted with them.
+                let is_checked_later: bool = schema.is_custom && self.pass != Pass::Configuration;
+                if let Err(expected) = scalar(shape, value)
+                    && !is_checked_later
+                {
                     self.mistyped(path, expected, value);
                 }
             }
@@ -89,9 +97,11 @@ impl Walk {
         object.retain_fields(|name, value| self.field(schema, name, value, &old[name], path));
         let mut added: Vec<(SmolStr, Option<Value>)> = Vec::new();
         for (name, default) in schema.defaults.entries() {
-            if self.pass == Pass::Object && self.values <= MAX_VALUES && object.get(name).is_none()
+            if self.pass == Pass::Object
+                && self.findings.values <= MAX_VALUES
+                && object.get(name).is_none()
             {
-                self.values += weight(default);
+                self.findings.values += weight(default);
                 let mut value = default.clone();
                 self.value(schema.field(name), &mut value, &Value::Null, &Path::Field(path, name));
                 added.push((name.clone(), Some(value)));
@@ -99,6 +109,15 @@ impl Walk {
         }
         if !added.is_empty() {
             *object = object.edited(added);
+        }
+    }
+
+    fn default_element(&mut self, parent: &Schema, element: &mut Value) {
+        let is_due: bool =
+            element.is_null() && !parent.element().nullable && self.pass == Pass::Object;
+        if is_due && self.findings.values <= MAX_VALUES {
+            self.findings.values += weight(&parent.element_default);
+            element.clone_from(&parent.element_default);
         }
     }
 
@@ -113,7 +132,10 @@ impl Walk {
     ) -> bool {
         let (schema, path) = match (parent.properties.get(name), &parent.element) {
             (Some(schema), _) => (schema, Path::Field(path, name)),
-            (None, Some(schema)) => (&**schema, Path::Key(path, name)),
+            (None, Some(schema)) => {
+                self.default_element(parent, value);
+                (&**schema, Path::Key(path, name))
+            }
             (None, None) if parent.keeps_unknown => return true,
             (None, None) => {
                 if self.findings.unknown.len() < MAX_CAUSES {
@@ -152,10 +174,23 @@ impl Walk {
     }
 }
 
+/// The OpenAPI type that a custom value should have had, if it has another.
+pub(super) fn misfit(schema: &Schema, value: &Value) -> Option<&'static str> {
+    let expected: &str = match (schema.shape, value) {
+        (_, Value::Null) if schema.nullable => return None,
+        (Shape::Object, Value::Object(_)) | (Shape::List, Value::Array(_)) => return None,
+        (Shape::Base64, Value::String(text)) if text.is_empty() => return Some("byte"),
+        (Shape::Base64, Value::String(_)) => "byte",
+        (Shape::IntOrText, _) => "integer,string",
+        _ => schema.type_name(),
+    };
+    scalar(schema.shape, &mut value.clone()).is_err().then_some(expected)
+}
+
 /// Rewrites a scalar in its canonical form, or says what it should have been.
 fn scalar(shape: Shape, value: &mut Value) -> Result<(), &'static str> {
     let (fits, expected) = match shape {
-        Shape::Any => return Ok(()),
+        Shape::Any | Shape::Schema => return Ok(()),
         Shape::Object => (false, "an object"),
         Shape::List => (false, "a list"),
         Shape::Text => (value.as_str().is_some(), "a string"),
@@ -211,7 +246,7 @@ fn time(value: &mut Value, format: &str) -> bool {
 }
 
 /// jiff also reads much of ISO 8601. One such time in a list would make Go's clients refuse it all.
-fn rfc_3339(text: &str) -> Option<Timestamp> {
+pub(super) fn rfc_3339(text: &str) -> Option<Timestamp> {
     let fits = |text: &[u8], pattern: &[u8]| {
         let fits = |(byte, wanted): (&u8, &u8)| match wanted {
             b'0'..=b'9' => (b'0'..=*wanted).contains(byte),

@@ -1,33 +1,52 @@
-//! Checking a value against what its schema asks beyond a type.
+//! Checking a value against what its schema asks. The messages have a real server's phrases,
+//! which operators' tests match on.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::fmt::Arguments;
 
+use hashbrown::HashMap;
+use smol_str::SmolStr;
+use steadyloop_types::Name;
+
+use super::conform::misfit;
+use super::formats::{FORMAT_COST, has_format};
 use super::ownership::item_step;
-use crate::model::{Constraints, Ownership, Pattern, Schema, Value};
+use crate::model::{Constraints, Ownership, Schema, Value};
 use crate::rules::Field;
 
 /// What a look at one value costs, in the steps of a pattern's match.
-const VISIT_COST: usize = 100;
-/// About how much memory a pattern has for each step that one byte of text may take.
-const BYTES_PER_STEP: usize = 32;
+pub(super) const VISIT_COST: usize = 100;
+
+fn should(field: Field, holds: bool, what: Arguments) {
+    field.must(holds, format_args!("{} in body should {what}", field.path()));
+}
+
+fn mistyped(field: Field, expected: &str) {
+    let message = format_args!(
+        "Invalid value{}: {} in body must be of type {expected}",
+        field.quoted(),
+        field.path()
+    );
+    field.report("FieldValueTypeInvalid", message);
+}
 
 impl Constraints {
     fn check(&self, field: Field) {
-        let steps = self.pattern.as_ref().map_or(1, |pattern| pattern.bytes / BYTES_PER_STEP);
-        if !field.spend(self.size + steps.saturating_mul(field.text().len() + 1)) {
+        if !field.spend(self.size + field.text().len()) {
             return;
         }
         let choices: &[Value] = self.keywords["enum"].items();
         if !choices.is_empty() && !choices.contains(field.value) {
-            field.unsupported(&self.keywords["enum"]);
+            let choices: Vec<String> =
+                choices.iter().map(|choice| format!("{:?}", crate::model::plain(choice))).collect();
+            field.unsupported(choices.join(", "));
         }
         match field.value {
             Value::Number(number) => self.number(field, number.as_f64().unwrap_or_default()),
             Value::String(text) => self.text(field, text),
-            Value::Array(items) => self.size(field, items.len(), "Items", "items"),
+            Value::Array(items) => self.size(field, items.len(), ["minItems", "maxItems"], "items"),
             Value::Object(fields) => {
-                self.size(field, fields.len(), "Properties", "fields");
+                self.size(field, fields.len(), ["minProperties", "maxProperties"], "properties");
                 let required = self.keywords["required"].items().iter().map(Value::text);
                 for name in required.filter(|name| field.get(name).is_none()) {
                     field.field(name).holding(&Value::Null).required();
@@ -46,46 +65,48 @@ impl Constraints {
             let Some(bound) = self.keywords[bound].as_f64() else { continue };
             let margin = (number - bound) * sign;
             if self.keywords[exclusive].is_true() {
-                field.must(margin > 0.0, format_args!("must be {word} than {bound}"));
+                should(field, margin > 0.0, format_args!("be {word} than {bound}"));
             } else {
-                field.must(margin >= 0.0, format_args!("must be {word} than or equal to {bound}"));
+                should(field, margin >= 0.0, format_args!("be {word} than or equal to {bound}"));
             }
         }
         if let Some(step) = self.keywords["multipleOf"].as_f64() {
             let steps = number / step;
             let whole = (steps - steps.round()).abs() < 1e-9;
-            field.must(whole, format_args!("must be a multiple of {step}"));
+            should(field, whole, format_args!("be a multiple of {step}"));
         }
     }
 
     fn text(&self, field: Field, text: &str) {
-        self.size(field, text.chars().count(), "Length", "characters");
-        if let Some(Pattern { regex, .. }) = &self.pattern {
-            field.must(regex.is_match(text), format_args!("must match {regex}"));
+        let length = text.chars().count() as i64;
+        let least: i64 = self.keywords["minLength"].int();
+        should(field, length >= least, format_args!("be at least {least} chars long"));
+        if let Some(most) = self.keywords["maxLength"].as_i64().filter(|most| length > *most) {
+            field.too_long(most.max(0) as usize);
         }
-        let format = self.keywords["format"].text();
-        let fits = match format {
-            "date-time" => text.parse::<jiff::Timestamp>().is_ok(),
-            "date" => text.parse::<jiff::civil::Date>().is_ok(),
-            "ipv4" => text.parse::<Ipv4Addr>().is_ok(),
-            "ipv6" => text.parse::<Ipv6Addr>().is_ok(),
-            _ => true,
-        };
-        field.must(fits, format_args!("must be of format {format}"));
+        if let Some(pattern) = &self.pattern
+            && let Some(matcher) = pattern.matcher()
+            && field.spend(matcher.cost(text))
+        {
+            should(field, matcher.is_match(text), format_args!("match '{}'", pattern.text));
+        }
+        if let Some(format) = self.keywords["format"].as_str()
+            && field.spend(FORMAT_COST * text.len())
+            && !has_format(text, format)
+        {
+            mistyped(field, format);
+        }
     }
 
-    fn size(&self, field: Field, size: usize, keyword: &str, unit: &str) {
-        for (key, bound) in self.keywords.entries() {
-            let size = size as i64;
-            match key.strip_suffix(keyword) {
-                Some("min") if size < bound.int() => {
-                    field.invalid(format_args!("must have at least {bound} {unit}"));
-                }
-                Some("max") if size > bound.int() => {
-                    field.invalid(format_args!("must have at most {bound} {unit}"));
-                }
-                _ => {}
-            }
+    fn size(&self, field: Field, size: usize, keywords: [&str; 2], unit: &str) {
+        let (size, least) = (size as i64, self.keywords[keywords[0]].int());
+        should(field, size >= least, format_args!("have at least {least} {unit}"));
+        if let Some(most) = self.keywords[keywords[1]].as_i64().filter(|most| size > *most) {
+            let plural = if most == 1 { "" } else { "s" };
+            field.report(
+                "FieldValueTooMany",
+                format_args!("Too many: {size}: must have at most {most} item{plural}"),
+            );
         }
     }
 
@@ -93,33 +114,63 @@ impl Constraints {
         let passes = |schema: &&Schema| field.passes(|root| schema.check(root));
         self.all_of.iter().for_each(|schema| schema.check(field));
         let any = self.any_of.is_empty() || self.any_of.iter().any(|schema| passes(&schema));
-        field.must(any, "must fit at least one schema of anyOf");
+        field.must(any, "must validate at least one schema (anyOf)");
         let one = self.one_of.is_empty() || self.one_of.iter().filter(passes).count() == 1;
-        field.must(one, "must fit exactly one schema of oneOf");
-        field.must(self.not.as_ref().filter(passes).is_none(), "must not fit the schema of not");
+        field.must(one, "must validate one and only one schema (oneOf)");
+        field
+            .must(self.not.as_ref().filter(passes).is_none(), "must not validate the schema (not)");
     }
 }
 
 impl Schema {
-    /// Checks the constraints of a value that has been conformed, and of all within it.
+    /// Checks a value that has been conformed, and all within it. CEL rules are left out.
     pub(crate) fn check(&self, field: Field) {
-        if !field.spend(VISIT_COST) {
+        self.check_changes(field, None);
+    }
+
+    /// Passes over the parts that are as they were in `old`, so that a stricter schema does not
+    /// lock its older objects. Kubernetes calls this ratcheting.
+    pub(super) fn check_changes(&self, field: Field, old: Option<&Value>) {
+        if !field.spend(VISIT_COST) || old == Some(field.value) {
             return;
+        }
+        if self.is_custom
+            && let Some(expected) = misfit(self, field.value)
+        {
+            return mistyped(field, expected);
         }
         if let Some(constraints) = self.constraints.as_ref().filter(|_| !field.is_null()) {
             constraints.check(field);
         }
+        if self.is_embedded && field.is_object() {
+            check_embedded(field, old);
+        }
         if self.properties.is_empty() && self.element.is_none() {
             return;
         }
-        field.members().for_each(|(name, member)| self.field(name).check(member));
-        field.each().for_each(|item| self.element().check(item));
+        for (name, member) in field.members() {
+            self.field(name).check_changes(member, old.and_then(|old| old.get(name)));
+        }
+        let before = self.old_items(old);
+        field.each().for_each(|item| self.element().check_changes(item, before(item.value)));
+    }
+
+    /// Finds what an item of this list was in `old`. Only the items of a keyed list can be told.
+    pub(super) fn old_items<'a>(
+        &'a self,
+        old: Option<&'a Value>,
+    ) -> impl Fn(&Value) -> Option<&'a Value> {
+        let old = old.filter(|_| matches!(self.ownership, Ownership::ByKeys(_)));
+        let by_key: Option<HashMap<SmolStr, &Value>> =
+            old.map(|old| old.items().iter().map(|item| (item_step(self, item), item)).collect());
+        move |item| by_key.as_ref()?.get(&item_step(self, item)).copied()
     }
 
     /// Checks that no set or keyed list has an item twice. Built-in kinds are not held to this.
-    pub(crate) fn check_unique(&self, field: Field) {
+    pub(super) fn check_unique(&self, field: Field) {
         field.members().for_each(|(name, member)| self.field(name).check_unique(member));
-        let keyed = matches!(self.ownership, Ownership::ByKeys(_) | Ownership::ByValue);
+        let keyed =
+            self.is_custom && matches!(self.ownership, Ownership::ByKeys(_) | Ownership::ByValue);
         let mut seen = BTreeSet::new();
         for item in field.each() {
             if keyed && !seen.insert(item_step(self, item.value)) {
@@ -128,4 +179,38 @@ impl Schema {
             self.element().check_unique(item);
         }
     }
+}
+
+/// An object within another needs its type, but no name.
+fn check_embedded(object: Field, old: Option<&Value>) {
+    let changed =
+        |name| old.is_none_or(|old| old[name] != object[name]).then(|| object.field(name));
+    for part in ["apiVersion", "kind"].into_iter().filter_map(changed) {
+        if part.is_null() {
+            part.required();
+        }
+        part.must(*part.value != "", "must not be empty");
+    }
+    if let Some(version) = changed("apiVersion") {
+        version.must(
+            version.text().matches('/').count() <= 1,
+            "must be a version, or a group and a version",
+        );
+    }
+    if let Some(kind) = changed("kind").filter(Field::is_set) {
+        kind.spells(&kind.text().to_lowercase(), Name::ServiceName);
+    }
+    let Some(metadata) = changed("metadata") else { return };
+    metadata.field("name").named(Name::PathSegment);
+    metadata.field("namespace").named(Name::DnsLabel);
+    let [labels, annotations, finalizers] =
+        ["labels", "annotations", "finalizers"].map(|name| metadata.field(name));
+    for (key, value) in labels.entries() {
+        labels.spells(key, Name::Qualified);
+        labels.spells(value.text(), Name::LabelValue);
+    }
+    annotations
+        .entries()
+        .for_each(|(key, _)| annotations.spells(&key.to_lowercase(), Name::Qualified));
+    finalizers.items().iter().for_each(|name| finalizers.spells(name.text(), Name::Qualified));
 }

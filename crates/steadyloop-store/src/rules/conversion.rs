@@ -19,13 +19,17 @@ const NEWER_FIELDS: &str = "autoscaling.steadyloop.dev/v2-fields";
 
 impl Resource {
     pub(crate) fn to_served(&self, mut object: Value) -> Value {
-        convert(self.builtin_kind(), &mut object, &self.api_version);
+        self.convert(&mut object, &self.api_version);
         object
     }
 
     pub(crate) fn to_stored(&self, mut object: Value) -> Value {
-        convert(self.builtin_kind(), &mut object, &self.stored_version);
+        self.convert(&mut object, &self.stored_version);
         object
+    }
+
+    fn convert(&self, object: &mut Value, to: &str) {
+        if self.custom { self.convert_custom(object, to) } else { convert(&self.kind, object, to) }
     }
 }
 

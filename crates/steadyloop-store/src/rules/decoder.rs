@@ -21,7 +21,6 @@ impl Decoder<'_> {
         let unknown = self.conform(value, old, Pass::Object)?;
         self.report_strays(value, Pass::Object, &unknown)?;
         defaults::fill(&self.request.resource, value, old);
-        self.warn_about_definition(value);
         Ok(())
     }
 
@@ -160,17 +159,6 @@ impl Decoder<'_> {
             given => Err(StatusError::bad_request(format!(
                 "the name of the object ({given}) does not match the name on the URL ({name})"
             ))),
-        }
-    }
-
-    /// Tells an operator's author about the parts of a definition that will have no effect here.
-    fn warn_about_definition(&mut self, value: &Value) {
-        if self.request.resource.builtin_kind() != "CustomResourceDefinition" {
-            return;
-        }
-        if value["spec"].to_string().contains("\"x-kubernetes-validations\":") {
-            self.warnings
-                .push("the embedded cluster does not evaluate CEL validation rules".into());
         }
     }
 }

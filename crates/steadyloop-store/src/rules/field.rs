@@ -1,6 +1,6 @@
 //! A place in an object, for saying exactly what is wrong where.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt::{self, Display};
 use std::ops::{Deref, RangeInclusive};
 
@@ -42,18 +42,26 @@ pub(crate) struct Field<'a> {
     pub(crate) value: &'a Value,
     path: Path<'a>,
     causes: &'a RefCell<Vec<Cause>>,
-    spent: &'a Cell<usize>,
+    budget: &'a Budget,
+}
+
+#[derive(Default)]
+struct Budget {
+    spent: Cell<usize>,
+    /// The field whose check it ran out at.
+    exhausted_at: OnceCell<String>,
 }
 
 /// The faults that `check` finds in `value`.
 pub(crate) fn inspect(value: &Value, check: impl FnOnce(Field)) -> Vec<Cause> {
-    let (causes, spent) = Default::default();
-    let root = Field { value, path: Path::Root, causes: &causes, spent: &spent };
-    check(root);
-    if spent.get() > BUDGET {
+    let (causes, budget) = Default::default();
+    check(Field { value, path: Path::Root, causes: &causes, budget: &budget });
+    if let Some(field) = budget.exhausted_at.into_inner() {
         // Faults that were found meanwhile may be due to checks that were left out.
-        causes.take();
-        root.forbidden(format_args!("too costly to check: it takes over {BUDGET} steps"));
+        let message = format!(
+            "Forbidden: too costly to check: the object takes over {BUDGET} steps, and they ran out here"
+        );
+        return vec![Cause { reason: "FieldValueForbidden", field, message }];
     }
     causes.into_inner()
 }
@@ -87,8 +95,21 @@ impl Field<'_> {
 
     /// Pays for a check, and says whether there was enough left to make it.
     pub(crate) fn spend(&self, steps: usize) -> bool {
-        self.spent.set(self.spent.get().saturating_add(steps));
-        self.spent.get() <= BUDGET
+        let spent: usize = self.budget.spent.get().saturating_add(steps);
+        self.budget.spent.set(spent);
+        if spent > BUDGET {
+            self.budget.exhausted_at.get_or_init(|| self.path.to_string());
+        }
+        spent <= BUDGET
+    }
+
+    pub(crate) fn path(&self) -> impl Display {
+        self.path
+    }
+
+    /// Whether a fault with such a reason has been reported, here or elsewhere.
+    pub(crate) fn has_fault(&self, is_such: impl Fn(&str) -> bool) -> bool {
+        self.causes.borrow().iter().any(|cause| is_such(cause.reason))
     }
 
     /// Whether `check` finds no fault here. Those that it finds are not reported.
@@ -122,7 +143,10 @@ impl Field<'_> {
     pub(crate) fn report(&self, reason: &'static str, message: impl Display) {
         let mut causes = self.causes.borrow_mut();
         if causes.len() < MAX_CAUSES {
-            let field: String = self.path.to_string();
+            let field: String = match self.path {
+                Path::Root => "<nil>".into(),
+                path => path.to_string(),
+            };
             self.spend(field.len());
             causes.push(Cause { reason, field, message: quote(&message.to_string()).to_owned() });
         }
@@ -210,7 +234,7 @@ impl Field<'_> {
     }
 
     /// Only a short scalar is repeated to the user: a map may hold secrets, or be huge.
-    fn quoted(&self) -> String {
+    pub(super) fn quoted(&self) -> String {
         let scalar = !(self.is_object() || self.is_array() || self.is_null());
         if scalar && self.text().len() <= 100 { format!(": {}", self.value) } else { String::new() }
     }

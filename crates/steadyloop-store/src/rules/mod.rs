@@ -3,12 +3,15 @@
 //! A rule for a built-in kind goes in a table of `defaults` or `validation`, and a check that a schema
 //! asks for in `constraints`. One whose cost a user chooses must [pay](Field::spend) for it.
 
+mod cel;
 mod conform;
 mod constraints;
 mod conversion;
+mod custom;
 mod decoder;
 mod defaults;
 mod field;
+mod formats;
 mod ownership;
 mod patch;
 mod stored_form;

@@ -32,6 +32,8 @@ pub(crate) struct Secrets {
 #[derive(Default)]
 pub(crate) struct ClusterState {
     pub(crate) secrets: Secrets,
+    /// The short names of the stock controllers that are known to run.
+    pub(crate) controllers: Vec<&'static str>,
     pub(crate) version: u64,
     pub(crate) catalog: Catalog,
     pub(crate) allocations: Allocations,
@@ -224,6 +226,7 @@ impl ClusterState {
         let value: Value = serde_json::from_slice(json).ok()?;
         let version: u64 = value.at("metadata.resourceVersion").text().parse().ok()?;
         self.check_reached(version).ok()?;
+        self.catalog.opened_at = self.version;
         let object = self.new_object(resource, value, version, json.len(), now);
         self.place(resource, &object.key, Some(&object));
         Some(())
@@ -233,6 +236,8 @@ impl ClusterState {
     pub(crate) fn copy(&self) -> Self {
         let mut copy = Self::new(self.history_limit);
         copy.start_at(self.version);
+        copy.catalog = self.catalog.clone();
+        copy.controllers.clone_from(&self.controllers);
         for (resource, kind) in &self.collections {
             for (key, object) in &kind.objects {
                 copy.place(resource, key, Some(object));
@@ -276,7 +281,7 @@ impl ClusterState {
         self.collection(&change.resource).publish(change, limit);
 
         if *change.resource == *DEFINITIONS
-            && (change.deleted || changes_conversion(change))
+            && (change.deleted || changes_spec(change))
             && let Some(defined) = self.collections.get_mut(change.object.name())
         {
             defined.subscribers.clear();
@@ -320,9 +325,8 @@ impl ClusterState {
     }
 }
 
-/// A watch converts as its definition said when it began, so it must end when that may differ.
-fn changes_conversion(definition: &Change) -> bool {
-    let Some(previous) = &definition.previous else { return false };
-    let specs = [&previous.value["spec"], &definition.object.value["spec"]];
-    specs[0] != specs[1] && specs.iter().any(|spec| spec["conversion"]["strategy"] == "Webhook")
+/// A watch converts and defaults as its definition said when it began, so it ends when that changes.
+fn changes_spec(definition: &Change) -> bool {
+    let previous = definition.previous.as_ref();
+    previous.is_some_and(|previous| previous.value["spec"] != definition.object.value["spec"])
 }

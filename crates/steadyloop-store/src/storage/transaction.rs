@@ -107,6 +107,11 @@ impl Transaction<'_> {
         look(&state)
     }
 
+    /// Whether the stock controller of this short name is known to run.
+    pub(crate) fn runs(&self, controller: &str) -> bool {
+        self.storage.lock().controllers.contains(&controller)
+    }
+
     /// Adds a write of an object that is in its stored API version.
     pub(crate) fn stage(&mut self, resource: &Arc<str>, operation: Operation, value: Value) {
         self.writes.push((Arc::clone(resource), operation, value));

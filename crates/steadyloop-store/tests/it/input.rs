@@ -208,9 +208,7 @@ fn no_generated_request_panics_or_spoils_what_is_stored() {
         let namespace = if resource.is_namespaced() { "namespaces/default/" } else { "" };
         let all = format!("/{root}/{}/{namespace}{}", resource.api_version(), resource.plural());
         let parts: Vec<_> = ["", "", ""].into_iter().chain(resource.subresources()).collect();
-        if resource.kind().ends_with("Review") {
-            continue;
-        }
+        let listed = if resource.kind().ends_with("Review") { 405 } else { 200 };
         for _ in 0..rounds {
             store.send("POST", &all, &sound(&resource));
             let mut body = generate(&schema, &random, 0);
@@ -240,7 +238,7 @@ fn no_generated_request_panics_or_spoils_what_is_stored() {
             accepted += usize::from(code < 300);
             assert_eq!(
                 decode(store.raw("GET", &all, "application/json;as=Table", Vec::new())).0,
-                200
+                listed
             );
         }
     }

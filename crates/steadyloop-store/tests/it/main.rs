@@ -1,6 +1,7 @@
 //! What only the embedded store does. The rules that it shares with a real API server are in the
 //! conformance suite.
 
+mod custom;
 mod durability;
 mod input;
 mod old_data;

@@ -127,7 +127,7 @@ fn a_restart_on_a_full_disk_opens_and_serves_reads() {
     assert!(run.status.success() && printed.contains("1 passed"), "{printed}");
 }
 
-fn definition(field: Value) -> Value {
+pub(crate) fn definition(field: Value) -> Value {
     let schema = json!({ "type": "object", "properties": { "field": field } });
     let version = json!({ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": schema } });
     let names = json!({ "plural": "boxes", "kind": "Box" });
@@ -140,10 +140,10 @@ fn definition(field: Value) -> Value {
 fn a_costly_schema_is_checked_within_a_budget() {
     let alternatives = vec![json!({ "enum": ["x".repeat(100_000), "a"] }); 10];
     let list = json!({ "type": "array", "items": { "type": "string", "allOf": alternatives } });
-    let pattern = json!({ "type": "string", "pattern": "^(a{0,100}){0,100}$" });
+    let pattern = json!({ "type": "string", "pattern": "^(a{0,30}){0,30}$" });
     for (schema, cheap, costly) in [
         (list, json!(["a"]), json!(vec!["a"; 2000])),
-        (pattern, json!("aaa"), json!("a".repeat(100_000))),
+        (pattern, json!("aaa"), json!("a".repeat(1_000_000))),
     ] {
         let store = Store::new(options());
         store.ok("POST", DEFINITIONS, &definition(schema));
@@ -152,12 +152,16 @@ fn a_costly_schema_is_checked_within_a_budget() {
         let (code, status) = store.send("POST", BOXES, &object(costly));
         assert_eq!(code, 422);
         assert!(status["message"].as_str().unwrap().contains("too costly"), "{status}");
+        assert!(
+            status["details"]["causes"][0]["field"].as_str().unwrap().starts_with("field"),
+            "{status}"
+        );
     }
 }
 
 #[test]
 fn a_definition_whose_patterns_are_huge_is_refused() {
-    let alternatives = vec![json!({ "pattern": "(a{1000}){140}" }); 1000];
+    let alternatives = vec![json!({ "pattern": r"\pL{1,900}" }); 1000];
     let huge = definition(json!({ "type": "string", "anyOf": alternatives }));
     let (code, status) = Store::new(options()).send("POST", DEFINITIONS, &huge);
     assert!(code == 422 && status.to_string().contains("too costly"), "{code}");
@@ -175,7 +179,12 @@ fn what_would_make_each_later_write_costly_is_refused_in_the_definition() {
         "specReplicasPath": format!(".spec{}", ".a".repeat(200)), "statusReplicasPath": ".status.a",
     }});
     for (refused, why) in [
-        (definition(json!({ "type": "string", "pattern": "()".repeat(20_000) })), "too costly"),
+        (
+            definition(
+                json!({ "type": "string", "pattern": format!("(?i){}", r"\pL".repeat(1000)) }),
+            ),
+            "too costly",
+        ),
         (definition(keyed), "may have 32 keys"),
         (deep, "nested too deep"),
     ] {

@@ -7,12 +7,15 @@ mod admission;
 mod apply;
 mod custom;
 mod defaults;
+mod definitions;
 mod deletion;
 mod differential;
+mod disruption;
 mod identity;
 mod objects;
 mod patches;
 mod reads;
+mod rules;
 mod schemas;
 mod session;
 mod transcript;
@@ -59,6 +62,9 @@ const MODULES: &[&[Case]] = &[
     admission::CASES,
     custom::CASES,
     identity::CASES,
+    definitions::CASES,
+    rules::CASES,
+    disruption::CASES,
 ];
 
 fn embedded() -> Client {

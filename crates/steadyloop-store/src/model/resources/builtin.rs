@@ -154,6 +154,7 @@ fn resource(api_version: &str, kind: &str, plural: &str, traits: &[&str]) -> Res
         served: true,
         definition: Value::Null,
         conversion_webhook: Value::Null,
+        versions: Arc::default(),
         schema: OnceLock::new(),
         name_rule: name_rule(api_version, kind),
         has_status: traits.contains(&"status"),

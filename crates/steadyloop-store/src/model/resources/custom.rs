@@ -5,27 +5,94 @@ use std::sync::{Arc, OnceLock};
 use steadyloop_types::Name;
 
 use super::{Catalog, Resource, ScalePaths, Selectable, api_version};
-use crate::model::{Value, json, true_condition};
+use crate::model::{Schema, Value, json, true_condition};
 
 /// A definition whose names were accepted.
+#[derive(Clone)]
 pub(super) struct Definition {
     /// Every version, served or not. There is at least one.
     pub(super) versions: Vec<Arc<Resource>>,
+    spec: Value,
     terminating: bool,
+}
+
+/// What the versions of a custom kind share. It is empty for a built-in kind.
+#[derive(Debug, Default)]
+pub(crate) struct Versions {
+    /// Each API version with its OpenAPI, which is compiled on first use.
+    schemas: Vec<(String, Value, OnceLock<Schema>)>,
+    /// The resource version since which the definition's spec has been as it is, or a later one.
+    defined_at: u64,
+    /// Whether the schemas are as they were in the data folder, where a release that checked less
+    /// may have stored objects under them.
+    pub(crate) are_inherited: bool,
+}
+
+impl Versions {
+    fn of(definition: &Value, before: Option<&Self>, opened_at: u64) -> Self {
+        let spec: &Value = &definition["spec"];
+        let schemas = spec["versions"].items().iter().map(|version| {
+            let name: String = api_version(spec["group"].text(), version["name"].text());
+            (name, version.at("schema.openAPIV3Schema").clone(), OnceLock::new())
+        });
+        let mut versions = Self {
+            schemas: schemas.collect(),
+            defined_at: version_of(definition),
+            are_inherited: true,
+        };
+        versions.are_inherited = versions.defined_at <= opened_at
+            || before.is_some_and(|before| {
+                before.are_inherited && before.openapi().eq(versions.openapi())
+            });
+        versions
+    }
+
+    fn openapi(&self) -> impl Iterator<Item = &Value> {
+        self.schemas.iter().map(|(_, openapi, _)| openapi)
+    }
+
+    pub(crate) fn schema(&self, api_version: &str) -> Option<&Schema> {
+        let (_, openapi, schema) = self.schemas.iter().find(|(name, ..)| name == api_version)?;
+        Some(schema.get_or_init(|| Schema::of_custom(openapi)))
+    }
+
+    /// Whether `object` may have been stored under other schemas, or has not been stored yet.
+    pub(crate) fn are_newer_than(&self, object: &Value) -> bool {
+        version_of(object) < self.defined_at
+    }
+}
+
+fn version_of(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].text().parse().unwrap_or(0)
 }
 
 impl Catalog {
     /// Notes that the definition with this name changed. Null stands for one that is gone.
     pub(crate) fn define(&mut self, name: &str, definition: &Value) {
-        let spec = &definition["spec"];
-        let versions = spec["versions"].items().iter();
-        let versions: Vec<_> = versions.map(|each| Arc::new(resource(name, spec, each))).collect();
-        if versions.is_empty() || true_condition(definition, "Established").is_none() {
-            self.custom.remove(name);
+        let spec: Value = definition["spec"].clone();
+        let before: Option<Definition> = self.custom.remove(name);
+        if spec["versions"].items().is_empty()
+            || true_condition(definition, "Established").is_none()
+        {
             return;
         }
+        // What has been compiled outlasts a change of the metadata or the status.
+        let versions = before
+            .as_ref()
+            .filter(|before| before.spec == spec)
+            .map(|before| before.versions.clone());
+        let versions = versions.unwrap_or_else(|| {
+            let before: Option<&Versions> =
+                before.as_ref().map(|before| &*before.versions[0].versions);
+            let shared = Arc::new(Versions::of(definition, before, self.opened_at));
+            spec["versions"]
+                .items()
+                .iter()
+                .map(|each| Arc::new(resource(name, &spec, each, &shared)))
+                .collect()
+        });
         let terminating = !definition["metadata"]["deletionTimestamp"].is_null();
-        self.custom.insert(name.to_owned(), Definition { versions, terminating });
+        self.custom.insert(name.to_owned(), Definition { versions, spec, terminating });
     }
 
     /// The storage version of the kind that a definition adds.
@@ -74,7 +141,7 @@ fn stored_version(spec: &Value) -> &Value {
     versions.find(|version| version["storage"].is_true()).unwrap_or(&Value::Null)
 }
 
-fn resource(name: &str, spec: &Value, version: &Value) -> Resource {
+fn resource(name: &str, spec: &Value, version: &Value, versions: &Arc<Versions>) -> Resource {
     let (group, names) = (spec["group"].text(), &spec["names"]);
     let texts = |list: &Value| list.items().iter().map(|each| each.text().to_owned()).collect();
     let selectable = version["selectableFields"].items().iter().map(|field| {
@@ -109,6 +176,7 @@ fn resource(name: &str, spec: &Value, version: &Value) -> Resource {
             "Webhook" => spec["conversion"]["webhook"].clone(),
             _ => Value::Null,
         },
+        versions: Arc::clone(versions),
         schema: OnceLock::new(),
     }
 }

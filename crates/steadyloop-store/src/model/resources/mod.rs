@@ -41,6 +41,7 @@ pub struct Resource {
     pub(crate) definition: Value,
     /// Its definition's `spec.conversion.webhook`, or null if only the label differs between versions.
     pub(crate) conversion_webhook: Value,
+    pub(crate) versions: Arc<custom::Versions>,
     schema: OnceLock<Schema>,
 }
 
@@ -105,7 +106,7 @@ impl Resource {
     /// Compiled on first use.
     pub(crate) fn schema(&self) -> &Schema {
         self.schema.get_or_init(|| match self.custom {
-            true => Schema::of_custom(&self.definition["schema"]["openAPIV3Schema"]),
+            true => self.versions.schema(&self.api_version).cloned().unwrap_or_default(),
             false => schema::of_builtin(&self.api_version, &self.kind),
         })
     }
@@ -122,8 +123,10 @@ impl Resource {
 }
 
 /// The built-in resources, and those of the CustomResourceDefinitions that exist.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Catalog {
+    /// The version of the data folder when it was opened, or zero.
+    pub(crate) opened_at: u64,
     /// By the definition's name, which is its kind's `id`.
     custom: BTreeMap<String, custom::Definition>,
 }

@@ -17,11 +17,24 @@ static DEFINITIONS: LazyLock<BTreeMap<&str, &str>> = LazyLock::new(|| {
 static METADATA: LazyLock<Schema> =
     LazyLock::new(|| Compiler::default().named("meta.v1.ObjectMeta"));
 
-/// It contains itself. A definition's schema is checked when it is compiled.
+/// It contains itself.
 const RECURSIVE: &str = "apiextensions.v1.JSONSchemaProps";
 
 pub(crate) fn metadata() -> &'static Schema {
     &METADATA
+}
+
+/// One level of a definition's `openAPIV3Schema`.
+pub(crate) fn schema_of_schemas() -> &'static Schema {
+    static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+        let openapi = serde_json::from_str(DEFINITIONS[RECURSIVE]).expect("the table holds JSON");
+        let mut schema: Schema = Compiler::default().compile("JSONSchemaProps", &openapi);
+        for (name, keyword) in Arc::make_mut(&mut schema.properties) {
+            keyword.omits_zero |= keyword.shape == Shape::Boolean && !name.contains("preserve");
+        }
+        schema
+    });
+    &SCHEMA
 }
 
 pub(crate) fn of_builtin(api_version: &str, kind: &str) -> Schema {
@@ -48,6 +61,7 @@ fn scalar(name: &str) -> Shape {
         "util.intstr.IntOrString" => Shape::Int32OrText,
         "meta.v1.Time" => Shape::Time,
         "meta.v1.MicroTime" => Shape::MicroTime,
+        _ if name.starts_with(RECURSIVE) => Shape::Schema,
         _ => Shape::Any,
     }
 }

@@ -3,6 +3,7 @@
 mod builtin;
 
 mod constraints;
+mod pattern;
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,7 +11,9 @@ use hashbrown::HashMap;
 
 pub(crate) use builtin::{builtin_definition, metadata, of_builtin, openapi_of_builtin};
 
-pub(crate) use constraints::{Constraints, Pattern};
+pub(crate) use builtin::schema_of_schemas;
+pub(crate) use constraints::{Constraints, Program, Rule};
+pub(crate) use pattern::{Matcher, Pattern, Syntax};
 use smol_str::SmolStr;
 
 use crate::model::Value;
@@ -24,7 +27,17 @@ pub(crate) struct Schema {
     pub(crate) defaults: Value,
     /// The items of a list, or the values of a map.
     pub(crate) element: Option<Arc<Schema>>,
+    /// What takes the place of an element that is null.
+    pub(crate) element_default: Value,
     pub(crate) nullable: bool,
+    /// It comes from a definition, so it may be newer than the values that it describes.
+    pub(crate) is_custom: bool,
+    /// It has an `apiVersion`, a `kind` and `metadata`.
+    pub(crate) is_resource: bool,
+    /// It is such a resource within another.
+    pub(crate) is_embedded: bool,
+    /// It has CEL rules, or a schema within it has.
+    pub(crate) has_rules: bool,
     pub(crate) keeps_unknown: bool,
     /// Go leaves this field out when it is empty, zero or false, so a real server does.
     pub(crate) omits_zero: bool,
@@ -50,6 +63,8 @@ pub(crate) enum Shape {
     Time,
     MicroTime,
     Base64,
+    /// A schema in a definition. It contains itself, so [`schema_of_schemas`] is looked up at each level.
+    Schema,
 }
 
 /// How server-side apply divides a value among managers.
@@ -85,7 +100,15 @@ impl Schema {
     }
 
     fn from_openapi(openapi: &Value) -> Self {
-        Self::default().with(openapi, &mut |_, inner| Self::from_openapi(inner))
+        let blank = Self { is_custom: true, ..Self::default() };
+        let mut schema = blank.with(openapi, &mut |_, inner| Self::from_openapi(inner));
+        if schema.shape == Shape::Int32 {
+            // A real server does not hold a custom resource to the range.
+            schema.shape = Shape::Int64;
+        }
+        let mut parts = schema.properties.values().chain(schema.element.as_deref());
+        schema.has_rules = !schema.rules().is_empty() || parts.any(|part| part.has_rules);
+        schema
     }
 
     /// Lays what `openapi` says over this schema. `inner` compiles a field, or an element (no name).
@@ -102,6 +125,7 @@ impl Schema {
         let element = [&openapi["items"], &openapi["additionalProperties"]];
         if let Some(element) = element.into_iter().find(|each| each.is_object() || each.is_true()) {
             self.element = Some(Arc::new(inner("", element)));
+            self.element_default = element["default"].clone();
         }
         self.nullable |= openapi["nullable"].is_true();
         self.keeps_unknown |= openapi["x-kubernetes-preserve-unknown-fields"].is_true();
@@ -110,6 +134,7 @@ impl Schema {
         self.constraints = Constraints::of(openapi).map(Arc::new).or(self.constraints);
         if openapi["x-kubernetes-embedded-resource"].is_true() {
             self.embed_resource();
+            self.is_embedded = true;
         }
         self
     }
@@ -118,15 +143,44 @@ impl Schema {
     fn embed_resource(&mut self) {
         let properties = Arc::make_mut(&mut self.properties);
         for name in ["apiVersion", "kind"] {
-            properties.insert(name.into(), Self { shape: Shape::Text, ..Self::default() });
+            properties
+                .entry(name.into())
+                .or_insert_with(|| Self { shape: Shape::Text, ..Self::default() });
         }
-        properties.insert("metadata".into(), metadata().clone());
-        self.shape = Shape::Object;
+        let mut merged: Self = metadata().clone();
+        // A definition can constrain the metadata, such as a name's length, but not change its shape.
+        if let Some(declared) = properties.remove("metadata") {
+            for (name, field) in Arc::make_mut(&mut merged.properties) {
+                if let Some(declared) = declared.properties.get(name) {
+                    field.constrain_like(declared);
+                }
+            }
+            merged.constrain_like(&declared);
+        }
+        properties.insert("metadata".into(), merged);
+        (self.shape, self.is_resource) = (Shape::Object, true);
+    }
+
+    fn constrain_like(&mut self, other: &Self) {
+        (self.constraints, self.has_rules) = (other.constraints.clone(), other.has_rules);
     }
 
     /// The schema of a field or of a map's value.
     pub(crate) fn field(&self, name: &str) -> &Self {
         self.properties.get(name).unwrap_or_else(|| self.element())
+    }
+
+    /// The `type` of a custom schema.
+    pub(crate) fn type_name(&self) -> &'static str {
+        match self.shape {
+            Shape::Object => "object",
+            Shape::List => "array",
+            Shape::Text | Shape::Base64 => "string",
+            Shape::Boolean => "boolean",
+            Shape::Int32 | Shape::Int64 => "integer",
+            Shape::Number => "number",
+            _ => "",
+        }
     }
 
     pub(crate) fn declares(&self, name: &str) -> bool {

@@ -58,8 +58,12 @@ pub(crate) fn validate(
     new: &Value,
 ) -> Result<()> {
     let mut causes = faults(resource, options, old, new);
-    if let Some(old) = old.filter(|_| !causes.is_empty() && !resource.custom) {
-        excuse(&mut causes, &faults(resource, options, None, old));
+    if let Some(old) = old.filter(|_| !causes.is_empty()) {
+        let earlier = match resource.custom {
+            true => resource.legacy_faults(old),
+            false => faults(resource, options, None, old),
+        };
+        excuse(&mut causes, &earlier);
     }
     if causes.is_empty() {
         return Ok(());
@@ -74,9 +78,7 @@ fn faults(resource: &Resource, options: &Options, old: Option<&Value>, new: &Val
             metadata::check(object.field("metadata"), resource, old);
         }
         if resource.custom {
-            resource.schema().check(object);
-            resource.schema().check_unique(object);
-            return;
+            return resource.check_custom(object, old);
         }
         if let Some(rules) = TABLE.of(resource) {
             check_type(rules, object, old.unwrap_or(&Value::Null), (new, options));
