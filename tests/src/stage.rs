@@ -35,6 +35,7 @@ const KINDS: &[fn() -> Kind] = &[
     Kind::of::<core::ServiceAccount>,
     Kind::of::<EndpointSlice>,
     Kind::of::<Lease>,
+    Kind::of::<k8s_openapi::api::policy::v1::PodDisruptionBudget>,
     Kind::of::<VolumeAttachment>,
 ];
 

@@ -58,8 +58,9 @@ impl Lines for Events {
     }
 }
 
-/// Spares the garbage collector a watch on each of the many kinds of which `store` holds nothing.
+/// Tells `store` which controllers run, and spares them the many kinds of which it holds nothing.
 pub(crate) fn fitted_to(store: &Store, controllers: StockControllers) -> StockControllers {
+    store.set_controllers(controllers.selected().map(|entry| entry.name()).collect());
     let store = store.clone();
     controllers.kinds_in_use(move |listener| {
         store.on_kind_in_use(move |it| {

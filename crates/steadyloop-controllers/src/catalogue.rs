@@ -2,6 +2,9 @@
 
 use steadyloop::Manager;
 
+use crate::disruption::DisruptionController;
+use crate::on_demand::OnDemand;
+use crate::protection::{ClaimProtection, VolumeProtection};
 use crate::stock::Wiring;
 
 type Add = for<'a> fn(&Wiring<'_>, Manager<'a>) -> Manager<'a>;
@@ -29,6 +32,9 @@ pub(crate) const CATALOGUE: &[CatalogueEntry] = &[
     entry("daemonset", "daemonset-controller", |w, m| w.add(m, crate::DaemonSetController::new(w.client, w.recorder))).workers(2, "concurrent-daemonset-syncs"),
     entry("cronjob", "cronjob-controller", |w, m| w.add(m, crate::CronJobController::new(w.client, w.recorder))).workers(5, "concurrent-cron-job-syncs"),
     entry("ttl-after-finished", "ttl-after-finished-controller", |w, m| w.add(m, crate::TtlAfterFinishedController::new(w.client))).workers(5, "concurrent-ttl-after-finished-syncs"),
+    entry("disruption", "disruption-controller", |w, m| w.add(m, OnDemand::<DisruptionController>::new(w))).only_when_named(),
+    entry("pvc-protection", "persistentvolumeclaim-protection-controller", |w, m| w.add(m, OnDemand::<ClaimProtection>::new(w))).only_when_named(),
+    entry("pv-protection", "persistentvolume-protection-controller", |w, m| w.add(m, OnDemand::<VolumeProtection>::new(w))).only_when_named(),
 ];
 
 /// What [`StockControllers::catalogue`](crate::StockControllers::catalogue) says of one controller.

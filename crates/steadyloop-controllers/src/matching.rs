@@ -65,6 +65,12 @@ enum Trie {
     EndsAt(Digest),
 }
 
+impl<K> Clone for BySelector<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<K: Selects> BySelector<K> {
     pub(crate) fn new(objects: &Informer<K>) -> Self {
         Self(objects.index(|object: &K| {

@@ -55,8 +55,8 @@ impl StockControllers {
         }
     }
 
-    /// All of them, for an embedded cluster: also `scheduler`, `simulated-binder` and
-    /// `simulated-attacher`.
+    /// All of them, for an embedded cluster: also `scheduler`, `disruption`, `pvc-protection`,
+    /// `pv-protection`, `simulated-binder` and `simulated-attacher`.
     pub fn all() -> Self {
         Self { star_is_all: true, ..Self::new() }
     }

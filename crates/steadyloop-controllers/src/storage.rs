@@ -43,6 +43,8 @@ pub(crate) struct VolumeSpec {
 #[serde(default)]
 pub(crate) struct Binding {
     pub(crate) phase: Word,
+    /// Only a claim's has this.
+    pub(crate) capacity: Amounts,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

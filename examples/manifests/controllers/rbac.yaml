@@ -171,6 +171,42 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadylo
 subjects:
   - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
 ---
+# These run only if --controllers names them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: steadyloop-protection
+  annotations:
+    steadyloop/controllers: disruption,pvc-protection,pv-protection
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [list, watch]
+  # A budget's pods may belong to any kind.
+  - apiGroups: ["*"]
+    resources: ["*/scale"]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: steadyloop-protection
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: steadyloop-protection}
+subjects:
+  - {kind: ServiceAccount, name: steadyloop, namespace: kube-system}
+---
 # The scheduler runs only if --controllers names it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -102,6 +102,7 @@ fn lose_a_node(cluster: &Cluster) {
 
 fn change_the_workloads(cluster: &Cluster) {
     cluster.until("deployment/web", ".status.readyReplicas", "3");
+    cluster.until("poddisruptionbudget/web", ".status.disruptionsAllowed", "1");
     cluster.until("daemonset/logs", ".status.numberReady", "1");
     cluster.until("replicationcontroller/old", ".status.readyReplicas", "1");
     cluster.until("endpoints", ".items[*].metadata.name", "db web");
@@ -132,8 +133,7 @@ fn delete_a_namespace(cluster: &Cluster) {
     cluster.kubectl("delete namespace doomed --wait=false");
     let remaining = r#".status.conditions[?(@.type=="NamespaceFinalizersRemaining")].status"#;
     cluster.until("namespace/doomed", remaining, "True");
-    cluster
-        .kubectl(r#"patch configmap/held pvc/disk -n doomed -p {"metadata":{"finalizers":null}}"#);
+    cluster.kubectl(r#"patch configmap/held -n doomed -p {"metadata":{"finalizers":null}}"#);
     cluster.until("namespace/doomed", ".metadata.name", "");
 }
 

@@ -76,3 +76,10 @@ spec:
         spec:
           restartPolicy: Never
           containers: [{name: main, image: app}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: web}
+spec:
+  maxUnavailable: 1
+  selector: {matchLabels: {app: web}}

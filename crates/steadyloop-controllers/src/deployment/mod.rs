@@ -21,7 +21,8 @@ use crate::workload::{
     outdated, write_annotated_status, write_status,
 };
 use plan::{Plan, Wanted, new_name, plan};
-use view::{Deployment, REVISION};
+pub(crate) use view::Deployment;
+use view::REVISION;
 
 /// Rolls each Deployment's template out through ReplicaSets.
 pub struct DeploymentController {

@@ -14,12 +14,12 @@ pub(super) const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-repl
 /// Those and the surge.
 pub(super) const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 
-pub(super) type Deployment = View<DeploymentSpec, DeploymentStatus>;
+pub(crate) type Deployment = View<DeploymentSpec, DeploymentStatus>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct DeploymentSpec {
-    pub(super) replicas: i32,
+pub(crate) struct DeploymentSpec {
+    pub(crate) replicas: i32,
     pub(super) min_ready_seconds: i32,
     pub(super) paused: bool,
     pub(super) revision_history_limit: Option<i32>,
@@ -31,7 +31,7 @@ pub(super) struct DeploymentSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct DeploymentStatus {
+pub(crate) struct DeploymentStatus {
     pub(super) observed_generation: i64,
     pub(super) replicas: i32,
     pub(super) updated_replicas: i32,

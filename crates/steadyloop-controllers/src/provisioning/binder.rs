@@ -114,6 +114,29 @@ impl SimulatedBinder {
         }
     }
 
+    /// Grows a simulated volume to what its claim asks for, and then says so in the claim's status.
+    fn expand(&self, cx: &Context, claim: &Claim, volume: &ObjectKey) -> Result<()> {
+        let is_simulated =
+            |volume: &Arc<Volume>| volume.spec.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER);
+        let Some(volume) = self.volumes.get(volume)?.filter(is_simulated) else { return Ok(()) };
+        let (wanted, capacity) = (&claim.spec.resources.requests, &volume.spec.capacity);
+        if capacity.get("storage") < wanted.get("storage") {
+            let patch = merge_if_unchanged(
+                &volume.meta,
+                json!({ "spec": { "capacity": storage_in(wanted) } }),
+            );
+            unless_gone(self.client.api::<Volume>().patch(cx, &volume.meta.key, patch))
+        } else if claim.status.capacity.get("storage") < wanted.get("storage") {
+            let patch = merge_if_unchanged(
+                &claim.meta,
+                json!({ "status": { "capacity": storage_in(capacity) } }),
+            );
+            unless_gone(self.client.api::<Claim>().patch_status(cx, &claim.meta.key, patch))
+        } else {
+            Ok(())
+        }
+    }
+
     fn provision(&self, cx: &Context, claim: &Claim) -> Result<()> {
         let classes = self.client.api::<k8s_openapi::api::storage::v1::StorageClass>();
         let class = claim
@@ -203,9 +226,12 @@ impl Controller for SimulatedBinder {
         if key.namespace().is_empty() {
             self.volumes.get(key)?.map(|volume| self.tend(cx, &volume)).transpose()?;
         } else if let Some(claim) =
-            self.claims.get(key)?.filter(|it| it.volume().is_none() && !it.meta.is_terminating())
+            self.claims.get(key)?.filter(|claim| !claim.meta.is_terminating())
         {
-            self.bind(cx, &claim)?;
+            match claim.volume() {
+                Some(volume) => self.expand(cx, &claim, &volume)?,
+                None => self.bind(cx, &claim)?,
+            }
         }
         Ok(Action::Done)
     }

@@ -17,7 +17,7 @@ use crate::workload::{
 };
 use claims::{Claims, claim_name};
 use plan::{Members, Plan, plan};
-use view::StatefulSet;
+pub(crate) use view::StatefulSet;
 
 const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 const POD_INDEX: &str = "apps.kubernetes.io/pod-index";

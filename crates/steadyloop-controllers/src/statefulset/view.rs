@@ -10,12 +10,12 @@ use crate::pod::Pod;
 use crate::view::{Spec, View, Word};
 use crate::workload::{Choice, Status, Strategy, Template};
 
-pub(super) type StatefulSet = View<StatefulSetSpec, StatefulSetStatus>;
+pub(crate) type StatefulSet = View<StatefulSetSpec, StatefulSetStatus>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct StatefulSetSpec {
-    pub(super) replicas: i32,
+pub(crate) struct StatefulSetSpec {
+    pub(crate) replicas: i32,
     ordinals: Ordinals,
     pub(super) min_ready_seconds: i32,
     pub(super) revision_history_limit: Option<i32>,
@@ -44,7 +44,7 @@ pub(super) struct Retention {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct StatefulSetStatus {
+pub(crate) struct StatefulSetStatus {
     pub(super) observed_generation: i64,
     pub(super) replicas: i32,
     pub(super) ready_replicas: i32,

@@ -33,6 +33,10 @@ impl Strategy {
 }
 
 impl Portion {
+    pub(crate) fn is_percentage(&self) -> bool {
+        matches!(self.0, Some(IntOrString::String(_)))
+    }
+
     pub(crate) fn rounded_up(&self, whole: i32) -> i32 {
         self.of(whole, 99)
     }

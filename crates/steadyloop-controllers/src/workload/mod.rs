@@ -17,7 +17,7 @@ use std::time::Duration;
 use steadyloop::Action;
 use steadyloop_kube::{Error, Kind, ObjectKey, Result, Subject};
 
-pub(crate) use budget::{Strategy, saturated};
+pub(crate) use budget::{Portion, Strategy, saturated};
 pub(crate) use children::{Children, controller_key};
 pub(crate) use choice::Choice;
 pub(crate) use history::{History, Present, REVISION_HASH, Revision, Revisions};

@@ -78,6 +78,9 @@ pub(crate) struct Condition {
     /// Only a Job's have this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) last_probe_time: Option<Timestamp>,
+    /// Only a disruption budget's have this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) observed_generation: Option<i64>,
 }
 
 impl Condition {

@@ -2,6 +2,7 @@
 
 mod broken_kinds;
 mod control_plane;
+mod protection;
 mod scenarios;
 mod snapshot;
 mod workloads;

@@ -4,6 +4,7 @@ mod broken_kinds;
 mod cleanup;
 mod nodes;
 mod outage;
+mod protection;
 mod quotas;
 mod scheduling;
 mod services;
