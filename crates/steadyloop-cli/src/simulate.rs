@@ -35,6 +35,12 @@ pub(crate) struct Simulate {
     /// Instead of random faults, crash after each write in turn, for each of the seeds
     #[arg(long, switch = false)]
     crash_after_each_write: bool,
+    /// Also inject outages, late writes, idle crashes and graceful stops
+    #[arg(long, switch = false)]
+    all_faults: bool,
+    /// Also fail a seed whose objects end up other than with no faults
+    #[arg(long, switch = false)]
+    compare_with_fault_free: bool,
     /// Run only what a failure named, whatever the seeds
     #[arg(long, value_name = "SEED:FAULTS")]
     replay: Option<String>,
@@ -54,7 +60,7 @@ impl Simulate {
         }
         let controllers: StockControllers = StockControllers::all().without_events();
         let unprinted: Cell<Option<Failure>> = Cell::new(None);
-        let mut simulation = Simulation::new(|sim| {
+        let mut simulation = Simulation::parallel(|sim| {
             sim.quiet_for(QUIET);
             let cluster = TestCluster::builder().nodes(self.nodes.into());
             let cluster = cluster.stock_controllers(controllers.clone()).test_stock_controllers();
@@ -68,6 +74,12 @@ impl Simulate {
         }
         if self.crash_after_each_write {
             simulation = simulation.crash_after_each_write();
+        }
+        if self.all_faults {
+            simulation = simulation.with_all_faults();
+        }
+        if self.compare_with_fault_free {
+            simulation = simulation.compare_with_fault_free();
         }
         if let Some(replay) = &self.replay {
             simulation = simulation.replay(replay);

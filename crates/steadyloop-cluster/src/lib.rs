@@ -31,5 +31,5 @@ pub use error::{Error, ErrorKind};
 pub use in_process::InProcess;
 pub use manifests::Manifests;
 pub use progress::{Progress, Standing};
-pub use testing::{Permissions, TestCluster, TestClusterBuilder, assert_manifest};
+pub use testing::{Edits, Permissions, TestCluster, TestClusterBuilder, assert_manifest};
 pub use testing::{PodAnswer, PodCall};

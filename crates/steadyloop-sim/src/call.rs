@@ -9,12 +9,19 @@ use steadyloop::informer::WatchError;
 
 use crate::fault::Fault;
 use crate::injector::{FaultSite, hash, mix};
+use crate::restart::IdleMoment;
 use crate::sim::{ActiveStep, Frame, Sim};
 use crate::timeline::{EntryKind, LazyRemark};
 
 const MAX_RACE_PAUSE: Duration = Duration::from_secs(1);
 const MAX_DOWNTIME: Duration = Duration::from_secs(3);
-const MAX_OUTAGE: Duration = Duration::from_secs(60);
+const MAX_LOCK_OUTAGE: Duration = Duration::from_secs(60);
+const MAX_FREEZE: Duration = Duration::from_secs(60);
+const MAX_OUTAGE: Duration = Duration::from_secs(600);
+/// A Kubernetes API server gives up on a request after this long.
+const MAX_LATENESS: Duration = Duration::from_secs(60);
+
+type LateEffect = Box<dyn FnOnce(&mut Call) + Send + Sync>;
 
 /// A call on a fake, for [`Sim::call`].
 #[must_use]
@@ -22,9 +29,11 @@ const MAX_OUTAGE: Duration = Duration::from_secs(60);
 pub struct Call {
     what: String,
     remark: Option<LazyRemark>,
+    late_effect: Option<LateEffect>,
     is_write: bool,
     is_conditional: bool,
     is_routine: bool,
+    is_step: bool,
     has_changed: bool,
 }
 
@@ -45,9 +54,11 @@ impl Call {
         Self {
             what,
             remark: None,
+            late_effect: None,
             is_write: true,
             is_conditional: false,
             is_routine: false,
+            is_step: false,
             has_changed: true,
         }
     }
@@ -57,11 +68,23 @@ impl Call {
         Self { is_conditional: true, ..self }
     }
 
+    /// Lets this write meet a [`Fault::LateWrite`], in which case `effect` is called later in place
+    /// of the call's own.
+    pub fn can_land_late(self, effect: impl FnOnce(&mut Self) + Send + Sync + 'static) -> Self {
+        Self { late_effect: Some(Box::new(effect)), ..self }
+    }
+
     /// Says that this write is periodic, as a heartbeat is. It then does not delay settling,
     /// triggers no check of the invariants, and is left out of the timeline.
     #[doc(alias("heartbeat", "periodic"))]
     pub fn routine(self) -> Self {
         Self { is_routine: true, ..self }
+    }
+
+    /// Says that this write of the test is a step of a generated scenario, which every report shows.
+    #[doc(hidden)]
+    pub fn step(self) -> Self {
+        Self { is_step: true, ..self }
     }
 
     /// Adds the call's result to its line in the timeline. It is formatted only if shown.
@@ -74,10 +97,14 @@ impl Call {
         self.has_changed = false;
     }
 
-    /// Hashes only the first two words of the description. Later ones often hold generated names,
-    /// which change when shrinking removes another fault.
+    /// The first two words of the description. Later ones often hold generated names, which change
+    /// when shrinking removes another fault.
+    fn verb_and_kind(&self) -> &str {
+        self.what.match_indices(' ').nth(1).map_or(&self.what, |(end, _)| &self.what[..end])
+    }
+
     fn site(&self, active: &ActiveStep) -> FaultSite {
-        let hash = self.what.split(' ').take(2).map(hash).fold(active.hash, mix);
+        let hash = self.verb_and_kind().split(' ').map(hash).fold(active.hash, mix);
         FaultSite { hash, is_routine: self.is_routine }
     }
 }
@@ -115,14 +142,21 @@ impl Sim {
             Some(Frame::Teardown) => Err(Injected(Fault::Crash)),
             Some(Frame::Check) => Ok(effect(&mut call)),
             Some(Frame::Test) | None => {
+                if call.is_write && !call.is_routine {
+                    self.inject_restarts(IdleMoment::BeforeTestWrite);
+                }
                 let result = effect(&mut call);
-                self.count_write(&call, EntryKind::Note);
+                self.count_write(
+                    &call,
+                    if call.is_step { EntryKind::Step } else { EntryKind::Note },
+                );
                 Ok(result)
             }
             Some(Frame::Step(active)) => {
                 call.is_routine |= active.is_election;
                 let site = call.site(&active);
                 self.before_call(&call, &active, site)?;
+                self.inject_late_write(&mut call, &active, site)?;
                 let result = effect(&mut call);
                 self.count_write(&call, EntryKind::Write);
                 self.after_call(&call, &active, site).map(|()| result)
@@ -146,6 +180,10 @@ impl Sim {
             self.inject_lock_outage(active, site)?;
         }
         self.inject_pauses(call, active, site);
+        if !call.is_routine {
+            self.count_call(active.process, call.verb_and_kind());
+            self.inject_outage(call, active, site)?;
+        }
         let failures: &[Fault] = match call {
             Call { is_write: false, .. } => &[Fault::FailedRead],
             Call { is_conditional: false, .. } => &[Fault::FailedWrite],
@@ -160,13 +198,59 @@ impl Sim {
         }
     }
 
+    fn inject_outage(
+        &self,
+        call: &Call,
+        active: &ActiveStep,
+        site: FaultSite,
+    ) -> Result<(), Injected> {
+        let calls: &str = call.verb_and_kind();
+        let mut state = self.state();
+        state.outages.retain(|(_, end)| *end > self.now());
+        let is_out = state.outages.iter().any(|(failing, _)| failing == calls);
+        if is_out && !state.processes[active.process].is_reliable {
+            return Err(Injected(Fault::Outage));
+        }
+        drop(state);
+        let Some(injected) = self.roll_fault(Fault::Outage, active.process, site) else {
+            return Ok(());
+        };
+        let outage: Duration = injected.duration(MAX_OUTAGE);
+        self.record_fault(&injected, format!("nobody can {calls} for {outage:?}"));
+        self.state().outages.push((calls.to_owned(), self.now() + outage));
+        self.expect_stale_caches(outage);
+        let (sim, end) = (self.clone(), format!("the outage of \"{calls}\" ends"));
+        self.after(outage, move || sim.note(end));
+        Err(Injected(Fault::Outage))
+    }
+
+    fn inject_late_write(
+        &self,
+        call: &mut Call,
+        active: &ActiveStep,
+        site: FaultSite,
+    ) -> Result<(), Injected> {
+        let Some(effect) = call.late_effect.take().filter(|_| call.is_write && !call.is_routine)
+        else {
+            return Ok(());
+        };
+        let Some(injected) = self.roll_fault(Fault::LateWrite, active.process, site) else {
+            return Ok(());
+        };
+        let delay: Duration = injected.duration(MAX_LATENESS);
+        self.record_fault(&injected, format!("times out, and lands in {delay:?}: {}", call.what));
+        let (sim, late) = (self.clone(), Call::write(format_args!("{} (late)", call.what)));
+        self.after(delay, move || _ = sim.call(late, effect));
+        Err(Injected(Fault::LateWrite))
+    }
+
     fn inject_lock_outage(&self, active: &ActiveStep, site: FaultSite) -> Result<(), Injected> {
         let lock_outage_until = self.state().processes[active.process].status.lock_outage_until;
         if lock_outage_until.is_none_or(|until| until <= self.now()) {
             let Some(injected) = self.roll_fault(Fault::LockOutage, active.process, site) else {
                 return Ok(());
             };
-            let outage = injected.duration(MAX_OUTAGE);
+            let outage = injected.duration(MAX_LOCK_OUTAGE);
             self.record_fault(&injected, format!("cannot reach the lock for {outage:?}"));
             self.state().processes[active.process].status.lock_outage_until =
                 Some(self.now() + outage);
@@ -185,16 +269,17 @@ impl Sim {
             self.run_pending_action();
             self.yield_until(self.now() + pause, &Stop::never());
         }
-        let has_election = self.state().processes[active.process].status.has_election;
+        let has_election = self.state().processes[active.process].has_election;
         if has_election && let Some(injected) = self.roll_fault(Fault::Freeze, active.process, site)
         {
-            let pause = injected.duration(MAX_OUTAGE);
+            let pause = injected.duration(MAX_FREEZE);
             self.record_fault(
                 &injected,
                 format!("stands still for {pause:?} before: {}", call.what),
             );
             self.state().processes[active.process].status.is_frozen = true;
-            self.yield_until(self.now() + pause, &Stop::never());
+            self.freeze_until(self.now() + pause);
+            self.unwind_if_failed_or_crashed();
             let mut state = self.state();
             state.processes[active.process].status.is_frozen = false;
             state.last_disturbance = self.now();
@@ -242,6 +327,13 @@ impl Sim {
             self.kill(active.process, Some(injected.duration(MAX_DOWNTIME)));
             self.unwind_if_failed_or_crashed();
         }
+        let can_stop =
+            !call.is_routine && self.state().processes[active.process].can_be_restarted();
+        if can_stop
+            && let Some(injected) = self.roll_fault(Fault::GracefulStop, active.process, site)
+        {
+            self.stop_gracefully(active.process, &injected);
+        }
         match self.roll_fault(Fault::LostAnswer, active.process, site) {
             Some(injected) => {
                 self.record_fault(&injected, format!("is told that {write} timed out"));
@@ -260,7 +352,7 @@ impl fmt::Debug for Call {
 
 impl Injected {
     /// The fault, for a fake that turns it into its own kind of error. Only after
-    /// [`Fault::LostAnswer`] has the call had its effect.
+    /// [`Fault::LostAnswer`] has the call had its effect, and after [`Fault::LateWrite`] it will.
     pub fn fault(self) -> Fault {
         self.0
     }
@@ -269,7 +361,7 @@ impl Injected {
 impl fmt::Display for Injected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
-            Fault::LostAnswer => "timed out (injected)",
+            Fault::LostAnswer | Fault::LateWrite => "timed out (injected)",
             Fault::Conflict => "changed in the meantime (injected)",
             _ => "unavailable (injected)",
         })
@@ -281,7 +373,7 @@ impl error::Error for Injected {}
 impl From<Injected> for io::Error {
     fn from(injected: Injected) -> Self {
         match injected.0 {
-            Fault::LostAnswer => Self::new(io::ErrorKind::TimedOut, injected),
+            Fault::LostAnswer | Fault::LateWrite => Self::new(io::ErrorKind::TimedOut, injected),
             _ => Self::new(io::ErrorKind::ConnectionRefused, injected),
         }
     }

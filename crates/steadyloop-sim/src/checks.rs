@@ -11,22 +11,6 @@ use crate::sim::{Frame, Sim};
 /// What a check returns. The error says what is wrong; [`ensure!`](crate::ensure) makes one.
 pub type Verdict = Result<(), BoxError>;
 
-/// Returns an error with this message from a check, unless the condition holds.
-///
-/// `assert!` works too, but prints its panic again for each run that shrinking makes.
-#[macro_export]
-macro_rules! ensure {
-    ($condition:expr $(,)?) => {
-        $crate::ensure!($condition, "`{}` is false", ::std::stringify!($condition))
-    };
-    ($condition:expr, $($message:tt)+) => {{
-        let holds: bool = $condition;
-        if !holds {
-            return ::std::result::Result::Err(::std::format!($($message)+).into());
-        }
-    }};
-}
-
 struct Check {
     name: String,
     test: Mutex<Box<dyn FnMut() -> Verdict + Send>>,
@@ -36,6 +20,8 @@ struct Check {
 pub(crate) struct Checks {
     always: Vec<Arc<Check>>,
     eventually: Vec<Arc<Check>>,
+    /// What `settle` waits for as long as it can, and does not fail on.
+    delays: Vec<Arc<Check>>,
     pub(crate) allows_panics: bool,
 }
 
@@ -54,6 +40,12 @@ impl Sim {
         state.is_settled = false;
     }
 
+    /// Has [`settle`](Self::settle) go on while `check` fails, but not fail if it never passes.
+    #[doc(hidden)]
+    pub fn delay_settling(&self, check: impl FnMut() -> Verdict + Send + 'static) {
+        self.state().checks.delays.push(Check::new("", Box::new(check)));
+    }
+
     /// Lets a reconcile, a mapper or a poll panic and be retried. By default that fails the run.
     pub fn allow_panics(&self) {
         self.state().checks.allows_panics = true;
@@ -69,6 +61,11 @@ impl Sim {
     pub(crate) fn unmet_goal(&self) -> Option<Problem> {
         let checks = self.state().checks.eventually.clone();
         self.first_problem(&checks, FailureKind::NotConverged)
+    }
+
+    pub(crate) fn is_settling_delayed(&self) -> bool {
+        let checks = self.state().checks.delays.clone();
+        self.first_problem(&checks, FailureKind::NotConverged).is_some()
     }
 
     fn first_problem(&self, checks: &[Arc<Check>], kind: FailureKind) -> Option<Problem> {

@@ -8,6 +8,7 @@ use steadyloop::Random;
 use steadyloop::step::Step;
 
 use crate::fault::Fault;
+use crate::freeze::Helper;
 use crate::injector::FaultSite;
 use crate::sim::Sim;
 
@@ -18,6 +19,9 @@ pub(crate) enum ScheduledEvent {
     Start { process: usize, incarnation: u64 },
     EndLag { process: usize, step: Step },
     RunAction(Action),
+    Thaw(Helper),
+    Stop { process: usize, incarnation: u64, downtime: Duration },
+    Replace { process: usize, overlap: Duration },
 }
 
 #[derive(Default)]
@@ -42,6 +46,15 @@ impl EventQueue {
         self.timed.first_key_value().map(|((at, _), _)| *at)
     }
 
+    pub(crate) fn take_thaw(&mut self) -> Option<Helper> {
+        let mut thaws =
+            self.timed.extract_if(.., |_, event| matches!(event, ScheduledEvent::Thaw(_)));
+        match thaws.next() {
+            Some((_, ScheduledEvent::Thaw(helper))) => Some(helper),
+            _ => None,
+        }
+    }
+
     pub(crate) fn has_pending_action(&self) -> bool {
         !self.pending_actions.is_empty() && !self.is_running_action
     }
@@ -62,10 +75,7 @@ impl Sim {
     #[doc(alias = "schedule")]
     pub fn after(&self, delay: Duration, action: impl FnOnce() + Send + 'static) {
         let mut state = self.state();
-        state.events.add(
-            self.context().clock().deadline(delay),
-            ScheduledEvent::RunAction(Box::new(action)),
-        );
+        state.events.add(self.deadline(delay), ScheduledEvent::RunAction(Box::new(action)));
         state.is_settled = false;
     }
 
@@ -89,21 +99,23 @@ impl Sim {
             return false;
         };
         state.last_disturbance = self.now();
+        drop(state);
         match event {
             ScheduledEvent::EndLag { process, step } => {
-                state.processes[process].status.lagging.retain(|lagging| *lagging != step);
+                self.state().processes[process].status.lagging.retain(|lagging| *lagging != step);
             }
-            ScheduledEvent::Start { process, incarnation }
-                if state.processes[process].incarnation == incarnation =>
-            {
-                drop(state);
-                self.start(process);
+            ScheduledEvent::Start { process, incarnation } => {
+                let is_current: bool = self.state().processes[process].incarnation == incarnation;
+                if is_current {
+                    self.start(process);
+                }
             }
-            ScheduledEvent::Start { .. } => {}
-            ScheduledEvent::RunAction(action) => {
-                drop(state);
-                self.as_test(action);
+            ScheduledEvent::RunAction(action) => drop(self.as_test(action)),
+            ScheduledEvent::Thaw(helper) => self.thaw(helper),
+            ScheduledEvent::Stop { process, incarnation, downtime } => {
+                self.continue_stop(process, incarnation, downtime);
             }
+            ScheduledEvent::Replace { process, overlap } => self.replace(process, overlap),
         }
         true
     }

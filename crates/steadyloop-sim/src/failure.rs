@@ -39,8 +39,14 @@ pub enum FailureKind {
     Exit,
     /// Two runs of one seed differed.
     NotDeterministic,
-    /// A replay or a range of seeds could not be read, so nothing was run.
+    /// A replay or a range of seeds could not be read, or there was no state to compare.
     BadSetting,
+    /// A state was not what it should have been: the end state beside
+    /// [that of a run with no faults](crate::Simulation::compare_with_fault_free), or one that a
+    /// generated scenario reached.
+    Differs,
+    /// A process made more calls than its [budget](crate::Process::budget) allows.
+    OverBudget,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +58,10 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
+    pub(crate) fn new(kind: FailureKind, subject: &str, detail: impl Into<String>) -> Self {
+        Self { kind, subject: subject.to_owned(), detail: detail.into() }
+    }
+
     /// Whether both are the same bug, so that shrinking does not switch to another. A hot loop may
     /// be reported on any of its keys.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
@@ -94,6 +104,8 @@ impl fmt::Display for Problem {
             FailureKind::Panic => write!(f, "{subject} {detail}"),
             FailureKind::Exit => write!(f, "{subject} ended: {detail}"),
             FailureKind::BadSetting => write!(f, "{subject}: {detail}"),
+            FailureKind::Differs => write!(f, "{subject}:{detail}"),
+            FailureKind::OverBudget => write!(f, "{subject} is over its budget: {detail}"),
             FailureKind::NotDeterministic => write!(
                 f,
                 "the scenario is not deterministic: two runs of one seed differ.\n{detail}\n\

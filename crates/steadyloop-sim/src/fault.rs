@@ -3,6 +3,9 @@
 use std::fmt;
 
 /// A kind of fault that a [`Simulation`](crate::Simulation) injects.
+///
+/// Those that are marked as opt-in need [`with`](crate::Simulation::with) or
+/// [`with_all_faults`](crate::Simulation::with_all_faults).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Fault {
@@ -35,9 +38,29 @@ pub enum Fault {
     LockOutage,
     /// One that the scenario added with [`Sim::fault`](crate::Sim::fault).
     Custom(&'static str),
+    /// Opt-in: every call with the same first two words, such as `create pods`, fails for up to ten
+    /// minutes.
+    Outage,
+    /// Opt-in: a write that [can land late](crate::Call::can_land_late) is reported as timed out,
+    /// and has its effect up to a minute later.
+    LateWrite,
+    /// Opt-in: a process with nothing to do dies, and stays down for up to a minute.
+    IdleCrash,
+    /// Opt-in: a process is asked to stop, while idle or after a write. It drains if it is set to,
+    /// releases its lock, and stays down for up to a minute.
+    #[doc(alias = "SIGTERM")]
+    GracefulStop,
+    /// Opt-in: each replica in an election is replaced in turn. The old one is asked to stop up to
+    /// 30 seconds after the new one has started.
+    #[doc(alias = "rolling update")]
+    RollingRestart,
 }
 
 impl Fault {
+    /// A test that was written before these existed must keep passing.
+    pub(crate) const OPT_IN: [Self; 5] =
+        [Self::Outage, Self::LateWrite, Self::IdleCrash, Self::GracefulStop, Self::RollingRestart];
+
     /// These names are hashed to choose faults, so changing one changes what every seed does.
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -53,6 +76,11 @@ impl Fault {
             Self::Freeze => "freeze",
             Self::LockOutage => "lock outage",
             Self::Custom(name) => name,
+            Self::Outage => "outage",
+            Self::LateWrite => "late write",
+            Self::IdleCrash => "idle crash",
+            Self::GracefulStop => "graceful stop",
+            Self::RollingRestart => "rolling restart",
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 const MAX_RECONCILES_PER_SECOND: usize = 500;
 const MAX_WRITING_RECONCILES_WHILE_SETTLING: usize = 1000;
+const SPINNING_RECONCILES: usize = 100;
 const MAX_STEPS_PER_SECOND: usize = 2_000_000;
 /// An owner is reconciled for each change to each of its children, so a key's limit grows with the
 /// number of other keys. The cap still catches an owner that creates children without end.
@@ -37,6 +38,12 @@ impl HotLoopDetector {
         self.steps > MAX_STEPS_PER_SECOND
     }
 
+    /// Whether this key is on its way to being a hot loop.
+    pub(crate) fn is_spinning(&self, key: u64) -> bool {
+        let threshold: usize = SPINNING_RECONCILES + allowance(&self.reconciles);
+        self.reconciles.get(&key).is_some_and(|count| *count >= threshold)
+    }
+
     /// Returns the symptom, if this key has run too often.
     pub(crate) fn count_reconcile(&mut self, key: u64, has_written: bool) -> Option<String> {
         if let Some(count) = count_past(&mut self.reconciles, key, MAX_RECONCILES_PER_SECOND) {
@@ -51,6 +58,9 @@ impl HotLoopDetector {
 /// Counts `key`, and returns its count if that has reached `limit` plus the allowance.
 fn count_past(counts: &mut HashMap<u64, usize>, key: u64, limit: usize) -> Option<usize> {
     let count = *counts.entry(key).and_modify(|count| *count += 1).or_insert(1);
-    let allowance = ((counts.len() - 1) * ALLOWANCE_PER_OTHER_KEY).min(MAX_ALLOWANCE);
-    (count >= limit + allowance).then_some(count)
+    (count >= limit + allowance(counts)).then_some(count)
+}
+
+fn allowance(counts: &HashMap<u64, usize>) -> usize {
+    (counts.len().saturating_sub(1) * ALLOWANCE_PER_OTHER_KEY).min(MAX_ALLOWANCE)
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use steadyloop::observe::{Notice, NoticeKind, Snapshot};
-use steadyloop::step::{Step, Stepper};
+use steadyloop::step::{Step, StepKind, Stepper};
 use steadyloop::{Controller, Manager, RunErrorKind, report};
 
+use crate::budget::CallCounts;
 use crate::events::ScheduledEvent;
 use crate::failure::FailureKind;
 use crate::injector::{hash, mix};
@@ -29,9 +30,11 @@ self_cell::self_cell!(
 /// A process in a [`Sim`], for a test that wants to crash it itself or look into it.
 #[derive(Clone)]
 pub struct Process {
-    sim: Sim,
-    index: usize,
+    pub(crate) sim: Sim,
+    pub(crate) index: usize,
 }
+
+type Factory = Arc<dyn Fn() -> Manager<'static> + Send + Sync>;
 
 pub(crate) struct ProcessEntry {
     pub(crate) name: Arc<str>,
@@ -39,8 +42,31 @@ pub(crate) struct ProcessEntry {
     /// Goes up with each crash.
     pub(crate) incarnation: u64,
     pub(crate) is_reliable: bool,
+    pub(crate) has_election: bool,
+    /// In a rolling restart, the entry that replaces this one.
+    pub(crate) successor: Option<usize>,
+    /// The steps of any incarnation that have begun and not ended.
+    pub(crate) active_steps: usize,
+    pub(crate) calls: CallCounts,
     pub(crate) status: ProcessStatus,
-    factory: Arc<dyn Fn() -> Manager<'static> + Send + Sync>,
+    pub(crate) factory: Factory,
+}
+
+impl ProcessEntry {
+    pub(crate) fn new(name: &str, factory: Factory) -> Self {
+        Self {
+            name: name.into(),
+            running: None,
+            incarnation: 0,
+            is_reliable: false,
+            has_election: false,
+            successor: None,
+            active_steps: 0,
+            calls: CallCounts::default(),
+            status: ProcessStatus::default(),
+            factory,
+        }
+    }
 }
 
 /// The state of a process's current incarnation. A crash resets it.
@@ -51,7 +77,7 @@ pub(crate) struct ProcessStatus {
     pub(crate) lock_outage_until: Option<Instant>,
     /// Whether it has read its first lists. Faults there would only delay its start.
     pub(crate) has_started: bool,
-    pub(crate) has_election: bool,
+    pub(crate) is_stopping: bool,
     /// While this is false, `settle` need not take a snapshot to look for failing keys.
     pub(crate) may_have_failing_keys: bool,
 }
@@ -75,14 +101,7 @@ impl Sim {
         factory: impl Fn() -> Manager<'static> + Send + Sync + 'static,
     ) -> Process {
         let mut state = self.state();
-        state.processes.push(ProcessEntry {
-            name: name.into(),
-            running: None,
-            incarnation: 0,
-            is_reliable: false,
-            status: ProcessStatus::default(),
-            factory: Arc::new(factory),
-        });
+        state.processes.push(ProcessEntry::new(name, Arc::new(factory)));
         let index = state.processes.len() - 1;
         drop(state);
         self.start(index);
@@ -93,7 +112,7 @@ impl Sim {
     pub(crate) fn start(&self, index: usize) {
         self.drop_crashed();
         let state = self.state();
-        let ProcessEntry { name, running: None, incarnation, factory, .. } =
+        let ProcessEntry { name, running: None, successor: None, incarnation, factory, .. } =
             &state.processes[index]
         else {
             return;
@@ -107,16 +126,17 @@ impl Sim {
             RunningManager::try_new(manager, |manager| manager.stepper(WORKERS, &self.0.time, seed))
         });
         let mut state = self.state();
-        // A crashed incarnation that is still on the stack holds the handles that the factory
-        // captured, so the new one cannot bind them. Retry after it has unwound.
+        // An earlier incarnation that is still on the stack, or still runs, holds the handles that
+        // the factory captured, so the new one cannot bind them. Retry after it has gone.
+        let is_predecessor = |entry: &ProcessEntry| {
+            entry.successor == Some(index) && (entry.running.is_some() || entry.active_steps > 0)
+        };
         if matches!(&started, Some(Err(error)) if error.kind() == RunErrorKind::Setup)
-            && state
-                .stack
-                .iter()
-                .any(|frame| matches!(frame, Frame::Step(active) if active.process == index))
+            && (state.processes[index].active_steps > 0
+                || state.processes.iter().any(is_predecessor))
         {
             let again = ScheduledEvent::Start { process: index, incarnation };
-            return state.events.add(self.context().clock().deadline(START_RETRY), again);
+            return state.events.add(self.deadline(START_RETRY), again);
         }
         drop(state);
         if incarnation > 0 {
@@ -124,7 +144,10 @@ impl Sim {
         }
         match started {
             Some(Ok(running)) => {
+                let due: Vec<Step> = running.with_dependent(|_, stepper| stepper.due());
                 let mut state = self.state();
+                state.processes[index].has_election =
+                    due.iter().any(|step| step.kind() == StepKind::Election);
                 state.processes[index].running = Some(Arc::new(running));
                 state.is_settled = false;
             }
@@ -142,7 +165,7 @@ impl Sim {
         let restart = ScheduledEvent::Start { process: index, incarnation: entry.incarnation };
         state.crashed.extend(running);
         if let Some(delay) = restart_after {
-            state.events.add(self.context().clock().deadline(delay), restart);
+            state.events.add(self.deadline(delay), restart);
         }
     }
 
@@ -176,9 +199,14 @@ impl Sim {
 }
 
 impl Process {
-    /// Injects no fault into it. This suits a process that is part of the test's environment.
+    /// Injects no fault into it. This suits a process that is part of the test's environment, so a
+    /// report shows only those of its writes that concern the failure or the other processes.
     pub fn reliable(self) -> Self {
-        self.sim.state().processes[self.index].is_reliable = true;
+        let mut state = self.sim.state();
+        state.processes[self.index].is_reliable = true;
+        let name: Arc<str> = Arc::clone(&state.processes[self.index].name);
+        state.timeline.background.push(name);
+        drop(state);
         self
     }
 

@@ -15,11 +15,12 @@ use crate::failure::FailureKind;
 use crate::fault::Fault;
 use crate::injector::{FaultSite, hash, mix};
 use crate::process::RunningManager;
+use crate::restart::IdleMoment;
 use crate::sim::{ActiveStep, Frame, Sim};
-use crate::timeline::{Actor, EntryKind};
+use crate::timeline::EntryKind;
 
 const MAX_LAG: Duration = Duration::from_secs(5);
-/// How long a supervisor takes to start a process that lost its leadership and ended.
+/// How long a supervisor takes to start a process that ended because of a fault.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// A sleep runs other steps inside it. At this depth it only advances the clock.
 const MAX_NESTING: usize = 8;
@@ -57,6 +58,30 @@ impl Sim {
             None => return has_progressed || self.run_pending_action(),
         }
         true
+    }
+
+    /// Runs all that is due, and lets time pass towards `limit`, for as long as that gives a moment.
+    pub(crate) fn run_while(
+        &self,
+        limit: impl Fn(&Self) -> Option<Instant> + Copy + Send + 'static,
+    ) {
+        let job = move |sim: &Self| loop {
+            let has_progressed: bool = sim.run_next();
+            if sim.is_in_thawed_job() {
+                return false;
+            }
+            if !has_progressed {
+                let Some(limit) = limit(sim) else { return false };
+                sim.idle_towards(limit);
+            }
+        };
+        while self.run_freezable(job) {}
+    }
+
+    /// Like [`advance_towards`](Self::advance_towards), when no step is waiting for the clock.
+    pub(crate) fn idle_towards(&self, limit: Instant) {
+        self.inject_restarts(IdleMoment::BeforeTimePasses);
+        self.advance_towards(limit);
     }
 
     /// When the next scheduled event or timer is due.
@@ -102,7 +127,7 @@ impl Sim {
     /// Runs every due step except reconciles. Returns whether any ran, and the reconciles that are due.
     fn catch_up(&self, process: &Runnable) -> (bool, Vec<Step>) {
         let mut has_progressed = false;
-        while self.is_alive(process) {
+        while self.is_alive(process) && !self.state().processes[process.index].status.is_frozen {
             self.unwind_if_failed();
             let mut due = process.running.with_dependent(|_, stepper| stepper.due());
             let mut state = self.state();
@@ -153,11 +178,17 @@ impl Sim {
                 _ => {}
             });
         });
+        self.expect_stale_caches(lag);
+        self.hold_back(process, step, self.now() + lag);
+        true
+    }
+
+    fn hold_back(&self, process: &Runnable, step: &Step, until: Instant) {
         let mut state = self.state();
         state.processes[process.index].status.lagging.push(step.clone());
-        let end = ScheduledEvent::EndLag { process: process.index, step: step.clone() };
-        state.events.add(self.now() + lag, end);
-        true
+        state
+            .events
+            .add(until, ScheduledEvent::EndLag { process: process.index, step: step.clone() });
     }
 
     /// Picks the controller with the lowest random number. Each has its own sequence of numbers, so
@@ -191,11 +222,10 @@ impl Sim {
     /// Returns whether a key was reconciled.
     fn step(&self, process: &Runnable, step: &Step) -> bool {
         let mut state = self.state();
-        let entry = &mut state.processes[process.index];
-        if entry.incarnation != process.incarnation {
+        let entry = &state.processes[process.index];
+        if entry.incarnation != process.incarnation || entry.status.is_frozen {
             return false;
         }
-        entry.status.has_election |= step.kind() == StepKind::Election;
         let is_runaway = state.hot_loops.count_step(self.elapsed());
         drop(state);
         if is_runaway {
@@ -248,11 +278,26 @@ impl Sim {
             drop(state);
             let detail = writers.iter().fold(symptom, |text, line| format!("{text}\n  {line}"));
             self.fail(FailureKind::HotLoop, &active.actor.to_string(), detail);
+        } else if active.has_written
+            && state.hot_loops.is_spinning(key_hash)
+            && self.now() < state.stale_until
+        {
+            // A stale cache can make a sound controller repeat itself, as when it re-creates the
+            // children of a deleted owner. Work takes no time here, so the cache would never catch up.
+            let until: Instant = state.stale_until;
+            drop(state);
+            self.note_for_process(
+                process.index,
+                "is held until its caches have caught up".to_owned(),
+            );
+            self.hold_back(process, step, until);
         }
     }
 
     fn exited(&self, process: &Runnable, error: &RunError) {
-        if error.kind() == RunErrorKind::LeadershipLost {
+        let is_due_to_outage: bool =
+            error.kind() == RunErrorKind::NotSynced && self.now() < self.state().stale_until;
+        if error.kind() == RunErrorKind::LeadershipLost || is_due_to_outage {
             self.note_for_process(process.index, format!("ends: {error}"));
             self.kill(process.index, Some(RESTART_DELAY));
         } else {
@@ -282,12 +327,7 @@ fn hash_of(process: &Runnable, step: &Step) -> u64 {
 }
 
 fn active_step(process: &Runnable, step: &Step) -> ActiveStep {
-    ActiveStep {
-        process: process.index,
-        incarnation: process.incarnation,
-        actor: Actor::new(&process.name),
-        hash: hash_of(process, step),
-        is_election: step.kind() == StepKind::Election,
-        has_written: false,
-    }
+    let is_election: bool = step.kind() == StepKind::Election;
+    let hash: u64 = hash_of(process, step);
+    ActiveStep::new(process.index, process.incarnation, &process.name, hash, is_election)
 }

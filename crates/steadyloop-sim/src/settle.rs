@@ -6,25 +6,20 @@ use std::time::{Duration, Instant};
 use steadyloop::observe::{ControllerStatus, Snapshot};
 
 use crate::failure::{FailureKind, Problem};
-use crate::process::RunningManager;
+use crate::process::{ProcessEntry, RunningManager};
 use crate::sim::{Frame, Sim};
 
 /// How long convergence may take after the last fault: several of the longest default backoff.
-const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub(crate) const CONVERGENCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_KEYS_SHOWN: usize = 10;
 
 impl Sim {
     /// Lets `duration` pass, and the controllers do all that falls due in it. Faults are injected.
     pub fn advance(&self, duration: Duration) {
-        let end = self.context().clock().deadline(duration);
+        let end = self.deadline(duration);
         self.begin_phase(duration, false);
-        loop {
-            while self.run_next() {}
-            if self.now() >= end {
-                return self.unwind_if_failed();
-            }
-            self.advance_towards(end);
-        }
+        self.run_while(move |sim| (sim.now() < end).then_some(end));
+        self.unwind_if_failed();
     }
 
     /// Runs until `is_reached`, which is asked between reconciles. Faults are injected at first.
@@ -39,7 +34,7 @@ impl Sim {
                 Ok(false) => {}
                 Err(panic) => self.fail(FailureKind::Panic, "the test", panic.to_string()),
             }
-            if self.run_next() {
+            if self.run_freezable(Self::run_next) {
                 continue;
             }
             if self.now() >= self.convergence_deadline() {
@@ -47,7 +42,7 @@ impl Sim {
                 let detail = format!("it is still not so{}", failing.unwrap_or_default());
                 self.fail(FailureKind::NotConverged, what, detail);
             }
-            self.advance_towards(self.convergence_deadline());
+            self.idle_towards(self.convergence_deadline());
         }
     }
 
@@ -59,24 +54,47 @@ impl Sim {
     /// A [`Simulation`](crate::Simulation) settles by itself when its scenario ends.
     #[doc(alias("converge", "quiesce"))]
     pub fn settle(&self) {
+        if let Err(problem) = self.run_until_settled() {
+            self.state().problem.get_or_insert(problem);
+        }
+        self.unwind_if_failed();
+    }
+
+    /// Like [`settle`](Self::settle), but returns false where a key is failing, even one that is not
+    /// retried, or a goal is missed.
+    #[doc(hidden)]
+    pub fn try_settle(&self) -> bool {
+        let outcome: Result<(), Problem> = self.run_until_settled();
+        // Settling has just brought this flag up to date.
+        let has_failing_keys = |entry: &ProcessEntry| entry.status.may_have_failing_keys;
+        let is_settled: bool =
+            outcome.is_ok() && !self.state().processes.iter().any(has_failing_keys);
+        if let Err(problem @ Problem { kind: FailureKind::NotQuiet, .. }) = outcome {
+            self.state().problem.get_or_insert(problem);
+        }
+        self.unwind_if_failed();
+        is_settled
+    }
+
+    fn run_until_settled(&self) -> Result<(), Problem> {
         let quiet = self.state().quiet;
         self.begin_phase(quiet, true);
         loop {
-            while self.run_next() {}
-            let obstacle = if self.has_gone_quiet() {
-                let Some(obstacle) = self.unmet_goal().or_else(|| self.unfinished_work()) else {
+            self.run_while(|sim| {
+                let deadline: Instant = sim.convergence_deadline();
+                (!sim.has_gone_quiet() && sim.now() < deadline).then_some(deadline)
+            });
+            let is_quiet: bool = self.has_gone_quiet();
+            let is_overdue: bool = self.now() >= self.convergence_deadline();
+            let obstacle = is_quiet.then(|| self.unmet_goal().or_else(|| self.unfinished_work()));
+            match obstacle {
+                Some(None) if is_overdue || !self.is_settling_delayed() => {
                     self.state().is_settled = true;
-                    return self.unwind_if_failed();
-                };
-                Some(obstacle)
-            } else {
-                None
-            };
-            if self.now() >= self.convergence_deadline() {
-                let problem = self.explain_unsettled(obstacle);
-                self.state().problem.get_or_insert(problem);
+                    return Ok(());
+                }
+                _ if is_overdue => return Err(self.explain_unsettled(obstacle.flatten())),
+                _ => self.idle_towards(self.convergence_deadline()),
             }
-            self.advance_towards(self.convergence_deadline());
         }
     }
 
@@ -94,7 +112,7 @@ impl Sim {
         state.injector.reset_budget();
         state.hot_loops.reset(is_settling);
         if !self.0.is_standalone {
-            state.faults_until = self.context().clock().deadline(faults_for);
+            state.faults_until = self.deadline(faults_for);
         }
         (state.last_disturbance, state.is_settled) = (self.now(), false);
     }

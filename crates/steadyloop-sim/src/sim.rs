@@ -1,7 +1,7 @@
 //! One run: its state, and the handle that scenarios and fakes hold.
 //!
-//! A run has one thread. Steps interleave by nesting: a reconcile that sleeps runs other steps from
-//! inside its call. The state's lock is never held while a user's code runs.
+//! A run does one thing at a time. Steps interleave by nesting: a reconcile that sleeps runs other
+//! steps from inside its call. The state's lock is never held while a user's code runs.
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, Weak};
@@ -13,13 +13,20 @@ use steadyloop::durable::MemoryStore;
 use steadyloop::{Context, ManualClock, Panic};
 
 use crate::checks::Checks;
+use crate::end_state::Offers;
 use crate::events::EventQueue;
 use crate::failure::{FailureKind, Problem};
 use crate::fault::Fault;
+use crate::freeze::Helpers;
 use crate::hot_loop::HotLoopDetector;
-use crate::injector::{FaultFilter, FaultInjector, FaultSite, InjectedFault, RunSpec};
+use crate::injector::{FaultFilter, FaultInjector, FaultSite, InjectedFault, RunSpec, mix};
 use crate::process::{ProcessEntry, RunningManager};
 use crate::timeline::{Actor, EntryKind, Timeline};
+
+/// Each variant starts this much later than the last, so that the times in its state differ.
+const VARIANT_DELAY: Duration = Duration::from_millis(7_013);
+/// The longest that an informer waits before it tries again, with its jitter.
+const CATCH_UP: Duration = Duration::from_secs(60);
 
 /// One run of a scenario. Clones share it, so a fake can keep one to mark its calls.
 ///
@@ -27,7 +34,8 @@ use crate::timeline::{Actor, EntryKind, Timeline};
 /// |---|---|
 /// | start what is tested | [`controller`](Self::controller), [`process`](Self::process), [`election`](Self::election) |
 /// | mark a fake's calls | [`write`](Self::write), [`read`](Self::read) |
-/// | say what must hold | [`always`](Self::always), [`eventually`](Self::eventually) |
+/// | compare end states | [`offer_state`](Self::offer_state), [`ignore_state`](Self::ignore_state) |
+/// | say what else must hold | [`always`](Self::always), [`eventually`](Self::eventually) |
 /// | change the world later | [`meanwhile`](Self::meanwhile), [`after`](Self::after), [`fault`](Self::fault) |
 /// | let things happen | [`settle`](Self::settle), [`advance`](Self::advance), [`wait_until`](Self::wait_until) |
 #[derive(Clone)]
@@ -67,12 +75,16 @@ pub struct Sim(pub(crate) Arc<SimInner>);
 pub struct Standalone(Sim);
 
 pub(crate) struct SimInner {
+    /// Decides the order of steps and the processes' random numbers. In variant 0 it is the seed.
     pub(crate) seed: u64,
+    pub(crate) variant: u64,
     pub(crate) time: ManualClock,
     /// The durable keys, and the locks.
     pub(crate) store: MemoryStore,
     pub(crate) is_standalone: bool,
     cx: Context,
+    /// In a variant, what a fake draws for a process differs, and what the scenario draws does not.
+    cx_in_steps: Option<Context>,
     test: Arc<Actor>,
     state: Mutex<RunState>,
 }
@@ -86,10 +98,16 @@ pub(crate) struct RunState {
     pub(crate) stack: Vec<Frame>,
     pub(crate) events: EventQueue,
     pub(crate) checks: Checks,
+    pub(crate) offers: Offers,
+    pub(crate) helpers: Helpers,
+    /// The first two words of the calls that fail, and until when.
+    pub(crate) outages: Vec<(String, Instant)>,
     pub(crate) hot_loops: HotLoopDetector,
     pub(crate) problem: Option<Problem>,
     pub(crate) quiet: Duration,
     pub(crate) faults_until: Instant,
+    /// Until when a fault may keep a cache behind.
+    pub(crate) stale_until: Instant,
     pub(crate) last_write: Instant,
     /// When a fault or the test last did something.
     pub(crate) last_disturbance: Instant,
@@ -118,30 +136,64 @@ pub(crate) struct ActiveStep {
     pub(crate) has_written: bool,
 }
 
+impl ActiveStep {
+    pub(crate) fn new(
+        process: usize,
+        incarnation: u64,
+        name: &Arc<str>,
+        hash: u64,
+        is_election: bool,
+    ) -> Self {
+        Self {
+            process,
+            incarnation,
+            actor: Actor::new(name),
+            hash,
+            is_election,
+            has_written: false,
+        }
+    }
+}
+
 impl Sim {
-    pub(crate) fn new(spec: RunSpec, allowed: FaultFilter, is_standalone: bool) -> Self {
-        let (seed, time) = (spec.seed, ManualClock::new());
+    pub(crate) fn new(
+        spec: RunSpec,
+        allowed: FaultFilter,
+        variant: u64,
+        is_standalone: bool,
+    ) -> Self {
+        let time = ManualClock::new();
+        time.advance(VARIANT_DELAY * variant as u32);
+        let seed: u64 = if variant == 0 { spec.seed } else { mix(spec.seed, variant) };
+        let context = |seed: u64| Context::background().with_clock(time.clock()).with_seed(seed);
+        let (cx, cx_in_steps) = (context(spec.seed), (variant > 0).then(|| context(seed)));
         let state = RunState {
-            injector: FaultInjector::new(spec, allowed),
+            injector: FaultInjector::new(spec, seed, allowed),
             timeline: Timeline::default(),
             processes: Vec::new(),
             crashed: Vec::new(),
             stack: Vec::new(),
             events: EventQueue::default(),
             checks: Checks::default(),
+            offers: Offers::default(),
+            helpers: Helpers::default(),
+            outages: Vec::new(),
             hot_loops: HotLoopDetector::default(),
             problem: None,
             quiet: Duration::from_secs(if is_standalone { 1 } else { 60 }),
             faults_until: time.now(),
+            stale_until: time.now(),
             last_write: time.now(),
             last_disturbance: time.now(),
             is_settled: false,
         };
         let sim = Self(Arc::new(SimInner {
             seed,
+            variant,
             store: MemoryStore::new(),
             is_standalone,
-            cx: Context::background().with_clock(time.clock()).with_seed(seed),
+            cx,
+            cx_in_steps,
             test: Actor::new(&"test".into()),
             state: Mutex::new(state),
             time,
@@ -156,7 +208,8 @@ impl Sim {
 
     /// A context on this run's clock and seed, for the test's own calls and for its fakes.
     pub fn context(&self) -> &Context {
-        &self.0.cx
+        let in_steps: Option<&Context> = self.0.cx_in_steps.as_ref();
+        in_steps.filter(|_| self.state().current_step().is_some()).unwrap_or(&self.0.cx)
     }
 
     /// How much virtual time has passed.
@@ -188,6 +241,10 @@ impl Sim {
         self.0.time.now()
     }
 
+    pub(crate) fn deadline(&self, delay: Duration) -> Instant {
+        self.0.cx.clock().deadline(delay)
+    }
+
     pub(crate) fn record(&self, kind: EntryKind, text: String) {
         let mut state = self.state();
         let actor = Arc::clone(state.current_step().map_or(&self.0.test, |active| &active.actor));
@@ -214,15 +271,33 @@ impl Sim {
         state.last_disturbance = self.now();
     }
 
+    /// Notes a fault that lasts for `duration`, and whose reads are then retried with backoff.
+    pub(crate) fn expect_stale_caches(&self, duration: Duration) {
+        let until: Instant = self.deadline(duration + CATCH_UP);
+        let mut state = self.state();
+        state.stale_until = state.stale_until.max(until);
+    }
+
     /// Runs `work` as `frame`, which is handed back with the result or the panic.
     pub(crate) fn run_in_frame<T>(
         &self,
         frame: Frame,
         work: impl FnOnce() -> T,
     ) -> (Result<T, Panic>, Option<Frame>) {
-        self.state().stack.push(frame);
+        let mut state = self.state();
+        let process: Option<usize> =
+            if let Frame::Step(step) = &frame { Some(step.process) } else { None };
+        if let Some(process) = process {
+            state.processes[process].active_steps += 1;
+        }
+        state.stack.push(frame);
+        drop(state);
         let result = Panic::catch(work);
-        (result, self.state().stack.pop())
+        let mut state = self.state();
+        if let Some(entry) = process.and_then(|process| state.processes.get_mut(process)) {
+            entry.active_steps -= 1;
+        }
+        (result, state.stack.pop())
     }
 
     /// Runs some of the test's own code, wherever the run is. A panic in it fails the run.
@@ -233,7 +308,7 @@ impl Sim {
 
     /// Records why the run fails, unless it has failed already. The run unwinds at its next check.
     pub(crate) fn fail(&self, kind: FailureKind, subject: &str, detail: String) {
-        self.state().problem.get_or_insert(Problem { kind, subject: subject.to_owned(), detail });
+        self.state().problem.get_or_insert(Problem::new(kind, subject, detail));
     }
 
     /// Unwinds out of the caller if the run has failed.
@@ -243,7 +318,7 @@ impl Sim {
             return;
         };
         if self.0.is_standalone && state.stack.is_empty() {
-            let report = format!("{problem}\n\n{}", state.timeline.short());
+            let report = format!("{problem}\n\n{}", state.timeline.short(&problem.to_string()));
             drop(state);
             panic!("{report}");
         }
@@ -261,10 +336,11 @@ impl Sim {
 
     /// Drops the scenario's closures and processes. They hold clones of this handle, which would leak.
     pub(crate) fn end(&self) {
+        self.join_helpers();
         let mut state = self.state();
         let processes = mem::take(&mut state.processes);
         let rest = (mem::take(&mut state.crashed), mem::take(&mut state.events));
-        let checks = mem::take(&mut state.checks);
+        let checks = (mem::take(&mut state.checks), mem::take(&mut state.offers));
         drop(state);
         let _ = self.run_in_frame(Frame::Teardown, || drop((processes, rest, checks)));
     }
@@ -292,7 +368,8 @@ impl RunState {
 impl Standalone {
     /// A run in which `seed` decides only the random numbers and the order of the controllers.
     pub fn new(seed: u64) -> Self {
-        Self(Sim::new(RunSpec { seed, only: Some(Vec::new()) }, FaultFilter::default(), true))
+        let spec = RunSpec { seed, only: Some(Vec::new()), skipped: Vec::new() };
+        Self(Sim::new(spec, FaultFilter::default(), 0, true))
     }
 }
 

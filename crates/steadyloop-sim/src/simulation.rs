@@ -1,23 +1,20 @@
 //! Runs a scenario many times, and turns the first run that fails into a report.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::{env, fmt, mem, thread};
+use std::ops::{ControlFlow, Range};
+use std::{env, fmt, thread};
 
-use steadyloop::Panic;
-
+use crate::end_state::EndState;
 use crate::failure::{Failure, FailureDetails, FailureKind, Problem};
 use crate::fault::Fault;
-use crate::injector::{FaultFilter, FaultId, RunSpec};
+use crate::injector::RunSpec;
+use crate::seeds::{Scenario, Settings, checked_run};
 use crate::shrink::shrink;
 use crate::sim::Sim;
-use crate::timeline::Timeline;
+use crate::trial::Run;
 
 const REPLAY_VARIABLE: &str = "STEADYLOOP_REPLAY";
 const SEEDS_VARIABLE: &str = "STEADYLOOP_SEEDS";
-/// To detect nondeterminism, the first runs and a sample of the rest are repeated and compared.
-const FIRST_COMPARED: u64 = 4;
-const THEN_COMPARED_EVERY: u64 = 64;
 
 /// Runs a scenario once for each seed, under the faults that the seed chooses.
 ///
@@ -25,10 +22,9 @@ const THEN_COMPARED_EVERY: u64 = 64;
 /// `STEADYLOOP_REPLAY`, as a failure prints it. See the [crate's front page](crate) for an example.
 #[must_use = "a simulation does nothing until it is checked or run"]
 pub struct Simulation<'a> {
-    scenario: Box<dyn Fn(&Sim) + 'a>,
+    scenario: Scenario<'a>,
     seeds: Option<Range<u64>>,
-    allowed: FaultFilter,
-    crashes_after_each_write: bool,
+    settings: Settings,
     replay: Option<String>,
     command: Option<String>,
     trace: Option<Trace<'a>>,
@@ -44,28 +40,37 @@ pub struct Report {
     pub runs: u64,
     /// How many faults of each kind were injected.
     pub faults: BTreeMap<Fault, u64>,
-}
-
-/// A run that has ended.
-struct Run {
-    problem: Option<Problem>,
-    timeline: Timeline,
-    injected: Vec<(FaultId, Fault)>,
-    crash_points: Vec<FaultId>,
+    /// How many runs were not compared with a fault-free one, because a fault had destroyed
+    /// something that no controller is meant to restore, such as a pod with no owner.
+    pub incomparable: u64,
 }
 
 impl<'a> Simulation<'a> {
     /// A simulation of `scenario`, which must build all of its fakes anew each time it is called.
     pub fn new(scenario: impl Fn(&Sim) + 'a) -> Self {
-        Self {
-            scenario: Box::new(scenario),
-            seeds: None,
-            allowed: FaultFilter::default(),
-            crashes_after_each_write: false,
-            replay: None,
-            command: None,
-            trace: None,
-        }
+        Self::of(Scenario::OnThisThread(Box::new(scenario)))
+    }
+
+    /// Like [`new`](Self::new), with the seeds spread over all cores. The outcome is the same, so
+    /// long as runs share nothing that changes.
+    pub fn parallel(scenario: impl Fn(&Sim) + Sync + 'a) -> Self {
+        Self::of(Scenario::OnAllCores(Box::new(scenario)))
+    }
+
+    fn of(scenario: Scenario<'a>) -> Self {
+        let settings = Settings::default();
+        Self { scenario, seeds: None, settings, replay: None, command: None, trace: None }
+    }
+
+    /// Fails a seed whose end state is not the one that the same seed reaches with no faults.
+    ///
+    /// The state is every object of a `TestCluster`, and what fakes [offer](Sim::offer_state).
+    /// Before a difference counts, up to 16 fault-free runs are made with other orders, times and
+    /// random numbers, and whatever they disagree on is left out. [`Sim::ignore_state`] leaves out more.
+    #[doc(alias("differential", "oracle"))]
+    pub fn compare_with_fault_free(mut self) -> Self {
+        self.settings.compares = true;
+        self
     }
 
     /// The seeds to run. By default `0..100`.
@@ -73,22 +78,34 @@ impl<'a> Simulation<'a> {
         Self { seeds: Some(seeds), ..self }
     }
 
-    /// Injects only these kinds of fault. By default, every kind.
+    /// Injects only these kinds of fault. By default, every kind that is not opt-in.
     pub fn only(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
-        self.allowed.only = Some(faults.into_iter().collect());
+        self.settings.allowed.only = Some(faults.into_iter().collect());
         self
+    }
+
+    /// Also injects these kinds of fault, such as those that are opt-in.
+    pub fn with(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
+        self.settings.allowed.opted_in.extend(faults);
+        self
+    }
+
+    /// Also injects every kind of fault that is opt-in, which a later release may add to.
+    pub fn with_all_faults(self) -> Self {
+        self.with(Fault::OPT_IN)
     }
 
     /// Leaves out these kinds of fault.
     pub fn without(mut self, faults: impl IntoIterator<Item = Fault>) -> Self {
-        self.allowed.except.extend(faults);
+        self.settings.allowed.except.extend(faults);
         self
     }
 
     /// Uses no random faults: runs each seed with no fault, and then once for each write that
     /// it made, with a crash after that write. The seeds are `0..1` by default.
-    pub fn crash_after_each_write(self) -> Self {
-        Self { crashes_after_each_write: true, ..self }
+    pub fn crash_after_each_write(mut self) -> Self {
+        self.settings.crashes_after_each_write = true;
+        self
     }
 
     /// Runs only the run that a [`Failure`] named, and reports it with its whole timeline.
@@ -123,17 +140,27 @@ impl<'a> Simulation<'a> {
     /// Runs the seeds in order, until one fails.
     pub fn run(&self) -> Result<Report, Failure> {
         let mut report = Report::default();
-        if let Some(spec) = self.chosen_replay()? {
-            return self.try_one(&spec, &mut report, true).map(|_| report);
-        }
-        for seed in self.chosen_seeds()? {
-            let spec = RunSpec { seed, only: self.crashes_after_each_write.then(Vec::new) };
-            let run = self.try_one(&spec, &mut report, false)?;
-            for point in run.crash_points.iter().filter(|_| self.crashes_after_each_write) {
-                self.try_one(&spec.with_only(&[*point]), &mut report, false)?;
+        let mut failed: Option<Run> = None;
+        let mut take = |run: Run| {
+            if let Some(show) = &self.trace {
+                show(&format!("seed {}\n{}", run.spec, run.timeline.full()));
             }
+            if run.problem.is_some() {
+                failed = Some(run);
+                return ControlFlow::Break(());
+            }
+            report.add(&run);
+            ControlFlow::Continue(())
+        };
+        let replay: Option<RunSpec> = self.chosen_replay()?;
+        match &replay {
+            Some(spec) => _ = take(checked_run(&mut self.scenario.trial(&self.settings), spec, 0)),
+            None => self.scenario.play(&self.settings, self.chosen_seeds()?, &mut take),
         }
-        Ok(report)
+        match failed.and_then(|run| Some((run.problem.clone()?, run))) {
+            Some((problem, run)) => Err(self.failure(problem, run, replay.is_some())),
+            None => Ok(report),
+        }
     }
 
     fn variable(&self, name: &str) -> Option<String> {
@@ -146,8 +173,9 @@ impl<'a> Simulation<'a> {
     }
 
     fn chosen_seeds(&self) -> Result<Range<u64>, Failure> {
-        let default = if self.crashes_after_each_write { 0..1 } else { 0..100 };
-        let seeds = match self.variable(SEEDS_VARIABLE).filter(|_| !self.crashes_after_each_write) {
+        let is_sweep: bool = self.settings.crashes_after_each_write;
+        let default = if is_sweep { 0..1 } else { 0..100 };
+        let seeds = match self.variable(SEEDS_VARIABLE).filter(|_| !is_sweep) {
             None => self.seeds.clone().unwrap_or(default),
             Some(text) => (text.split_once(".."))
                 .and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?))
@@ -164,92 +192,21 @@ impl<'a> Simulation<'a> {
         Ok(seeds)
     }
 
-    fn try_one(
-        &self,
-        spec: &RunSpec,
-        report: &mut Report,
-        is_replay: bool,
-    ) -> Result<Run, Failure> {
-        let run = self.run_once(spec);
-        if let Some(show) = &self.trace {
-            show(&format!("seed {spec}\n{}", run.timeline.full()));
-        }
-        let is_compared =
-            report.runs < FIRST_COMPARED || report.runs.is_multiple_of(THEN_COMPARED_EVERY);
-        if is_compared || run.problem.is_some() {
-            self.compare(spec, &run)?;
-        }
-        match &run.problem {
-            Some(problem) if is_replay => {
-                Err(self.failure(spec, problem, &run, run.timeline.full()))
+    fn failure(&self, mut problem: Problem, mut run: Run, is_replay: bool) -> Failure {
+        let injected: usize = run.injected.len();
+        let timeline: String = match problem.kind {
+            FailureKind::NotDeterministic | FailureKind::BadSetting => {
+                run.injected.clear();
+                String::new()
             }
-            Some(problem) => Err(self.shrunk(spec, problem, &run)),
-            None => {
-                report.runs += 1;
-                for (_, fault) in &run.injected {
-                    *report.faults.entry(*fault).or_default() += 1;
-                }
-                Ok(run)
+            _ if is_replay => run.timeline.full(),
+            _ => {
+                run = shrink(&mut self.scenario.trial(&self.settings), run, problem.clone());
+                problem = run.problem.take().unwrap_or(problem);
+                run.timeline.short(&problem.to_string())
             }
-        }
-    }
-
-    fn run_once(&self, spec: &RunSpec) -> Run {
-        let sim = Sim::new(spec.clone(), self.allowed.clone(), false);
-        let outcome = Panic::catch(|| {
-            (self.scenario)(&sim);
-            let is_settled = sim.state().is_settled;
-            if !is_settled {
-                sim.settle();
-            }
-        });
-        if let Err(panic) = outcome {
-            sim.fail(FailureKind::Panic, "the test", panic.to_string());
-        }
-        sim.end();
-        let mut state = sim.state();
-        Run {
-            problem: state.problem.take(),
-            timeline: mem::take(&mut state.timeline),
-            injected: mem::take(&mut state.injector.injected),
-            crash_points: mem::take(&mut state.injector.crash_points),
-        }
-    }
-
-    fn compare(&self, spec: &RunSpec, first: &Run) -> Result<(), Failure> {
-        let second = self.run_once(spec);
-        let ending =
-            |run: &Run| run.problem.as_ref().map_or("holds".to_owned(), Problem::to_string);
-        let endings = (first.problem.is_some() != second.problem.is_some()).then(|| {
-            format!("  first run:   {}\n  second run:  {}", ending(first), ending(&second))
-        });
-        let Some(detail) = first.timeline.difference(&second.timeline).or(endings) else {
-            return Ok(());
         };
-        let problem =
-            Problem { kind: FailureKind::NotDeterministic, subject: String::new(), detail };
-        let mut failure = self.failure(spec, &problem, first, String::new());
-        failure.0.faults.clear();
-        Err(failure)
-    }
-
-    fn shrunk(&self, spec: &RunSpec, problem: &Problem, run: &Run) -> Failure {
-        let ids = |run: &Run| run.injected.iter().map(|(id, _)| *id).collect::<Vec<FaultId>>();
-        let mut smallest: Option<Run> = None;
-        let needed = shrink(ids(run), |faults| {
-            let again = self.run_once(&spec.with_only(faults));
-            let is_same = again.problem.as_ref().is_some_and(|other| other.is_like(problem));
-            is_same.then(|| ids(smallest.insert(again)))
-        });
-        let spec = if smallest.is_some() { &spec.with_only(&needed) } else { spec };
-        let smallest = smallest.as_ref().unwrap_or(run);
-        let problem = smallest.problem.as_ref().unwrap_or(problem);
-        let mut failure = self.failure(spec, problem, smallest, smallest.timeline.short());
-        failure.0.injected = run.injected.len();
-        failure
-    }
-
-    fn failure(&self, spec: &RunSpec, problem: &Problem, run: &Run, timeline: String) -> Failure {
+        let Run { spec, injected: needed, .. } = run;
         let command = match (&self.command, thread::current().name()) {
             (Some(command), _) => format!("{command} {spec}"),
             // The test harness names each thread after its test.
@@ -258,21 +215,25 @@ impl<'a> Simulation<'a> {
             }
             (None, _) => format!("{REPLAY_VARIABLE}={spec} cargo test NAME_OF_THE_TEST"),
         };
-        Failure(Box::new(FailureDetails {
-            problem: problem.clone(),
-            spec: spec.clone(),
-            faults: run.injected.iter().map(|(_, fault)| *fault).collect(),
-            injected: run.injected.len(),
-            timeline,
-            command,
-        }))
+        let faults: Vec<Fault> = needed.iter().map(|injection| injection.fault).collect();
+        Failure(Box::new(FailureDetails { problem, spec, faults, injected, timeline, command }))
+    }
+}
+
+impl Report {
+    fn add(&mut self, run: &Run) {
+        self.runs += 1;
+        self.incomparable += u64::from(matches!(run.end_state, EndState::Incomparable));
+        for injection in &run.injected {
+            *self.faults.entry(injection.fault).or_default() += 1;
+        }
     }
 }
 
 fn bad_setting(subject: &str, detail: String) -> Failure {
     Failure(Box::new(FailureDetails {
-        problem: Problem { kind: FailureKind::BadSetting, subject: subject.to_owned(), detail },
-        spec: RunSpec { seed: 0, only: None },
+        problem: Problem::new(FailureKind::BadSetting, subject, detail),
+        spec: RunSpec { seed: 0, only: None, skipped: Vec::new() },
         faults: Vec::new(),
         injected: 0,
         timeline: String::new(),
@@ -283,7 +244,11 @@ fn bad_setting(subject: &str, detail: String) -> Failure {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total: u64 = self.faults.values().sum();
-        writeln!(f, "runs that held: {}\nfaults injected: {total}", self.runs)?;
+        writeln!(f, "runs that held: {}", self.runs)?;
+        if self.incomparable > 0 {
+            writeln!(f, "not compared, as a fault did lasting damage: {}", self.incomparable)?;
+        }
+        writeln!(f, "faults injected: {total}")?;
         self.faults.iter().try_for_each(|(fault, count)| writeln!(f, "  {fault:<16}{count:>9}"))
     }
 }

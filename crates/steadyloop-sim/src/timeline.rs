@@ -1,6 +1,6 @@
 //! What happened in one run, and how it is printed.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::{self, Write};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -11,6 +11,8 @@ use crate::fault::Fault;
 const MAX_ENTRIES: usize = 100_000;
 /// A short timeline has these many entries from its end, and these many around each fault.
 const TAIL_ENTRIES: usize = 16;
+/// And these many of the last ones about an object that the failure names.
+const FOCUS_ENTRIES: usize = 12;
 const BEFORE_FAULT: usize = 2;
 const AFTER_FAULT: usize = 4;
 const MAX_ACTOR_WIDTH: usize = 48;
@@ -30,6 +32,8 @@ pub(crate) enum EntryKind {
     NoOpWrite,
     Fault(Fault),
     Note,
+    /// A step of a generated scenario, which a short timeline always has.
+    Step,
     /// Shown only in a full timeline.
     Detail,
 }
@@ -48,6 +52,10 @@ pub(crate) type LazyRemark = Arc<dyn fmt::Display + Send + Sync>;
 #[derive(Default)]
 pub(crate) struct Timeline {
     entries: VecDeque<Entry>,
+    /// The processes that are not under test.
+    pub(crate) background: Vec<Arc<str>>,
+    /// While this is set, only a full timeline shows the new entries.
+    pub(crate) is_paused: bool,
 }
 
 impl Actor {
@@ -79,11 +87,27 @@ impl fmt::Display for Entry {
     }
 }
 
+impl Entry {
+    /// The kind and the object in a text such as `patch pods/status default/web`.
+    fn target(&self) -> Option<(&str, &str)> {
+        let mut words = self.text.split(' ').skip(1);
+        Some((words.next()?.split('/').next()?, words.next()?))
+    }
+
+    /// Whether `problem` names its object, or the key that was reconciled.
+    fn is_named_in(&self, problem: &BTreeSet<&str>) -> bool {
+        let key: Option<&str> = self.actor.reconcile.get().map(|(_, key)| key.trim_matches('"'));
+        let object: Option<&str> = self.target().map(|(_, object)| object);
+        [key, object].into_iter().flatten().any(|name| problem.contains(name))
+    }
+}
+
 impl Timeline {
     pub(crate) fn push(&mut self, at: Duration, actor: Arc<Actor>, kind: EntryKind, text: String) {
         if self.entries.len() == MAX_ENTRIES {
             self.entries.pop_front();
         }
+        let kind: EntryKind = if self.is_paused { EntryKind::Detail } else { kind };
         self.entries.push_back(Entry { at, actor, kind, text, remark: None });
     }
 
@@ -133,22 +157,42 @@ impl Timeline {
         render(self.entries.iter().map(Some).collect())
     }
 
-    /// The faults, what surrounds them, and the end.
-    pub(crate) fn short(&self) -> String {
-        let entries: Vec<&Entry> =
-            self.entries.iter().filter(|entry| entry.kind != EntryKind::Detail).collect();
-        let is_near_fault = |position: usize| {
-            let near = entries.iter().take(position + BEFORE_FAULT + 1);
-            near.skip(position.saturating_sub(AFTER_FAULT))
-                .any(|entry| matches!(entry.kind, EntryKind::Fault(_)))
+    /// The faults, what surrounds them, what concerns `problem`, and the end. Of the background
+    /// it has only what concerns `problem`, or an object that a process under test wrote.
+    pub(crate) fn short(&self, problem: &str) -> String {
+        let words = problem.split_whitespace().map(|word| word.trim_matches(['"', ':', ',', ';']));
+        let problem: BTreeSet<&str> = words.collect();
+        let is_background = |entry: &Entry| self.background.contains(&entry.actor.process);
+        let is_tested_write =
+            |entry: &&Entry| entry.kind == EntryKind::Write && !is_background(entry);
+        let written: BTreeSet<(&str, &str)> =
+            self.entries.iter().filter(is_tested_write).filter_map(Entry::target).collect();
+        let matters = |entry: &&Entry| match entry.kind {
+            EntryKind::Detail => false,
+            EntryKind::Fault(_) => true,
+            _ if !is_background(entry) || entry.is_named_in(&problem) => true,
+            _ => entry.target().is_some_and(|target| written.contains(&target)),
         };
-        let is_shown = |position: usize| {
-            entries.len() <= 2 * TAIL_ENTRIES
-                || position + TAIL_ENTRIES >= entries.len()
-                || is_near_fault(position)
+        let entries: Vec<&Entry> = self.entries.iter().filter(matters).collect();
+        let count: usize = entries.len();
+        let named = (0..count).rev().filter(|position| entries[*position].is_named_in(&problem));
+        let mut shown: BTreeSet<usize> = named.take(FOCUS_ENTRIES).collect();
+        let tail: usize = match count {
+            _ if count <= 2 * TAIL_ENTRIES => count,
+            _ => TAIL_ENTRIES - shown.len(),
         };
+        shown.extend(count - tail..count);
+        for (position, entry) in entries.iter().enumerate() {
+            if let EntryKind::Fault(_) = entry.kind {
+                shown.extend(position.saturating_sub(BEFORE_FAULT)..=position + AFTER_FAULT);
+            } else if entry.kind == EntryKind::Step {
+                shown.insert(position);
+            }
+        }
         render(
-            entries.iter().enumerate().map(|(at, entry)| is_shown(at).then_some(*entry)).collect(),
+            (0..count)
+                .map(|position| shown.contains(&position).then(|| entries[position]))
+                .collect(),
         )
     }
 

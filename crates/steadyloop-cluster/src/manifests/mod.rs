@@ -80,6 +80,10 @@ impl Manifests {
         }
     }
 
+    pub(crate) fn into_values(self) -> Vec<Value> {
+        self.objects.into_iter().map(|manifest| manifest.value).collect()
+    }
+
     fn read_paths(
         paths: impl IntoIterator<Item: AsRef<Path>>,
         recursive: bool,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steadyloop::Manager;
+use steadyloop::{Manager, Random};
 use steadyloop_controllers::StockControllers;
 use steadyloop_kube::Amount;
 use steadyloop_node::SimulatedNodes;
 use steadyloop_sim::{Sim, Standalone};
 use steadyloop_store::{Options, Store};
 
+use super::harm::Harm;
 use super::objects::succeeded;
 use super::transport::Marked;
 use super::{TestCluster, rules};
@@ -118,8 +119,12 @@ impl TestClusterBuilder {
     pub fn build_within(self, sim: &Sim) -> TestCluster {
         let Self { nodes, binds_pods, controllers, tests_stock, .. } = self;
         let cx = sim.context();
+        let mut random: Random = cx.random().fork();
+        if sim.variant() > 0 {
+            random = Random::seeded(random.next_u64() ^ sim.variant());
+        }
         // The checks read every write from the history, so one large step must not push any out.
-        let options = Options::new(cx.clock().clone(), cx.random().fork()).history_bytes(1 << 30);
+        let options = Options::new(cx.clock().clone(), random).history_bytes(1 << 30);
         let store = Store::new(options);
         let scripts = Arc::default();
         let transport = Marked::new(sim, &store, &scripts);
@@ -146,10 +151,14 @@ impl TestClusterBuilder {
             webhook_routes: Arc::default(),
             _owner: None,
         };
-        cluster.let_nodes_go_silent();
+        cluster.vary_versions();
+        cluster.wait_for_terminating_pods();
+        let harm = Harm::default();
+        cluster.offer_objects(&harm);
+        cluster.let_nodes_go_silent(&harm);
         if tests_stock {
-            cluster.let_pods_come_to_harm();
-            rules::add_to(&cluster.sim, &cluster.store, &chosen);
+            cluster.let_pods_come_to_harm(&harm);
+            rules::add_to(&cluster.sim, &cluster.store, &chosen, &transport.has_created_late);
         }
         cluster
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde_json::Value;
 use steadyloop_store::{Change, Store};
+use steadyloop_types::tree::{Value, plain};
 
-const MOST_FIELDS: usize = 3;
+const MOST_FIELDS: usize = 4;
 const LONGEST_VALUE: usize = 40;
 /// These change along with others, and would crowd them out.
 const ECHOES: [&str; 9] = [
@@ -21,8 +21,14 @@ const ECHOES: [&str; 9] = [
     "resourceVersion",
 ];
 
-/// Prints as `phase=Running, Ready=True`.
+/// Prints as `status.phase=Running, Ready=True`. A Secret's fields are named without their values.
 pub(super) struct Difference(Change);
+
+struct ChangedFields {
+    shows_values: bool,
+    fields: Vec<String>,
+    conditions: Vec<String>,
+}
 
 impl Difference {
     /// Of the first write after `version`, unless that made a new object.
@@ -35,51 +41,67 @@ impl Difference {
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(change) = self;
-        match change.previous() {
-            Some(_) if change.is_deletion() => f.write_str("it is gone"),
-            Some(previous) if change.resource() != "secrets" => {
-                let [before, after] = [previous, change.object()].map(|it| it.tree().to_serde());
-                let mut fields: Vec<String> = Vec::new();
-                compare("", &before, &after, &mut fields);
-                // Conditions are capitalized, and say less than the fields beside them.
-                fields.sort_by_key(|field| field.starts_with(char::is_uppercase));
-                if fields.len() > MOST_FIELDS {
-                    fields.splice(MOST_FIELDS.., ["...".to_owned()]);
-                }
-                f.write_str(if fields.is_empty() { "bookkeeping" } else { "" })?;
-                f.write_str(&fields.join(", "))
+        let Some(previous) = change.previous().filter(|_| !change.is_deletion()) else {
+            return f.write_str("it is gone");
+        };
+        let shows_values: bool = change.resource() != "secrets";
+        let mut changed =
+            ChangedFields { shows_values, fields: Vec::new(), conditions: Vec::new() };
+        changed.compare("", previous.tree(), change.object().tree());
+        let mut all: Vec<String> = [changed.fields, changed.conditions].concat();
+        if all.len() > MOST_FIELDS {
+            let more: String = format!("and {} more", all.len() - MOST_FIELDS);
+            all.splice(MOST_FIELDS.., [more]);
+        }
+        f.write_str(if all.is_empty() { "bookkeeping" } else { "" })?;
+        f.write_str(&all.join(", "))
+    }
+}
+
+impl ChangedFields {
+    fn compare(&mut self, path: &str, old: &Value, new: &Value) {
+        if old == new {
+            return;
+        }
+        if path == "status.conditions" && new.items().len() >= old.items().len() {
+            new.items().iter().for_each(|condition| self.compare_condition(old, condition));
+        } else if old.is_object() || new.is_object() {
+            let names = old.entries().chain(new.entries()).map(|(name, _)| name.as_str());
+            for name in names.filter(|name| !ECHOES.contains(name)).collect::<BTreeSet<&str>>() {
+                let joint: &str = if path.is_empty() { "" } else { "." };
+                self.compare(&[path, joint, name].concat(), &old[name], &new[name]);
             }
-            _ => f.write_str("changed"),
+        } else if new[0].is_object() && old.items().len() == new.items().len() {
+            for (index, (old, new)) in old.items().iter().zip(new.items()).enumerate() {
+                self.compare(&format!("{path}[{index}]"), old, new);
+            }
+        } else {
+            self.fields.push(self.worded(path, new));
         }
     }
-}
 
-fn compare(name: &str, old: &Value, new: &Value, fields: &mut Vec<String>) {
-    if old == new || ECHOES.contains(&name) {
-        return;
-    }
-    if old.is_object() || new.is_object() {
-        let members = [old, new].into_iter().filter_map(Value::as_object).flatten();
-        for name in members.map(|(name, _)| name).collect::<BTreeSet<&String>>() {
-            compare(name, &old[name], &new[name], fields);
+    fn compare_condition(&mut self, old_conditions: &Value, new: &Value) {
+        let old = old_conditions.items().iter().find(|old| old["type"] == new["type"]);
+        let old: &Value = old.unwrap_or(&Value::Null);
+        let kind: &str = new["type"].text();
+        match ["status", "reason", "message"].into_iter().find(|field| old[field] != new[field]) {
+            Some("status") => self.conditions.push(self.worded(kind, &new["status"])),
+            Some(field) => {
+                self.conditions.push(self.worded(&format!("{kind}.{field}"), &new[field]))
+            }
+            None => {}
         }
-    } else if let ("conditions", Value::Array(conditions)) = (name, new) {
-        for condition in conditions {
-            let earlier =
-                old.as_array().into_iter().flatten().find(|it| it["type"] == condition["type"]);
-            let (kind, status) = (condition["type"].as_str().unwrap_or(name), &condition["status"]);
-            compare(kind, earlier.map_or(&Value::Null, |it| &it["status"]), status, fields);
-        }
-    } else {
-        fields.push(worded(name, new));
     }
-}
 
-fn worded(name: &str, value: &Value) -> String {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    match value {
-        Value::Null => format!("no {name}"),
-        _ if text.len() > LONGEST_VALUE || name.ends_with("Time") => name.to_owned(),
-        _ => format!("{name}={text}"),
+    fn worded(&self, path: &str, value: &Value) -> String {
+        let text: String = plain(value);
+        let is_time: bool = path.ends_with("Time") || path.ends_with("Timestamp");
+        match value {
+            Value::Null => format!("no {path}"),
+            _ if !self.shows_values || is_time || text.contains('\n') => path.to_owned(),
+            _ if text.len() <= LONGEST_VALUE => format!("{path}={text}"),
+            Value::Array(items) => format!("{path} has {}", items.len()),
+            _ => path.to_owned(),
+        }
     }
 }

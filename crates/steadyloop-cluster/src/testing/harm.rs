@@ -1,5 +1,7 @@
 //! The faults that only a cluster has.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -7,12 +9,18 @@ use serde::de::IgnoredAny;
 use steadyloop::Random;
 use steadyloop_kube::ObjectKey;
 use steadyloop_kube::k8s_openapi::api::core::v1::Pod;
+use steadyloop_store::{Change, Store};
+use steadyloop_types::tree::Value;
 
 use super::TestCluster;
 use crate::rest;
 
 /// The longest silences, in seconds: too short to be noticed, noticed, and past the eviction.
 const SILENCES: [usize; 8] = [10, 10, 10, 10, 30, 30, 90, 480];
+
+/// Whether any of these faults has struck in a run. Clones share it.
+#[derive(Clone, Default)]
+pub(super) struct Harm(Arc<AtomicBool>);
 
 #[derive(Deserialize)]
 struct Victim {
@@ -36,35 +44,65 @@ struct Phase {
     phase: String,
 }
 
+impl Harm {
+    /// Whether they may have made a Job fail, or had a pod evicted that nobody will replace.
+    pub(super) fn is_lasting(&self, store: &Store) -> bool {
+        let is_loss = |change: &Change| {
+            let object: &Value = change.object().tree();
+            let has = |kind: &str| {
+                let mut conditions = object["status"]["conditions"].items().iter();
+                conditions
+                    .any(|condition| condition["type"] == kind && condition["status"] == "True")
+            };
+            match change.resource() {
+                "jobs.batch" => has("Failed"),
+                "pods" => {
+                    has("DisruptionTarget") && object["metadata"]["ownerReferences"].is_null()
+                }
+                _ => false,
+            }
+        };
+        self.0.load(Ordering::Relaxed)
+            && store.changes_since(0).into_iter().flatten().any(|change| is_loss(&change))
+    }
+
+    fn note(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 impl TestCluster {
-    pub(super) fn let_nodes_go_silent(&self) {
-        let (sim, nodes) = (self.sim.clone(), self.nodes.clone());
+    pub(super) fn let_nodes_go_silent(&self, harm: &Harm) {
+        let (sim, nodes, harm) = (self.sim.clone(), self.nodes.clone(), harm.clone());
         self.sim.fault("silent node", move |random| {
             let name = one_of(nodes.names(), random)?;
             let longest = SILENCES[random.below(SILENCES.len())];
             let silence = Duration::from_secs(1 + random.below(longest) as u64);
             nodes.silence(&name);
-            let harm = format!("{name} is cut off for {silence:?}");
+            harm.note();
+            let description = format!("{name} is cut off for {silence:?}");
             let (timeline, nodes) = (sim.clone(), nodes.clone());
             sim.after(silence, move || {
                 timeline.note(format_args!("{name} is back"));
                 nodes.resume(&name);
             });
-            Some(harm)
+            Some(description)
         });
     }
 
-    pub(super) fn let_pods_come_to_harm(&self) {
-        let cluster = self.unowned();
+    pub(super) fn let_pods_come_to_harm(&self, harm: &Harm) {
+        let (cluster, failed) = (self.unowned(), harm.clone());
         self.sim.fault("failed pod", move |random| {
             let pod = cluster.victim(random, |phase| phase == "Running")?;
             cluster.nodes.end_pod(&pod, 1);
+            failed.note();
             Some(format!("{pod} exits with 1"))
         });
-        let cluster = self.unowned();
+        let (cluster, deleted) = (self.unowned(), harm.clone());
         self.sim.fault("deleted pod", move |random| {
             let pod = cluster.victim(random, |_| true)?;
             cluster.delete::<Pod>(&pod.to_string());
+            deleted.note();
             Some(format!("somebody deletes {pod}"))
         });
     }

@@ -3,6 +3,8 @@
 mod accounts;
 mod builder;
 mod difference;
+mod edits;
+mod end_state;
 mod harm;
 mod manifest_file;
 mod objects;
@@ -25,6 +27,7 @@ use steadyloop_sim::{Process, Sim, Standalone, Verdict};
 use steadyloop_store::Store;
 
 pub use builder::TestClusterBuilder;
+pub use edits::Edits;
 pub use manifest_file::assert_manifest;
 pub use permissions::Permissions;
 pub use streams::{PodAnswer, PodCall};
@@ -111,6 +114,7 @@ impl TestCluster {
 
     /// Runs until all is at rest, as [`Sim::settle`] describes. Outside a simulation that is when no
     /// key waits for a retry and a second has passed without a write, heartbeats and events aside.
+    /// It also waits for pods that are terminating on a live node, for up to 30 minutes.
     ///
     /// # Panics
     ///

@@ -20,12 +20,7 @@ impl TestCluster {
     /// A field that the kind does not have is an error.
     #[track_caller]
     pub fn apply(&self, objects: impl Serialize) {
-        let text = match succeeded(serde_json::to_value(objects)) {
-            Value::String(text) => text,
-            Value::Array(objects) => objects.iter().map(|it| format!("{it}\n")).collect(),
-            object => object.to_string(),
-        };
-        let warnings = self.apply_manifests(&succeeded(Manifests::parse("manifest", text)));
+        let warnings = self.apply_manifests(&manifests_of(objects));
         let unknown: Vec<String> =
             warnings.into_iter().filter(|warning| warning.contains("unknown field")).collect();
         assert!(unknown.is_empty(), "{}", unknown.join("\n"));
@@ -102,6 +97,16 @@ impl Transport for RefusingUnknownFields {
     ) -> io::Result<Response<Box<dyn Lines>>> {
         self.0.stream(cx, request)
     }
+}
+
+#[track_caller]
+pub(super) fn manifests_of(objects: impl Serialize) -> Manifests {
+    let text = match succeeded(serde_json::to_value(objects)) {
+        Value::String(text) => text,
+        Value::Array(objects) => objects.iter().map(|object| format!("{object}\n")).collect(),
+        object => object.to_string(),
+    };
+    succeeded(Manifests::parse("manifest", text))
 }
 
 fn key_of(kind: &Kind, name: &str) -> ObjectKey {

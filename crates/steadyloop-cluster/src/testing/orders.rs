@@ -4,6 +4,7 @@ use std::fmt;
 
 use steadyloop_kube::ObjectKey;
 use steadyloop_node::SimulatedNodes;
+use steadyloop_sim::ensure;
 
 use super::{TestCluster, key_in_namespace};
 
@@ -50,6 +51,20 @@ impl TestCluster {
     pub fn revive_node(&self, name: &str) {
         self.require_node(name);
         self.tell_nodes(format_args!("revive {name}"), |nodes| nodes.resume(name));
+    }
+
+    /// A node that has ended a pod sets its grace period to zero. Only a finalizer keeps it then.
+    pub(super) fn wait_for_terminating_pods(&self) {
+        let (store, nodes) = (self.store.clone(), self.nodes.clone());
+        self.sim.delay_settling(move || {
+            for pod in store.objects_of("pods") {
+                let is_in_grace: bool =
+                    pod.tree()["metadata"]["deletionGracePeriodSeconds"].int() > 0;
+                let node: &str = pod.tree()["spec"]["nodeName"].text();
+                ensure!(!(is_in_grace && nodes.is_live(node)), "{} is terminating", pod.name());
+            }
+            Ok(())
+        });
     }
 
     /// An order that nobody obeys would let a test pass without testing anything.

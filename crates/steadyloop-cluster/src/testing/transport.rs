@@ -1,6 +1,7 @@
 //! Carries requests to the store as marked calls, and turns faults into what a server would say.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, io};
 
 use serde_json::{Value, json};
@@ -22,6 +23,8 @@ use crate::rest;
 pub(super) struct Marked {
     sim: Sim,
     store: InProcess,
+    /// Whether a create of its clients has landed after it timed out.
+    pub(super) has_created_late: Arc<AtomicBool>,
     permissions: Option<Permissions>,
     scripts: Arc<Scripts>,
 }
@@ -39,6 +42,7 @@ impl Marked {
         Self {
             sim: sim.clone(),
             store: InProcess(store.clone()),
+            has_created_late: Arc::default(),
             scripts: Arc::clone(scripts),
             permissions: None,
         }
@@ -88,6 +92,12 @@ impl Marked {
         response
     }
 
+    fn carry_out_late(&self, request: &Request<Vec<u8>>, call: &mut Call) {
+        if self.carry_out(request, call).status() == StatusCode::CREATED {
+            self.has_created_late.store(true, Ordering::Relaxed);
+        }
+    }
+
     fn answer_for(
         &self,
         injected: Injected,
@@ -105,29 +115,28 @@ impl Marked {
         };
         match injected.fault() {
             Fault::Conflict => {
-                self.touch(request.uri().path());
+                touch(&self.store.0, request.uri().path());
                 refusal(StatusCode::CONFLICT, "Conflict")
             }
             // Unlike a refused connection, this leaves the caller in doubt.
-            Fault::FailedWrite if cx.random().below(2) == 0 => {
+            Fault::FailedWrite | Fault::Outage if cx.random().below(2) == 0 => {
                 refusal(StatusCode::INTERNAL_SERVER_ERROR, "InternalError")
             }
             _ => Err(injected.into()),
         }
     }
+}
 
-    /// A real conflict means that there is a newer version, which a controller may wait for.
-    fn touch(&self, path: &str) {
-        let InProcess(store) = &self.store;
-        let object = match Target::of(path).subresource {
-            "" => path,
-            subresource => &path[..path.len() - subresource.len() - 1],
-        };
-        let mark = json!({ "steadyloop/touched": store.version().to_string() });
-        let patch = json!({ "metadata": { "annotations": mark } }).to_string().into_bytes();
-        let request = Request::patch(object).header(CONTENT_TYPE, "application/merge-patch+json");
-        rest::send(store, &request.body(patch).expect("the path is from a request"));
-    }
+/// Gives an object a newer version. A real conflict means that there is one, which a controller may wait for.
+pub(super) fn touch(store: &Store, path: &str) {
+    let object = match Target::of(path).subresource {
+        "" => path,
+        subresource => &path[..path.len() - subresource.len() - 1],
+    };
+    let mark = json!({ "steadyloop/touched": store.version().to_string() });
+    let patch = json!({ "metadata": { "annotations": mark } }).to_string().into_bytes();
+    let request = Request::patch(object).header(CONTENT_TYPE, "application/merge-patch+json");
+    rest::send(store, &request.body(patch).expect("the path is from a request"));
 }
 
 impl Transport for Marked {
@@ -136,7 +145,11 @@ impl Transport for Marked {
         if let Some(stream) = self.scripts.answer(&self.sim, &self.store.0, cx, &request) {
             return stream;
         }
-        (self.sim.call(call_of(&request), |call| self.carry_out(&request, call)))
+        let request: Arc<Request<Vec<u8>>> = Arc::new(request);
+        let (transport, late) = (self.clone(), Arc::clone(&request));
+        let call =
+            call_of(&request).can_land_late(move |call| transport.carry_out_late(&late, call));
+        (self.sim.call(call, |call| self.carry_out(&request, call)))
             .or_else(|injected| self.answer_for(injected, &request, cx))
     }
 

@@ -1,5 +1,6 @@
 //! The test cluster, alone and under faults.
 
+mod gallery;
 mod operator;
 mod permissions;
 mod reconciler;

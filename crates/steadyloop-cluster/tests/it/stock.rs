@@ -88,7 +88,7 @@ fn caught(simulation: Simulation<'_>, fault: Fault) -> Failure {
 #[test]
 fn endpoints_replication_and_jobs_hold() {
     let scenario = |sim: &Sim| keep_busy(&cluster_of(sim, "endpoint,replicationcontroller,job"));
-    Simulation::new(scenario).seeds(0..10).check();
+    Simulation::parallel(scenario).seeds(0..10).with_all_faults().compare_with_fault_free().check();
 }
 
 #[test]

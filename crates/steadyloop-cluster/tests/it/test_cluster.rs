@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ReplicationController};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, ReplicationController, Secret};
 use serde_json::json;
 use steadyloop_cluster::TestCluster;
 
@@ -113,4 +113,46 @@ fn a_misspelt_field_in_a_patch_fails_the_test() {
     let cluster = TestCluster::builder().nodes(0).controllers([]).build();
     cluster.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}");
     cluster.patch::<ConfigMap>("a", json!({ "dada": {} }));
+}
+
+#[test]
+fn settling_waits_for_a_terminating_pod_unless_a_finalizer_or_a_silent_node_holds_it() {
+    let cluster = TestCluster::builder().nodes(2).controllers([]).build();
+    for (name, node, finalizers) in [
+        ("slow", "node-0", json!([])),
+        ("held", "node-0", json!(["a.b/c"])),
+        ("cut-off", "node-1", json!([])),
+    ] {
+        let annotations = json!({ "steadyloop/stop-after": "20s" });
+        let metadata =
+            json!({ "name": name, "annotations": annotations, "finalizers": finalizers });
+        let spec = json!({ "nodeName": node, "containers": [{ "name": "main", "image": "app" }] });
+        cluster.apply(
+            json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),
+        );
+    }
+    cluster.settle();
+    cluster.silence_node("node-1");
+    ["slow", "held", "cut-off"].into_iter().for_each(|name| _ = cluster.delete::<Pod>(name));
+    cluster.settle();
+    let left = cluster.list::<Pod>().into_iter().map(|pod| pod.metadata.name.unwrap());
+    assert_eq!(Vec::from_iter(left), ["cut-off", "held"]);
+    assert_eq!(cluster.sim().elapsed().as_secs(), 20);
+}
+
+#[test]
+fn the_timeline_names_the_fields_that_changed_and_no_secret() {
+    let cluster = TestCluster::builder().nodes(0).controllers([]).build();
+    cluster.apply(WORK);
+    cluster.apply("{apiVersion: v1, kind: Secret, metadata: {name: key}}");
+    let containers = json!([{ "name": "web", "image": "next" }]);
+    let spec = json!({ "replicas": 7, "template": { "spec": { "containers": containers } } });
+    cluster.patch::<ReplicationController>("web", json!({ "spec": spec }));
+    cluster.patch::<Secret>("key", json!({ "data": { "password": "aHVudGVy" } }));
+    let timeline = cluster.sim().timeline();
+    assert!(
+        timeline.contains("spec.replicas=7, spec.template.spec.containers[0].image=next"),
+        "{timeline}"
+    );
+    assert!(timeline.contains("data.password") && !timeline.contains("aHVudGVy"), "{timeline}");
 }

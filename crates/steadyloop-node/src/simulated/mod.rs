@@ -177,6 +177,11 @@ impl SimulatedNodes {
         self.orders.resume(node);
     }
 
+    /// Whether `node` is one of these, and is not cut off.
+    pub fn is_live(&self, node: &str) -> bool {
+        self.settings.index_of(node).is_some() && !self.orders.is_silent(node)
+    }
+
     fn fleet(&self) -> Fleet {
         Fleet { settings: self.settings.clone(), orders: Arc::clone(&self.orders) }
     }

@@ -40,7 +40,9 @@ struct State<T> {
 impl<T: Value> Table<T> {
     pub(crate) fn new(sim: &Sim, name: &'static str) -> Self {
         let state = State { rows: BTreeMap::new(), log: Vec::new(), watchers: Vec::new() };
-        Self { sim: sim.clone(), name, state: Arc::new(Mutex::new(state)) }
+        let table = Self { sim: sim.clone(), name, state: Arc::new(Mutex::new(state)) };
+        sim.offer_state(name, sharing!(table => move || table.contents()));
+        table
     }
 
     /// A table that starts with these rows.
@@ -68,7 +70,9 @@ impl<T: Value> Table<T> {
     /// Returns the table's version.
     pub(crate) fn put(&self, key: &str, value: T) -> Result<u64, Injected> {
         let call = Call::write(format_args!("put {} {key} = {value:?}", self.name));
-        self.sim.call(call, |call| self.state.lock().set(key, Some(value), call))
+        let (state, key) = (Arc::clone(&self.state), key.to_owned());
+        let put = move |call: &mut Call| state.lock().set(&key, Some(value), call);
+        self.sim.call(call.can_land_late(sharing!(put => move |call| _ = put(call))), put)
     }
 
     pub(crate) fn delete(&self, key: &str) -> Result<u64, Injected> {
@@ -76,18 +80,41 @@ impl<T: Value> Table<T> {
         self.sim.call(call, |call| self.state.lock().set(key, None, call))
     }
 
+    /// Fails if there is such a row.
+    pub(crate) fn insert(&self, key: &str, value: T) -> Result<u64, BoxError> {
+        self.swap(format!("insert {} {key} = {value:?}", self.name), key, None, Some(value))
+    }
+
     /// Fails if the row has changed since it was read.
     pub(crate) fn replace(&self, row: &Row<T>, value: T) -> Result<u64, BoxError> {
-        let call = Call::write(format_args!("replace {} {} = {value:?}", self.name, row.key));
-        self.sim.call(call.conditional(), |call| {
-            let mut state = self.state.lock();
-            if state.rows.get(&row.key).is_some_and(|now| now.version == row.version) {
-                return Ok(state.set(&row.key, Some(value), call));
+        let what = format!("replace {} {} = {value:?}", self.name, row.key);
+        self.swap(what, &row.key, Some(row.version), Some(value))
+    }
+
+    /// Fails if the row has changed since it was read.
+    pub(crate) fn remove(&self, row: &Row<T>) -> Result<u64, BoxError> {
+        self.swap(format!("remove {} {}", self.name, row.key), &row.key, Some(row.version), None)
+    }
+
+    fn swap(
+        &self,
+        what: String,
+        key: &str,
+        version: Option<u64>,
+        value: Option<T>,
+    ) -> Result<u64, BoxError> {
+        let (state, key) = (Arc::clone(&self.state), key.to_owned());
+        let swap = move |call: &mut Call| {
+            let mut state = state.lock();
+            if state.rows.get(&key).map(|row| row.version) == version {
+                return Ok(state.set(&key, value, call));
             }
             call.changed_nothing();
             call.remark("refused");
             Err("the row has changed".into())
-        })?
+        };
+        let call = Call::write(what).conditional();
+        self.sim.call(call.can_land_late(sharing!(swap => move |call| _ = swap(call))), swap)?
     }
 
     /// To be called in a factory, so that a crash loses the cache.

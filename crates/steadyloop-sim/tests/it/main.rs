@@ -1,5 +1,6 @@
 //! The simulator, used as its users would.
 
+mod comparison;
 mod fakes;
 mod framework;
 mod gallery;

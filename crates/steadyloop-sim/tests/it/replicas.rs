@@ -87,6 +87,15 @@ fn no_key_is_left_behind_under_any_fault() {
 }
 
 #[test]
+fn opt_in_faults_strike_only_when_asked_for_and_leave_no_key_behind() {
+    let simulation = || Simulation::new(one_owner_at_a_time).without([Fault::Freeze]);
+    let (usual, all) = (simulation().check(), simulation().with_all_faults().seeds(0..200).check());
+    for fault in [Fault::Outage, Fault::IdleCrash, Fault::GracefulStop, Fault::RollingRestart] {
+        assert!(all.faults.contains_key(&fault) && !usual.faults.contains_key(&fault), "{all}");
+    }
+}
+
+#[test]
 fn a_key_has_one_owner_unless_a_replica_outlives_its_lease() {
     Simulation::new(one_owner_at_a_time).without([Fault::Freeze]).seeds(0..200).check();
     let failure = Simulation::new(one_owner_at_a_time).seeds(0..1000).run().unwrap_err();

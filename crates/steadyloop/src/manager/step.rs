@@ -4,8 +4,8 @@
 //! same choices, it does the same things.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Once, OnceLock};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
@@ -52,6 +52,10 @@ use crate::stop::Trigger;
 /// ```
 pub struct Stepper<'m> {
     stop: Trigger,
+    drain_limit: Option<Duration>,
+    /// When the work must stop, once a stop has been asked for.
+    stop_deadline: OnceLock<Instant>,
+    drain_start: Once,
     parts: Mutex<Vec<SteppedSource<'m>>>,
     controllers: Vec<Stepped<'m>>,
     election: Option<Electing>,
@@ -150,6 +154,9 @@ impl Manager<'_> {
         let (parts, time) = (Mutex::default(), time.clone());
         let stepper = Stepper {
             stop,
+            drain_limit: self.settings.drain,
+            stop_deadline: OnceLock::new(),
+            drain_start: Once::new(),
             parts,
             controllers,
             election,
@@ -167,6 +174,9 @@ impl<'m> Stepper<'m> {
     /// What could be done now, in a fixed order. If it is empty, only time or the world can help.
     pub fn due(&self) -> Vec<Step> {
         let mut due: Vec<Step> = Vec::new();
+        if self.cx.stop().is_stopped() {
+            return due;
+        }
         let mut offer = |is_due: bool, kind: StepKind, name: &Arc<str>, position: usize| {
             if is_due {
                 due.push(Step { kind, name: Arc::clone(name), position });
@@ -253,16 +263,46 @@ impl<'m> Stepper<'m> {
     }
 
     /// Stops as a manager does when it is asked to, releasing its lock.
-    pub fn stop(mut self) {
+    pub fn stop(self) {
         self.stop.stop();
-        for Stepped { instance, .. } in self.controllers.drain(..) {
+        self.try_finish_stop();
+    }
+
+    /// Asks for a stop, which steps that are under way see through their contexts. With
+    /// [`Manager::drain_on_stop`] they see it only when this is called after the time for the drain.
+    #[doc(hidden)]
+    pub fn request_stop(&self) {
+        let limit: Duration = self.drain_limit.unwrap_or_default();
+        if *self.stop_deadline.get_or_init(|| self.cx.clock.deadline(limit)) <= self.time.now() {
+            self.stop.stop();
+        }
+    }
+
+    /// Completes a requested stop, unless a drain still has steps to take. No step may be under way.
+    #[doc(hidden)]
+    pub fn try_finish_stop(&self) -> bool {
+        let instances = || self.controllers.iter().map(|controller| &controller.instance);
+        if !self.cx.stop().is_stopped() {
+            self.drain_start.call_once(|| {
+                for instance in instances() {
+                    instance.close(true);
+                    instance.start_drain();
+                }
+            });
+            if !instances().all(|instance| instance.has_queue_ended()) {
+                return false;
+            }
+            self.stop.stop();
+        }
+        for instance in instances() {
             instance.close(false);
-            instance.report_left_keys(false);
+            instance.report_left_keys(self.drain_start.is_completed());
             instance.flush(&self.cx);
         }
         if let Some(election) = &self.election {
             election.campaign.lock().resign(&self.cx);
         }
+        true
     }
 
     fn check(&self) -> Result<(), RunError> {

@@ -67,8 +67,10 @@ pub(crate) trait Instance<'a>: Send + Sync {
 
     /// Ends the sources. Without a drain, the queue ends too.
     fn close(&self, drain: bool);
-    /// Dispatches until the workers have run all that is due, or the queue is ended. The producers
-    /// must have ended.
+    /// Has the queue end once the workers have run all that is due. The producers must have ended.
+    fn start_drain(&self);
+    fn has_queue_ended(&self) -> bool;
+    /// Starts a drain, and dispatches until the queue has ended.
     fn drain(&self) -> Result<(), RunError>;
     /// Reports the keys that a drain should have run, or under an election those that vanished and
     /// are unfinished. The controller must be closed, and its workers must have ended.
@@ -242,12 +244,20 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
         self.dispatcher.lock().close(drain);
     }
 
-    fn drain(&self) -> Result<(), RunError> {
+    fn start_drain(&self) {
         self.dispatcher.lock().flush();
         self.state.queue.start_drain();
+    }
+
+    fn has_queue_ended(&self) -> bool {
+        self.state.queue.has_ended()
+    }
+
+    fn drain(&self) -> Result<(), RunError> {
+        self.start_drain();
         loop {
             self.dispatch()?;
-            if self.state.queue.has_ended() {
+            if self.has_queue_ended() {
                 return Ok(());
             }
             self.state.notify.wait();

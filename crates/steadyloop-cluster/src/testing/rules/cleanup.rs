@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_sim::{Verdict, ensure};
+use steadyloop_types::tree::Value;
 
 use super::Rules;
 use super::world::{Object, World, Write, items, text};

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_kube::k8s_openapi::jiff::Timestamp;
 use steadyloop_sim::{Verdict, ensure};
+use steadyloop_types::tree::Value;
 
 use super::Rules;
 use super::world::{Object, World, Write, count, items, text};

@@ -1,7 +1,7 @@
 //! DaemonSets: no node gets a second pod, unless for a surge and from another template.
 
-use serde_json::Value;
 use steadyloop_sim::{Verdict, ensure};
+use steadyloop_types::tree::Value;
 
 use super::Rules;
 use super::world::{Object, World, Write, count};

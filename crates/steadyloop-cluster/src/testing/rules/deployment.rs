@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use steadyloop_sim::{Verdict, ensure};
+use steadyloop_types::tree::Value;
 
 use super::Rules;
 use super::world::{Object, World, Write, count, text};
@@ -52,7 +52,8 @@ impl Rules for Bounds {
     }
 
     fn at_rest(&self, world: &World) -> Verdict {
-        for deployment in world.all("deployments.apps").filter(|it| it["spec"]["paused"] != true) {
+        for deployment in world.all("deployments.apps").filter(|it| !it["spec"]["paused"].is_true())
+        {
             let sizes: Vec<_> =
                 sets_of(deployment, world).map(replicas).filter(|it| *it > 0).collect();
             let is_whole = sizes.len() <= 1 && sizes.iter().sum::<usize>() == replicas(deployment);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_sim::{Verdict, ensure};
+use steadyloop_types::tree::Value;
 
 use super::Rules;
 use super::world::{Object, World, Write, items, text};
@@ -53,13 +53,13 @@ impl Rules for Addresses {
 /// Whether its Endpoints should hold just its ready pods.
 pub(super) fn is_judged(service: &Object) -> bool {
     let spec = &service["spec"];
-    spec["selector"].as_object().is_some_and(|selector| !selector.is_empty())
+    !spec["selector"].fields().is_empty()
         && spec["type"] != "ExternalName"
-        && spec["publishNotReadyAddresses"] != true
+        && !spec["publishNotReadyAddresses"].is_true()
 }
 
 pub(super) fn is_selected(pod: &Object, service: &Object) -> bool {
-    let mut selector = service["spec"]["selector"].as_object().into_iter().flatten();
+    let mut selector = service["spec"]["selector"].entries();
     pod.namespace() == service.namespace()
         && selector.all(|(label, value)| pod["metadata"]["labels"][label] == *value)
 }
@@ -68,7 +68,7 @@ fn serves(pod: &Object, service: &Object) -> bool {
     let has_port = |port: &Value| {
         let mut offered =
             items(&pod["spec"]["containers"]).iter().flat_map(|it| items(&it["ports"]));
-        !port["targetPort"].is_string() || offered.any(|it| it["name"] == port["targetPort"])
+        port["targetPort"].as_str().is_none() || offered.any(|it| it["name"] == port["targetPort"])
     };
     let ports = items(&service["spec"]["ports"]);
     is_selected(pod, service) && (ports.is_empty() || ports.iter().any(has_port))

@@ -89,9 +89,9 @@ impl History {
         let active = world.pods_of(job.uid()).filter(|pod| pod.is_active()).count();
         ensure!(active <= *most_parallel, "{job} runs {active} pods, not {most_parallel}");
         let done = self.succeeded_in_peace.len();
-        if let Some(wanted) = job["spec"]["completions"].as_u64() {
+        if let Some(wanted) = job["spec"]["completions"].as_i64() {
             ensure!(
-                (active + done) as u64 <= wanted,
+                (active + done) as i64 <= wanted,
                 "{job} needs {wanted} completions, has had {done}, and runs {active} more pods"
             );
         }
@@ -108,7 +108,7 @@ impl History {
         let (counted, real) = (count(&job["status"]["succeeded"]), self.succeeded_in_peace.len());
         let is_cut_short = !spec["successPolicy"].is_null();
         ensure!(counted >= real || is_cut_short, "{job} counts {counted} of {real} successes");
-        let is_paused = spec["suspend"] == true || spec["parallelism"] == 0;
+        let is_paused = spec["suspend"].is_true() || spec["parallelism"].as_i64() == Some(0);
         let is_running = world.pods_of(job.uid()).any(Object::is_active);
         ensure!(job.has_condition("Complete") || is_paused || is_running, "{job} stands still");
         Ok(())

@@ -19,6 +19,7 @@ mod volumes;
 mod world;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use steadyloop_sim::{Sim, Verdict, ensure};
@@ -74,12 +75,25 @@ struct Judge {
     store: Store,
     world: World,
     rules: Vec<Box<dyn Rules>>,
+    /// A create has no precondition, so no controller can keep a late one from breaking its bounds.
+    /// From then on the workloads only have to converge.
+    has_created_late: Arc<AtomicBool>,
 }
 
-pub(super) fn add_to(sim: &Sim, store: &Store, controllers: &[&str]) {
+pub(super) fn add_to(
+    sim: &Sim,
+    store: &Store,
+    controllers: &[&str],
+    has_created_late: &Arc<AtomicBool>,
+) {
     let mut rules = all_rules();
     rules.extend(controllers.iter().filter_map(|name| rules_of(name)));
-    let judge = Judge { store: store.clone(), world: World::default(), rules };
+    let judge = Judge {
+        store: store.clone(),
+        world: World::default(),
+        rules,
+        has_created_late: Arc::clone(has_created_late),
+    };
     let judge = Arc::new(Mutex::new(judge));
     let invariants = Arc::clone(&judge);
     sim.always("the stock controllers do no harm", move || invariants.lock().catch_up());
@@ -88,6 +102,9 @@ pub(super) fn add_to(sim: &Sim, store: &Store, controllers: &[&str]) {
 
 impl Judge {
     fn catch_up(&mut self) -> Verdict {
+        if self.has_created_late.load(Ordering::Relaxed) {
+            self.rules.clear();
+        }
         let changes = self.store.changes_since(self.world.version());
         for change in changes.ok_or("the store's history is too short for the checks")? {
             if let Some(write) = self.world.apply(&change) {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
 use steadyloop_kube::Amount;
 use steadyloop_sim::{Verdict, ensure};
+use steadyloop_types::tree::Value;
 
 use super::Rules;
 use super::world::{Object, World, Write, items, text};
@@ -20,7 +20,7 @@ impl Rules for Bindings {
         else {
             return Ok(());
         };
-        for (label, value) in pod["spec"]["nodeSelector"].as_object().into_iter().flatten() {
+        for (label, value) in pod["spec"]["nodeSelector"].entries() {
             ensure!(
                 node["metadata"]["labels"][label] == *value,
                 "{pod} is on {node}, which lacks {label}={value}"
@@ -42,7 +42,7 @@ impl Rules for Bindings {
         }
         let mut taken = BTreeSet::new();
         for port in containers.iter().flat_map(|it| items(&it["ports"])) {
-            let Some(number) = port["hostPort"].as_u64().filter(|number| *number > 0) else {
+            let Some(number) = port["hostPort"].as_i64().filter(|number| *number > 0) else {
                 continue;
             };
             let is_free = taken.insert((number, text(&port["protocol"]), text(&port["hostIP"])));

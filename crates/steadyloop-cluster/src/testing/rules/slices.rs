@@ -23,7 +23,7 @@ impl Rules for Slices {
             let slices = world.all(SLICES).filter(|it| it.controller_uid() == Some(service.uid()));
             let ready = slices
                 .flat_map(|it| items(&it["endpoints"]))
-                .filter(|it| it["conditions"]["ready"] == true);
+                .filter(|it| it["conditions"]["ready"].is_true());
             let mut listed: Vec<_> = ready.map(|it| text(&it["addresses"][0])).collect();
             // A pod that lacks a named port is listed too, in a slice without that port.
             let is_chosen = |pod: &&_| is_selected(pod, service);

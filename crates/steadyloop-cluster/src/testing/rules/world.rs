@@ -1,15 +1,14 @@
-//! A decoded copy of the store, and the questions that several rules ask of it.
+//! A copy of the store, and the questions that several rules ask of it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::{fmt, ops};
 
-use serde_json::Value;
 use steadyloop_store::Change;
+use steadyloop_types::tree::Value;
 
 /// One version of an object. It indexes as its JSON, and prints as `Pod default/web`.
 #[derive(Clone)]
-pub(super) struct Object(Arc<Value>);
+pub(super) struct Object(Value);
 
 /// One write to one object.
 pub(super) struct Write {
@@ -40,8 +39,7 @@ impl World {
         if resource == "leases.coordination.k8s.io" || resource.starts_with("events") {
             return None;
         }
-        let json = stored.tree().to_serde();
-        let (object, is_deletion) = (Object(Arc::new(json)), change.is_deletion());
+        let (object, is_deletion) = (Object(stored.tree().clone()), change.is_deletion());
         let objects = self.by_resource.entry(resource.clone()).or_default();
         let key = (stored.namespace().to_owned(), stored.name().to_owned());
         let before =
@@ -89,7 +87,7 @@ impl Object {
 
     pub(super) fn controller_uid(&self) -> Option<&str> {
         let mut owners = items(&self["metadata"]["ownerReferences"]).iter();
-        owners.find(|owner| owner["controller"] == true)?["uid"].as_str()
+        owners.find(|owner| owner["controller"].is_true())?["uid"].as_str()
     }
 
     pub(super) fn is_terminating(&self) -> bool {
@@ -139,10 +137,10 @@ pub(super) fn text(value: &Value) -> &str {
 
 /// A missing field reads as zero.
 pub(super) fn count(value: &Value) -> usize {
-    value.as_u64().unwrap_or(0) as usize
+    value.as_i64().unwrap_or(0) as usize
 }
 
 /// A missing field reads as empty.
 pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+    value.items()
 }

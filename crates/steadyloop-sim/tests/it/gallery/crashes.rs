@@ -1,20 +1,12 @@
 //! Bugs that come from believing that a call ends as it seems to, or that a process lives on.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use steadyloop_sim::{Sim, Verdict, ensure};
+use steadyloop_sim::Sim;
 
 use super::Twin::{self, Buggy, Corrected};
-use crate::fakes::{Table, Value, keyed, sharing};
-
-fn same_keys<A: Value, B: Value>(first: &Table<A>, second: &Table<B>) -> Verdict {
-    let first: Vec<String> = first.contents().into_keys().collect();
-    let second: Vec<String> = second.contents().into_keys().collect();
-    ensure!(first == second, "one side has {first:?}, and the other {second:?}");
-    Ok(())
-}
+use crate::fakes::{Table, keyed, sharing};
 
 /// Charges each order. The twin names the charge after the order, so that a second try is the same.
 pub(crate) fn repeats_a_write_that_timed_out(sim: &Sim, twin: Twin) {
@@ -36,15 +28,6 @@ pub(crate) fn repeats_a_write_that_timed_out(sim: &Sim, twin: Twin) {
             }))
         }),
     );
-    sim.always("an order is charged once", move || {
-        let count = charges.contents().len();
-        ensure!(count <= 1, "book was charged {count} times");
-        Ok(())
-    });
-    sim.eventually("the order is paid", move || {
-        ensure!(orders.contents()["book"] == "paid");
-        Ok(())
-    });
 }
 
 /// Publishes a name for each host. The twin returns the error, and so is retried.
@@ -62,7 +45,6 @@ pub(crate) fn swallows_an_error(sim: &Sim, twin: Twin) {
             }))
         }),
     );
-    sim.eventually("every host has a name", move || same_keys(&hosts, &names));
 }
 
 /// Backs up each database, retrying on the spot. The twin says so only afterwards.
@@ -85,35 +67,29 @@ pub(crate) fn records_the_work_before_doing_it(sim: &Sim, twin: Twin) {
             }))
         }),
     );
-    sim.eventually("every database has a backup", move || same_keys(&databases, &backups));
 }
 
-/// Gives each tunnel a port. The twin starts above the ports that are taken.
+/// Gives the tunnels their ports, in order. The twin starts above the ports that are taken.
 pub(crate) fn keeps_a_counter_in_memory(sim: &Sim, twin: Twin) {
-    let tunnels = Table::with(sim, "tunnels", [("a", ()), ("b", ()), ("c", ())]);
+    let networks = Table::with(sim, "networks", [("office", ["a", "b", "c"])]);
     let ports = Table::<u16>::new(sim, "ports");
-    sim.controller(
-        "allocator",
-        sharing!(tunnels, ports => move || {
-            let highest = ports.contents().into_values().max().filter(|_| twin == Corrected);
-            let last = AtomicU16::new(highest.unwrap_or(9000));
-            keyed([tunnels.informer().keys()], sharing!(ports => move |tunnel, _| {
-                if ports.fetch(tunnel)?.is_none() {
-                    ports.put(tunnel, last.fetch_add(1, Ordering::Relaxed) + 1)?;
+    sim.controller("allocator", move || {
+        let (networks, last) = (networks.informer(), AtomicU16::new(9000));
+        keyed([networks.keys()], sharing!(ports => move |network, _| {
+            for tunnel in networks.get(network)?.into_iter().flat_map(|row| row.value) {
+                match ports.fetch(tunnel)? {
+                    Some(port) if twin == Corrected => last.store(port.value, Ordering::Relaxed),
+                    Some(_) => {}
+                    None => {
+                        let port = last.load(Ordering::Relaxed) + 1;
+                        while ports.put(tunnel, port).is_err() {}
+                        last.store(port, Ordering::Relaxed);
+                    }
                 }
-                Ok(())
-            }))
-        }),
-    );
-    sim.always(
-        "no two tunnels share a port",
-        sharing!(ports => move || {
-            let ports = ports.contents();
-            ensure!(BTreeSet::from_iter(ports.values()).len() == ports.len(), "{ports:?}");
+            }
             Ok(())
-        }),
-    );
-    sim.eventually("every tunnel has a port", move || same_keys(&tunnels, &ports));
+        }))
+    });
 }
 
 /// Keeps a bucket for each project. The twin also looks at the buckets that there are.
@@ -133,5 +109,4 @@ pub(crate) fn misses_a_deletion_while_down(sim: &Sim, twin: Twin) {
     }));
     sim.advance(Duration::from_millis(500));
     projects.delete("old").unwrap();
-    sim.eventually("no bucket is left behind", move || same_keys(&projects, &buckets));
 }

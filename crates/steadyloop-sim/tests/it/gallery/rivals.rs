@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use steadyloop::{Manager, source};
-use steadyloop_sim::{Sim, ensure};
+use steadyloop_sim::Sim;
 
 use super::Twin::{self, Buggy, Corrected};
 use crate::fakes::{Table, keyed, sharing};
@@ -31,11 +31,6 @@ pub(crate) fn overwrites_an_edit_between_two_calls(sim: &Sim, twin: Twin) {
     sim.meanwhile(sharing!(documents => move || {
         documents.put("plan", ("second draft", "unchecked")).unwrap();
     }));
-    sim.eventually("the last draft is checked", move || {
-        let plan = documents.contents()["plan"];
-        ensure!(plan == ("second draft", "checked"), "the plan is {plan:?}");
-        Ok(())
-    });
 }
 
 /// Notes the version of a row in that row. The twin notes something that its write leaves alone.
@@ -53,10 +48,6 @@ pub(crate) fn wakes_itself_by_writing(sim: &Sim, twin: Twin) {
             }))
         }),
     );
-    sim.eventually("the status is set", move || {
-        ensure!(apps.contents()["shop"] != 0);
-        Ok(())
-    });
 }
 
 /// A deployer sets a size every 20 seconds, and so does an autoscaler. The twin sets only the first.
@@ -80,16 +71,12 @@ pub(crate) fn fights_another_controller(sim: &Sim, twin: Twin) {
             keyed([timer()], sharing!(sizes => move |app, _| Ok(sizes.put(app, 5).map(drop)?)))
         }),
     );
-    sim.eventually("the autoscaler has its way", move || {
-        ensure!(sizes.contents()["web"] == 5);
-        Ok(())
-    });
 }
 
 /// The leader copies a release number to a server. The twin's server refuses an older term.
 pub(crate) fn writes_on_after_being_deposed(sim: &Sim, twin: Twin) {
     let releases = Table::with(sim, "releases", [("app", 1)]);
-    let (deployed, highest_term) = (Arc::new(Mutex::new(vec![0])), Arc::new(Mutex::new(None)));
+    let (deployed, highest_term) = (Arc::new(Mutex::new(0)), Arc::new(Mutex::new(None)));
     for replica in ["first", "second"] {
         sim.process(replica, sharing!(sim, releases, deployed, highest_term => move || {
             let (election, cache) = (sim.election("deploy"), releases.informer());
@@ -99,26 +86,45 @@ pub(crate) fn writes_on_after_being_deposed(sim: &Sim, twin: Twin) {
                     let mut highest = highest_term.lock();
                     if twin == Buggy || cx.term() >= *highest {
                         *highest = cx.term();
-                        deployed.lock().push(release);
+                        *deployed.lock() = release;
                     }
                 })?)
             }));
             Manager::new().controller(deployer).election(election)
         }));
     }
+    sim.offer_state("deployed", move || *deployed.lock());
     sim.after(Duration::from_secs(5), move || _ = releases.put("app", 2));
-    sim.always(
-        "a release is never rolled back",
-        sharing!(deployed => move || {
-            let deployed = deployed.lock();
-            ensure!(deployed.is_sorted(), "the server has had {deployed:?}");
-            Ok(())
-        }),
-    );
-    sim.eventually("the last release is deployed", move || {
-        ensure!(deployed.lock().last() == Some(&2));
-        Ok(())
-    });
+}
+
+/// The leader frees a seat that was given up. The twin's deletion names the booking that it saw.
+///
+/// The scenario has no timer: its lines go on while a leader is frozen.
+pub(crate) fn deletes_its_successors_work_by_name(sim: &Sim, twin: Twin) {
+    let bookings = Table::with(sim, "bookings", [("a1", "ada")]);
+    let seats = Table::new(sim, "seats");
+    for replica in ["first", "second"] {
+        sim.process(replica, sharing!(sim, bookings, seats => move || {
+            let (booked, taken) = (bookings.informer(), seats.informer());
+            let usher = keyed([booked.keys(), taken.keys()], sharing!(bookings, seats => move |seat, _| {
+                match (seats.fetch(seat)?, bookings.fetch(seat)?) {
+                    (None, Some(booking)) => drop(seats.insert(seat, booking.value)?),
+                    (Some(_), None) if twin == Buggy => drop(seats.delete(seat)?),
+                    (Some(row), None) => drop(seats.remove(&row)?),
+                    _ => {}
+                }
+                Ok(())
+            }));
+            Manager::new().controller(usher).election(sim.election("seats"))
+        }));
+    }
+    sim.settle();
+    bookings.delete("a1").unwrap();
+    sim.wait_until("the seat is free", || seats.contents().is_empty());
+    bookings.put("a1", "bob").unwrap();
+    sim.wait_until("bob sits", || seats.contents().get("a1") == Some(&"bob"));
+    // A seat holds a coat, which nobody could put back.
+    seats.put("a1", "bob and his coat").unwrap();
 }
 
 /// Opens some ports. The twin sorts them first.
@@ -136,8 +142,4 @@ pub(crate) fn follows_the_order_of_a_hash_map(sim: &Sim, twin: Twin) {
             }))
         }),
     );
-    sim.eventually("every port is open", move || {
-        ensure!(rules.contents().len() == 8);
-        Ok(())
-    });
 }
