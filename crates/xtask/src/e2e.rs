@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use crate::process::{cargo, run_to_end};
-use crate::{Result, control_plane, postgres};
+use crate::{Result, control_plane, new, postgres};
 
 #[derive(clap::Args)]
 #[command(after_help = "The control plane is installed under target/ with micromamba, unless \
@@ -23,6 +23,9 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result {
     // Some tests run the examples as programs.
     run_to_end(options.cargo("build").arg("--examples"))?;
+    if options.package.is_empty() || options.package.iter().any(|name| name == "steadyloop-cli") {
+        new::build()?;
+    }
     let listed = options.cargo_test().arg("--list").stderr(Stdio::inherit()).output()?;
     if !listed.status.success() {
         return Err("the tests do not build".into());

@@ -46,6 +46,7 @@ pub(crate) fn run(options: &Options) -> Result {
         run_to_end(cargo_in(&command).arg("fetch"))?;
         install_and_run(&command, &["--path", "."])?;
         install_and_run(&from_git, &["--git", &url, "steadyloop-cli"])?;
+        test_new_projects(&command, &from_git, &url)?;
     }
     println!("{} packages are in {}", crates.len(), build_folder().join("package").display());
     Ok(())
@@ -135,6 +136,16 @@ fn install_and_run(folder: &Path, source: &[&str]) -> Result {
     let mut command = Command::new(root.join("bin/steadyloop"));
     command.args(["up", "--until-converged", "--timeout=3m", "-f"]);
     run_to_end(command.arg(workspace_root().join("examples/manifests/shop")))
+}
+
+/// Each stands alone here, so a feature that only this workspace turns on is missed.
+fn test_new_projects(installed_in: &Path, folder: &Path, url: &str) -> Result {
+    for (name, flag) in [("backups", None), ("billing", Some("--service"))] {
+        let mut new = Command::new(installed_in.join("installed/bin/steadyloop"));
+        run_to_end(new.current_dir(folder).args(["new", name, "--git", url]).args(flag))?;
+        run_to_end(cargo_in(&folder.join(name)).arg("test"))?;
+    }
+    Ok(())
 }
 
 /// One folder for every build here, so that they share what dependencies they can.

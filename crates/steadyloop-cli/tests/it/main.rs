@@ -5,6 +5,8 @@ mod controllers;
 mod data_dir;
 mod input;
 mod kubectl;
+mod new;
+mod new_projects;
 mod nodes;
 mod real_cluster;
 mod roles;
