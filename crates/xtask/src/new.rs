@@ -68,6 +68,9 @@ fn generate() -> Result {
     let manifest = fs::read_to_string(workspace_root().join("Cargo.toml"))?;
     let members = format!("members = [{OPERATOR:?}, {SERVICE:?}, ");
     fs::write(mirror.join("Cargo.toml"), manifest.replacen("members = [", &members, 1))?;
+    // Clippy checks every member again if the root's manifest is newer than its last run.
+    let modified = workspace_root().join("Cargo.toml").metadata()?.modified()?;
+    fs::File::options().write(true).open(mirror.join("Cargo.toml"))?.set_modified(modified)?;
     for (name, flag) in [(OPERATOR, None), (SERVICE, Some("--service"))] {
         let mut new = Command::new(target_folder().join("debug/steadyloop"));
         run_to_end(new.current_dir(&mirror).args(["new", name, "--path=."]).args(flag))?;
