@@ -131,7 +131,14 @@ impl ClusterState {
 
     pub(crate) fn changes_since(&self, version: u64) -> Option<Vec<Change>> {
         let mut changes = Vec::new();
-        for resource in self.collections.keys() {
+        // A simulation asks after every write, so most kinds have nothing new.
+        let has_news = |kind: &Collection| {
+            kind.history.back().map_or(kind.forgotten, Change::version) > version
+        };
+        if version < self.compacted || version > self.version {
+            return None;
+        }
+        for (resource, _) in self.collections.iter().filter(|(_, kind)| has_news(kind)) {
             changes.extend(self.history(resource, version).ok()?.cloned());
         }
         changes.sort_by_key(Change::version);
@@ -185,9 +192,12 @@ impl ClusterState {
 
     /// Keeps the history within a quarter of the objects' size, at the cost of its largest kind.
     fn trim_history(&mut self) {
-        let stored: usize = self.collections.values().map(|kind| kind.bytes).sum();
-        let room: usize = self.history_limit.bytes.max(stored / 4);
-        while self.collections.values().map(|kind| kind.history_bytes).sum::<usize>() > room
+        let total = |state: &Self, size: fn(&Collection) -> usize| {
+            state.collections.values().map(size).sum::<usize>()
+        };
+        while let used = total(self, |kind| kind.history_bytes)
+            && used > self.history_limit.bytes
+            && used > total(self, |kind| kind.bytes) / 4
             && let Some(kind) = self.collections.values_mut().max_by_key(|kind| kind.history_bytes)
         {
             kind.forget_oldest();

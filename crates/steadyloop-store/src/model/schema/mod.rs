@@ -3,6 +3,7 @@
 mod builtin;
 
 mod constraints;
+mod go_syntax;
 mod pattern;
 
 use std::sync::{Arc, LazyLock};

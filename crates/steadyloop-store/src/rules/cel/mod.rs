@@ -5,6 +5,7 @@
 //! operation pay from the write's budget.
 
 mod checker;
+mod equality;
 mod estimate;
 mod functions;
 mod meter;
@@ -31,8 +32,8 @@ use types::Type;
 const MAX_LENGTH: usize = 16 << 10;
 /// What parsing costs for each byte.
 const PARSE_COST: usize = 500;
-/// The library recurses for each level of an expression: before its depth can be checked, for each
-/// two bytes. Only the pages of a stack that are used take memory.
+/// The library recurses for each level of an expression, and a chain such as `1+1+1` has a level for
+/// each two bytes before its depth is refused. Only the pages of a stack that are used take memory.
 const STACK: usize = 16 << 20;
 const STACK_PER_BYTE: usize = 16 << 10;
 

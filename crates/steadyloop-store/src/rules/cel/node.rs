@@ -158,7 +158,7 @@ impl Val for Node {
     }
 
     fn equals(&self, other: &dyn Val) -> bool {
-        super::functions::equal(self, other)
+        super::equality::equal(self, other)
     }
 
     fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v>
