@@ -166,11 +166,10 @@ impl Schema {
         move |item| by_key.as_ref()?.get(&item_step(self, item)).copied()
     }
 
-    /// Checks that no set or keyed list has an item twice. Built-in kinds are not held to this.
+    /// Checks that no set or keyed list has an item twice. Built-in kinds are held to this only in an apply.
     pub(super) fn check_unique(&self, field: Field) {
         field.members().for_each(|(name, member)| self.field(name).check_unique(member));
-        let keyed =
-            self.is_custom && matches!(self.ownership, Ownership::ByKeys(_) | Ownership::ByValue);
+        let keyed = matches!(self.ownership, Ownership::ByKeys(_) | Ownership::ByValue);
         let mut seen = BTreeSet::new();
         for item in field.each() {
             if keyed && !seen.insert(item_step(self, item.value)) {
