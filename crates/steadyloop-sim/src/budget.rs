@@ -26,7 +26,13 @@ impl Process {
     /// How many calls it has made, in all its lives, whose description begins with these words:
     /// `""` for any, a verb such as `"list"`, or `"list pods"`. Failed calls count. Heartbeats,
     /// Leases and Events do not.
+    ///
+    /// # Panics
+    ///
+    /// If there are more than two words.
+    #[track_caller]
     pub fn calls(&self, words: &str) -> usize {
+        check_words(words);
         let state = self.sim.state();
         let totals = state.processes.get(self.index).map(|entry| &entry.calls.totals);
         let matching = totals.into_iter().flatten().filter(|(call, _)| begins_with(call, words));
@@ -37,7 +43,9 @@ impl Process {
     ///
     /// Each start lists every watched kind once, so leave room for the restarts that faults cause.
     #[doc(alias("rate", "list storm"))]
+    #[track_caller]
     pub fn budget(self, words: &str, per_minute: usize) -> Self {
+        check_words(words);
         let budget = Budget { words: words.to_owned(), per_minute, recent: VecDeque::new() };
         self.sim.state().processes[self.index].calls.budgets.push(budget);
         self
@@ -77,6 +85,14 @@ impl Budget {
         (recent.len() > *per_minute)
             .then(|| format!("more than {per_minute} {calls} in a minute, the last being {call:?}"))
     }
+}
+
+#[track_caller]
+fn check_words(words: &str) {
+    assert!(
+        words.split(' ').count() <= 2,
+        "calls are counted by verb and kind, which {words:?} goes beyond"
+    );
 }
 
 fn begins_with(call: &str, words: &str) -> bool {

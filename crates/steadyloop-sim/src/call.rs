@@ -7,6 +7,7 @@ use std::{error, fmt, io};
 use steadyloop::Stop;
 use steadyloop::informer::WatchError;
 
+use crate::failure::FailureKind;
 use crate::fault::Fault;
 use crate::injector::{FaultSite, hash, mix};
 use crate::restart::IdleMoment;
@@ -209,6 +210,11 @@ impl Sim {
         state.outages.retain(|(_, end)| *end > self.now());
         let is_out = state.outages.iter().any(|(failing, _)| failing == calls);
         if is_out && !state.processes[active.process].is_reliable {
+            if state.hot_loops.count_refused_call() {
+                drop(state);
+                let detail = format!("it tries to {calls} again and again, with no pause");
+                self.fail(FailureKind::HotLoop, &active.actor.process, detail);
+            }
             return Err(Injected(Fault::Outage));
         }
         drop(state);

@@ -84,8 +84,10 @@ impl Sim {
         may_stay: &[String],
     ) -> String {
         let mut differences: Vec<Difference> =
-            found.differences(references, &self.state().offers.ignored);
-        for pattern in may_stay.iter().map(|path| WildMatch::new(path)) {
+            found.compare(references, &self.state().offers.ignored).differences;
+        let with_descendants =
+            |path: &String| ["", " *", ".*"].map(|tail| WildMatch::new(&format!("{path}{tail}")));
+        for pattern in may_stay.iter().flat_map(with_descendants) {
             differences
                 .retain(|difference| !(difference.is_surplus && pattern.matches(&difference.path)));
         }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 /// Returns an error from a check, unless the condition holds.
 ///
 /// With no message, the error has the condition and, if that is one comparison, the values of its
-/// two sides. `assert!` works too, but prints its panic again for each run that shrinking makes.
+/// sides. A right side with arguments, such as `Some(1)`, is shown as it is written. `assert!` works too, but prints its panic again for each run that shrinking makes.
 ///
 /// ```
 /// use steadyloop_sim::{Verdict, ensure};
@@ -36,7 +36,7 @@ macro_rules! ensure {
 
 /// Looks for a condition's only comparison, a token at a time. The arguments are the whole
 /// condition, a dot for each token that may still be read within the compiler's recursion limit, a
-/// dot for each open `<` of a turbofish, the left side and operator if found, the tokens read since,
+/// dot for each open `<` of a turbofish, the left side, the operator and which sides to show if found, the tokens read since,
 /// and those not yet read.
 #[doc(hidden)]
 #[macro_export]
@@ -44,25 +44,43 @@ macro_rules! __ensure {
     (plain [$all:expr $(,)?]) => {
         $crate::ensure!($all, "`{}` is false", ::std::stringify!($all))
     };
+    (check [$all:expr] ($holds:expr) $left:ident $operator:tt $right:expr) => {{
+        #[allow(unused_imports)]
+        use $crate::__operands::{Opaque as _, Printable as _};
+        $crate::ensure!(
+            $holds,
+            "`{}` is false{}",
+            ::std::stringify!($all),
+            (&($left, $right)).shown_around(::std::stringify!($operator))
+        )
+    }};
     (split $operator:tt $all:tt $fuel:tt [] [] [$($left:tt)+] $($rest:tt)*) => {
-        $crate::__ensure!($all $fuel [] [[$($left)+] $operator] [] $($rest)*)
+        $crate::__ensure!($all $fuel [] [[$($left)+] $operator both] [] $($rest)*)
     };
     (split $operator:tt $all:tt $($anything:tt)*) => {
         $crate::__ensure!(plain $all)
     };
-    ([$all:expr $(,)?] $fuel:tt [] [[$($left:tt)+] $operator:tt] [$($right:tt)+] $(,)?) => {
+    ([$all:expr $(,)?] $fuel:tt [] [[$($left:tt)+] $operator:tt both] [$($right:tt)+] $(,)?) => {
         match (&($($left)+), &($($right)+)) {
             (left, right) => {
-                #[allow(unused_imports)]
-                use $crate::__operands::{Opaque as _, Printable as _};
-                $crate::ensure!(
-                    *left $operator *right,
-                    "`{}` is false{}",
-                    ::std::stringify!($all),
-                    (&(left, right)).shown_around(::std::stringify!($operator))
-                )
+                $crate::__ensure!(check [$all] (*left $operator *right) left $operator right)
             }
         }
+    };
+    ([$all:expr $(,)?] $fuel:tt [] [[$($left:tt)+] $operator:tt left] [$($right:tt)+] $(,)?) => {
+        match &($($left)+) {
+            left => $crate::__ensure!(
+                check [$all] (*left $operator $($right)+) left $operator
+                ::std::format_args!("{}", ::std::stringify!($($right)+))
+            ),
+        }
+    };
+    // An argument may be coerced to fit the left side, so such a right side must stay in its place.
+    ($all:tt $fuel:tt $depth:tt [$left:tt $operator:tt both] $read:tt ($($inner:tt)+) $($rest:tt)*) => {
+        $crate::__ensure!($all $fuel $depth [$left $operator left] $read ($($inner)+) $($rest)*)
+    };
+    ($all:tt $fuel:tt $depth:tt [$left:tt $operator:tt both] $read:tt [$($inner:tt)+] $($rest:tt)*) => {
+        $crate::__ensure!($all $fuel $depth [$left $operator left] $read [$($inner)+] $($rest)*)
     };
     ($all:tt [. $($fuel:tt)*] [$($depth:tt)*] $found:tt [$($read:tt)*] :: < $($rest:tt)*) => {
         $crate::__ensure!($all [$($fuel)*] [. $($depth)*] $found [$($read)* :: <] $($rest)*)

@@ -63,10 +63,11 @@ impl Problem {
     }
 
     /// Whether both are the same bug, so that shrinking does not switch to another. A hot loop may
-    /// be reported on any of its keys.
+    /// be reported on any of its keys, and a difference by any comparison.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         self.kind == other.kind
-            && (self.subject == other.subject || self.kind == FailureKind::HotLoop)
+            && (self.subject == other.subject
+                || matches!(self.kind, FailureKind::HotLoop | FailureKind::Differs))
     }
 }
 
@@ -104,7 +105,10 @@ impl fmt::Display for Problem {
             FailureKind::Panic => write!(f, "{subject} {detail}"),
             FailureKind::Exit => write!(f, "{subject} ended: {detail}"),
             FailureKind::BadSetting => write!(f, "{subject}: {detail}"),
-            FailureKind::Differs => write!(f, "{subject}:{detail}"),
+            FailureKind::Differs => write!(
+                f,
+                "{subject}:{detail}\nIf that may rightly differ, name it in `Sim::ignore_state`."
+            ),
             FailureKind::OverBudget => write!(f, "{subject} is over its budget: {detail}"),
             FailureKind::NotDeterministic => write!(
                 f,

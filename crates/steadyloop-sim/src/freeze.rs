@@ -80,9 +80,12 @@ impl Sim {
         self.hand_over(helper, Box::new(|_| true), true);
     }
 
-    /// Whether the caller is a job that was frozen. The scenario has moved on, so it must end.
+    /// Whether the caller is a job that was frozen, and not a wait that is nested in one. The scenario
+    /// has moved on, so it must end.
     pub(crate) fn is_in_thawed_job(&self) -> bool {
-        self.state().helpers.busy.last().is_some_and(|helper| helper.is_thawed)
+        let state = self.state();
+        let helper: Option<&BusyHelper> = state.helpers.busy.last();
+        helper.is_some_and(|helper| helper.is_thawed && helper.frames_below == state.stack.len())
     }
 
     fn hand_over(&self, helper: Helper, job: Job, is_thawed: bool) -> bool {

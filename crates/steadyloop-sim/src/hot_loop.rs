@@ -6,6 +6,7 @@ use std::time::Duration;
 const MAX_RECONCILES_PER_SECOND: usize = 500;
 const MAX_WRITING_RECONCILES_WHILE_SETTLING: usize = 1000;
 const SPINNING_RECONCILES: usize = 100;
+const MAX_REFUSED_CALLS_PER_SECOND: usize = 100_000;
 const MAX_STEPS_PER_SECOND: usize = 2_000_000;
 /// An owner is reconciled for each change to each of its children, so a key's limit grows with the
 /// number of other keys. The cap still catches an owner that creates children without end.
@@ -16,6 +17,7 @@ const MAX_ALLOWANCE: usize = 5000;
 pub(crate) struct HotLoopDetector {
     second: u64,
     steps: usize,
+    refused_calls: usize,
     /// Reconciles in this second, by the hash of their controller and key.
     reconciles: HashMap<u64, usize>,
     /// Reconciles that wrote since `settle` began, by the same hash. `None` outside `settle`.
@@ -31,11 +33,17 @@ impl HotLoopDetector {
     /// Returns whether this virtual second has had too many steps.
     pub(crate) fn count_step(&mut self, at: Duration) -> bool {
         if self.second != at.as_secs() {
-            (self.second, self.steps) = (at.as_secs(), 0);
+            (self.second, self.steps, self.refused_calls) = (at.as_secs(), 0, 0);
             self.reconciles.clear();
         }
         self.steps += 1;
         self.steps > MAX_STEPS_PER_SECOND
+    }
+
+    /// Returns whether an outage has refused too many calls since a step last began a new second.
+    pub(crate) fn count_refused_call(&mut self) -> bool {
+        self.refused_calls += 1;
+        self.refused_calls > MAX_REFUSED_CALLS_PER_SECOND
     }
 
     /// Whether this key is on its way to being a hot loop.

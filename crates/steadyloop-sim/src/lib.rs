@@ -57,6 +57,7 @@
 mod budget;
 mod call;
 mod checks;
+mod copies;
 mod end_state;
 mod ensure;
 mod events;

@@ -182,7 +182,7 @@ impl Sim {
     pub(crate) fn note_for_process(&self, index: usize, text: String) {
         let mut state = self.state();
         let actor = Actor::new(&state.processes[index].name);
-        state.timeline.push(self.elapsed(), actor, EntryKind::Note, text);
+        state.timeline.push(self.0.time.elapsed(), actor, EntryKind::Note, text);
     }
 
     fn on_notice(&self, notice: &Notice) {

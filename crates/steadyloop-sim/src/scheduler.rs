@@ -226,7 +226,7 @@ impl Sim {
         if entry.incarnation != process.incarnation || entry.status.is_frozen {
             return false;
         }
-        let is_runaway = state.hot_loops.count_step(self.elapsed());
+        let is_runaway = state.hot_loops.count_step(self.0.time.elapsed());
         drop(state);
         if is_runaway {
             let detail = "there is always more to do, and no time passes".to_owned();
@@ -272,7 +272,7 @@ impl Sim {
         } else {
             (EntryKind::Detail, format!("reconciled after {cause}: {outcome}"))
         };
-        state.timeline.push(self.elapsed(), Arc::clone(&active.actor), kind, text);
+        state.timeline.push(self.0.time.elapsed(), Arc::clone(&active.actor), kind, text);
         if let Some(symptom) = state.hot_loops.count_reconcile(key_hash, active.has_written) {
             let writers = if active.has_written { state.timeline.latest_writers() } else { vec![] };
             drop(state);

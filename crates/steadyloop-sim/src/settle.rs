@@ -1,12 +1,13 @@
 //! Advancing virtual time, and deciding when a run has converged.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use steadyloop::observe::{ControllerStatus, Snapshot};
 
 use crate::failure::{FailureKind, Problem};
-use crate::process::{ProcessEntry, RunningManager};
+use crate::process::RunningManager;
 use crate::sim::{Frame, Sim};
 
 /// How long convergence may take after the last fault: several of the longest default backoff.
@@ -60,20 +61,31 @@ impl Sim {
         self.unwind_if_failed();
     }
 
-    /// Like [`settle`](Self::settle), but returns false where a key is failing, even one that is not
-    /// retried, or a goal is missed.
+    /// Like [`settle`](Self::settle), but returns false where keys keep failing or a goal is missed.
     #[doc(hidden)]
     pub fn try_settle(&self) -> bool {
         let outcome: Result<(), Problem> = self.run_until_settled();
-        // Settling has just brought this flag up to date.
-        let has_failing_keys = |entry: &ProcessEntry| entry.status.may_have_failing_keys;
-        let is_settled: bool =
-            outcome.is_ok() && !self.state().processes.iter().any(has_failing_keys);
+        let is_settled: bool = outcome.is_ok();
         if let Err(problem @ Problem { kind: FailureKind::NotQuiet, .. }) = outcome {
             self.state().problem.get_or_insert(problem);
         }
         self.unwind_if_failed();
         is_settled
+    }
+
+    /// The keys whose last reconcile failed, whether or not they will be retried.
+    #[doc(hidden)]
+    pub fn failing_keys(&self) -> BTreeSet<String> {
+        let running: Vec<Arc<RunningManager>> =
+            self.state().processes.iter().filter_map(|entry| entry.running.clone()).collect();
+        let controllers = running
+            .iter()
+            .flat_map(|running| running.borrow_owner().handle().snapshot().controllers);
+        let keys_of = |controller: ControllerStatus| {
+            let name: String = controller.name.to_string();
+            controller.failing.into_iter().map(move |failing| format!("{name} {}", failing.key))
+        };
+        controllers.flat_map(keys_of).collect()
     }
 
     fn run_until_settled(&self) -> Result<(), Problem> {

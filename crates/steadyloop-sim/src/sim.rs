@@ -163,7 +163,7 @@ impl Sim {
         is_standalone: bool,
     ) -> Self {
         let time = ManualClock::new();
-        time.advance(VARIANT_DELAY * variant as u32);
+        time.set_wall(time.clock().wall() + VARIANT_DELAY * variant as u32);
         let seed: u64 = if variant == 0 { spec.seed } else { mix(spec.seed, variant) };
         let context = |seed: u64| Context::background().with_clock(time.clock()).with_seed(seed);
         let (cx, cx_in_steps) = (context(spec.seed), (variant > 0).then(|| context(seed)));
@@ -214,7 +214,10 @@ impl Sim {
 
     /// How much virtual time has passed.
     pub fn elapsed(&self) -> Duration {
-        self.0.time.elapsed()
+        // What a fake stamps for a process varies, and what the scenario does by the time does not.
+        let is_shifted: bool = self.0.variant > 0 && self.state().current_step().is_some();
+        let shift: Duration = VARIANT_DELAY * self.0.variant as u32;
+        self.0.time.elapsed() + if is_shifted { shift } else { Duration::ZERO }
     }
 
     /// Adds a line to the timeline.
@@ -248,7 +251,7 @@ impl Sim {
     pub(crate) fn record(&self, kind: EntryKind, text: String) {
         let mut state = self.state();
         let actor = Arc::clone(state.current_step().map_or(&self.0.test, |active| &active.actor));
-        state.timeline.push(self.elapsed(), actor, kind, text);
+        state.timeline.push(self.0.time.elapsed(), actor, kind, text);
     }
 
     /// Decides whether to inject `fault` into `process` here. It is counted only when
@@ -389,6 +392,9 @@ impl Drop for Standalone {
 
 impl fmt::Debug for Sim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sim").field("seed", &self.0.seed).field("elapsed", &self.elapsed()).finish()
+        f.debug_struct("Sim")
+            .field("seed", &self.0.seed)
+            .field("elapsed", &self.0.time.elapsed())
+            .finish()
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a scenario many times, and turns the first run that fails into a report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{ControlFlow, Range};
 use std::{env, fmt, thread};
 
@@ -43,6 +43,9 @@ pub struct Report {
     /// How many runs were not compared with a fault-free one, because a fault had destroyed
     /// something that no controller is meant to restore, such as a pod with no owner.
     pub incomparable: u64,
+    /// The places whose values were left out of a comparison, because runs with no faults disagreed
+    /// on them. One that should be fixed points to a race, or to state that outlives a run.
+    pub learned: BTreeSet<String>,
 }
 
 impl<'a> Simulation<'a> {
@@ -223,6 +226,7 @@ impl<'a> Simulation<'a> {
 impl Report {
     fn add(&mut self, run: &Run) {
         self.runs += 1;
+        self.learned.extend(run.learned.iter().cloned());
         self.incomparable += u64::from(matches!(run.end_state, EndState::Incomparable));
         for injection in &run.injected {
             *self.faults.entry(injection.fault).or_default() += 1;
@@ -247,6 +251,9 @@ impl fmt::Display for Report {
         writeln!(f, "runs that held: {}", self.runs)?;
         if self.incomparable > 0 {
             writeln!(f, "not compared, as a fault did lasting damage: {}", self.incomparable)?;
+        }
+        for path in &self.learned {
+            writeln!(f, "learned to differ: {path}")?;
         }
         writeln!(f, "faults injected: {total}")?;
         self.faults.iter().try_for_each(|(fault, count)| writeln!(f, "  {fault:<16}{count:>9}"))

@@ -9,6 +9,8 @@ use std::fmt::{self, Write};
 
 use wildmatch::WildMatch;
 
+use crate::copies::diverged_copies;
+
 /// Stands for all the generated names among some siblings.
 const GENERATED: &str = "*";
 const MAX_VALUE_CHARS: usize = 80;
@@ -16,7 +18,7 @@ const MAX_SHOWN: usize = 10;
 
 /// The first level holds collections, the second their objects, and the rest their fields.
 #[doc(hidden)]
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StateTree {
     pub children: Vec<(String, StateTree)>,
 }
@@ -26,8 +28,8 @@ pub(crate) struct Difference {
     pub(crate) path: String,
     /// Whether it has more there than it should.
     pub(crate) is_surplus: bool,
-    found: String,
-    expected: String,
+    pub(crate) found: String,
+    pub(crate) expected: String,
 }
 
 /// Siblings of one name.
@@ -45,6 +47,8 @@ impl StateTree {
     /// Follows the brackets of `{:#?}`, so that each field of each entry is compared by itself.
     pub(crate) fn of_debug(value: &dyn fmt::Debug) -> Self {
         let mut open: Vec<(String, Self)> = vec![Default::default()];
+        // For each open node that is a tuple, the index of its next field.
+        let mut next_index: Vec<Option<usize>> = Vec::new();
         for (number, line) in format!("{value:#?}").lines().enumerate() {
             let line: &str = line.trim().trim_end_matches(',');
             let closed: Option<&str> = line.strip_prefix(['}', ']', ')']);
@@ -59,18 +63,28 @@ impl StateTree {
                         value
                     }
                     None => {
-                        open.push((Self::ITEM.to_owned(), Self::default()));
+                        let index = next_index.last_mut().and_then(Option::as_mut);
+                        let index =
+                            index.map(|index| std::mem::replace(index, *index + 1).to_string());
+                        open.push((
+                            index.unwrap_or_else(|| Self::ITEM.to_owned()),
+                            Self::default(),
+                        ));
                         line
                     }
                 },
             };
+            if closed.is_some() {
+                next_index.pop();
+            }
             let opened: Option<&str> = rest.strip_suffix(['{', '[', '(']);
             let text: &str = opened.unwrap_or(rest).trim_end();
             if let Some((_, node)) = open.last_mut().filter(|_| !text.is_empty()) {
                 node.add_value(text);
             }
-            if opened.is_none() {
-                close_last(&mut open);
+            match opened {
+                Some(_) => next_index.push(rest.ends_with('(').then_some(0)),
+                None => _ = close_last(&mut open),
             }
         }
         while close_last(&mut open) {}
@@ -82,15 +96,30 @@ impl StateTree {
     }
 
     /// Where this differs from the `references` although they agree, apart from the `ignored` paths.
-    pub(crate) fn differences(
-        &self,
-        references: &[Self],
-        ignored: &[WildMatch],
-    ) -> Vec<Difference> {
-        let mut comparison = Comparison { ignored, differences: Vec::new() };
-        let references: Vec<Group<'_>> = references.iter().map(|tree| vec![tree]).collect();
-        comparison.compare("", 0, &[self], &references);
-        comparison.differences
+    pub(crate) fn compare(&self, references: &[Self], ignored: &[WildMatch]) -> Comparison {
+        let references: Vec<Self> =
+            references.iter().map(|tree| tree.canonical("", 0, ignored)).collect();
+        let found: Self = self.canonical("", 0, ignored);
+        let groups: Vec<Group<'_>> = references.iter().map(|tree| vec![tree]).collect();
+        let mut comparison = Comparison::default();
+        comparison.compare("", 0, &[&found], &groups);
+        if !comparison.learned.is_empty() {
+            comparison.differences.extend(diverged_copies(&found, &references));
+        }
+        comparison
+    }
+
+    /// A sorted copy without the `ignored` paths.
+    fn canonical(&self, path: &str, depth: usize, ignored: &[WildMatch]) -> Self {
+        let copy = |(name, child): &(String, Self)| {
+            let path: String =
+                if ignored.is_empty() { String::new() } else { join(path, depth, name) };
+            let is_kept: bool = !ignored.iter().any(|pattern| pattern.matches(&path));
+            is_kept.then(|| (name.clone(), child.canonical(&path, depth + 1, ignored)))
+        };
+        let mut children: Vec<(String, Self)> = self.children.iter().filter_map(copy).collect();
+        children.sort_unstable();
+        Self { children }
     }
 }
 
@@ -112,12 +141,15 @@ fn close_last(open: &mut Vec<(String, StateTree)>) -> bool {
     open.pop().is_some()
 }
 
-struct Comparison<'a> {
-    ignored: &'a [WildMatch],
-    differences: Vec<Difference>,
+#[derive(Default)]
+pub(crate) struct Comparison {
+    pub(crate) differences: Vec<Difference>,
+    /// The paths under which the references disagree.
+    pub(crate) learned: BTreeSet<String>,
 }
 
-impl Comparison<'_> {
+impl Comparison {
+    /// Compares each field across all the nodes of a group, and then the nodes as wholes.
     fn compare(
         &mut self,
         path: &str,
@@ -125,14 +157,36 @@ impl Comparison<'_> {
         found: &[&StateTree],
         references: &[Group<'_>],
     ) {
-        if depth > 0 && references.first().is_some_and(|first| first == found) {
+        let Some(expected) = references.first().filter(|first| !is_same(first, found)) else {
             return;
+        };
+        let known: usize = self.differences.len();
+        self.compare_children(path, depth, found, references);
+        let is_fixed = || references.iter().all(|other| is_same(other, expected));
+        if depth > 1 && found.len() > 1 && self.differences.len() == known && is_fixed() {
+            let (found, expected) =
+                ("the same values".to_owned(), "them paired otherwise".to_owned());
+            self.differences.push(Difference {
+                path: path.to_owned(),
+                is_surplus: false,
+                found,
+                expected,
+            });
         }
-        let mut found: Groups<'_> = self.children_by_name(path, depth, found);
+    }
+
+    fn compare_children(
+        &mut self,
+        path: &str,
+        depth: usize,
+        found: &[&StateTree],
+        references: &[Group<'_>],
+    ) {
+        let mut found: Groups<'_> = children_by_name(found);
         let mut references: Vec<Groups<'_>> =
-            references.iter().map(|group| self.children_by_name(path, depth, group)).collect();
-        if depth > 0 {
-            merge_generated_names(&mut found, &mut references);
+            references.iter().map(|group| children_by_name(group)).collect();
+        if depth > 0 && merge_generated_names(&mut found, &mut references) {
+            self.learned.insert(path.to_owned());
         }
         let names: BTreeSet<&str> =
             references.iter().chain([&found]).flat_map(Groups::keys).copied().collect();
@@ -145,6 +199,7 @@ impl Comparison<'_> {
                 .collect();
             let Some(expected) = others.first() else { continue };
             if depth > 0 && others.iter().any(|other| other.len() != expected.len()) {
+                self.learned.insert(join(path, depth, name));
                 continue;
             }
             if depth == 0 || own.len() == expected.len() {
@@ -170,34 +225,30 @@ impl Comparison<'_> {
             });
         }
     }
-
-    fn children_by_name<'t>(
-        &self,
-        path: &str,
-        depth: usize,
-        nodes: &[&'t StateTree],
-    ) -> Groups<'t> {
-        let mut groups: Groups<'t> = Groups::new();
-        for (name, child) in nodes.iter().flat_map(|node| &node.children) {
-            groups.entry(name).or_default().push(child);
-        }
-        if !self.ignored.is_empty() {
-            groups.retain(|name, _| {
-                let path: String = join(path, depth, name);
-                !self.ignored.iter().any(|pattern| pattern.matches(&path))
-            });
-        }
-        groups
-    }
 }
 
-/// If the references disagree on the names, all those that some of them lack become one group.
-fn merge_generated_names<'a>(found: &mut Groups<'a>, references: &mut [Groups<'a>]) {
+fn is_same(first: &[&StateTree], second: &[&StateTree]) -> bool {
+    let [mut first, mut second] = [first.to_vec(), second.to_vec()];
+    first.sort_unstable();
+    second.sort_unstable();
+    first == second
+}
+
+fn children_by_name<'a>(nodes: &[&'a StateTree]) -> Groups<'a> {
+    let mut groups: Groups<'a> = Groups::new();
+    for (name, child) in nodes.iter().flat_map(|node| &node.children) {
+        groups.entry(name).or_default().push(child);
+    }
+    groups
+}
+
+/// Returns whether the references disagree on the names. All that some of them lack become one group.
+fn merge_generated_names<'a>(found: &mut Groups<'a>, references: &mut [Groups<'a>]) -> bool {
     let is_in_all = |name: &&str| references.iter().all(|groups| groups.contains_key(name));
     let fixed: BTreeSet<&str> =
         references.iter().take(1).flat_map(Groups::keys).copied().filter(is_in_all).collect();
     if references.iter().all(|groups| groups.len() == fixed.len()) {
-        return;
+        return false;
     }
     for groups in references.iter_mut().chain([found]) {
         let generated: Group<'a> = groups
@@ -206,10 +257,11 @@ fn merge_generated_names<'a>(found: &mut Groups<'a>, references: &mut [Groups<'a
             .collect();
         groups.entry(GENERATED).or_default().extend(generated);
     }
+    true
 }
 
 /// Such as `Pod default/web spec.containers[].image`.
-fn join(path: &str, depth: usize, name: &str) -> String {
+pub(crate) fn join(path: &str, depth: usize, name: &str) -> String {
     let joint: &str = match depth {
         _ if depth == 0 || name == StateTree::ITEM => "",
         1 | 2 => " ",
@@ -284,7 +336,7 @@ mod tests {
     }
 
     fn shown(found: StateTree, references: &[StateTree]) -> String {
-        lines(&found.differences(references, &[])).trim().to_owned()
+        lines(&found.compare(references, &[]).differences).trim().to_owned()
     }
 
     #[test]
@@ -293,7 +345,7 @@ mod tests {
         assert_eq!(shown(order("a: \"b", "paid", 3), &references), "");
         assert_eq!(
             shown(order("a: \"b", "open", 3), &references),
-            r#"orders a: \"b state[]: found "open", expected "paid""#
+            r#"orders a: \"b state.0: found "open", expected "paid""#
         );
     }
 
@@ -321,10 +373,30 @@ mod tests {
     }
 
     #[test]
+    fn values_that_have_changed_places_are_a_difference() {
+        let crossed = shown(tree([("a", 2), ("b", 1)]), &[tree([("b", 2), ("a", 1)])]);
+        assert_eq!(crossed, "orders[]: found the same values, expected them paired otherwise");
+        assert!(shown(tree((3, 2)), &[tree((2, 3))]).starts_with("orders 0: found 3, expected 2"));
+    }
+
+    #[test]
+    fn copies_of_a_random_text_must_stay_equal_and_copies_of_a_time_need_not() {
+        let pair = |first, second| tree(BTreeMap::from([("client", first), ("server", second)]));
+        let passwords = ["kq7vz3xw9p", "b2mm8rr4tc"].map(|password| pair(password, password));
+        assert_eq!(shown(pair("zzzzzzzzzz", "zzzzzzzzzz"), &passwords), "");
+        assert_eq!(
+            shown(pair("zzzzzzzzzz", "yyyyyyyyyy"), &passwords),
+            r#"orders server: found "yyyyyyyyyy", expected the same as orders client"#
+        );
+        let times = ["1767225600", "1767225607"].map(|time| pair(time, time));
+        assert_eq!(shown(pair("1767225600", "1767225601"), &times), "");
+    }
+
+    #[test]
     fn an_ignored_path_hides_all_that_is_under_it() {
         let ignored = [WildMatch::new("orders * state")];
         let references = [order("a", "paid", 1)];
-        assert!(order("a", "open", 1).differences(&references, &ignored).is_empty());
-        assert_eq!(order("a", "open", 2).differences(&references, &ignored).len(), 1);
+        assert!(order("a", "open", 1).compare(&references, &ignored).differences.is_empty());
+        assert_eq!(order("a", "open", 2).compare(&references, &ignored).differences.len(), 1);
     }
 }

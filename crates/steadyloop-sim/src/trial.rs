@@ -1,6 +1,6 @@
 //! Plays one run of a scenario, and judges it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::failure::{FailureKind, Problem};
 use crate::injector::{FaultFilter, Injection, RunSpec};
 use crate::settle::CONVERGENCE_TIMEOUT;
 use crate::sim::Sim;
-use crate::state_tree::{Difference, StateTree, lines};
+use crate::state_tree::{Comparison, StateTree, lines};
 use crate::timeline::Timeline;
 
 /// A difference is a bug only if this many fault-free runs agree. A choice between two values that
@@ -45,6 +45,8 @@ pub(crate) struct Run {
     pub(crate) candidates: Vec<Injection>,
     pub(crate) optional_steps: u32,
     pub(crate) end_state: EndState,
+    /// The paths on which the fault-free runs disagreed.
+    pub(crate) learned: BTreeSet<String>,
     length: Duration,
 }
 
@@ -75,7 +77,8 @@ impl<'a> Trial<'a> {
                 }
                 self.references.entry(spec.skipped.clone()).or_default().add(reference);
             }
-            let differences: Vec<Difference> = self.differences(&run);
+            let Comparison { differences, learned } = self.compare(&run);
+            run.learned = learned;
             // As for a goal, a slow poll or a resync gets time to put things right.
             let later = |trial: &Self| trial.play(spec, 0, run.length + CONVERGENCE_TIMEOUT);
             if !differences.is_empty() && !self.is_right(&later(self)) {
@@ -88,22 +91,24 @@ impl<'a> Trial<'a> {
     }
 
     fn is_right(&mut self, run: &Run) -> bool {
-        run.problem.is_none() && self.differences(run).is_empty()
+        run.problem.is_none() && self.compare(run).differences.is_empty()
     }
 
-    fn differences(&mut self, run: &Run) -> Vec<Difference> {
-        let EndState::Taken { tree, ignored } = &run.end_state else { return Vec::new() };
+    fn compare(&mut self, run: &Run) -> Comparison {
+        let EndState::Taken { tree, ignored } = &run.end_state else {
+            return Comparison::default();
+        };
         let mut references: References =
             self.references.remove(&run.spec.skipped).unwrap_or_default();
-        let mut differences: Vec<Difference> = tree.differences(&references.states, ignored);
-        while !differences.is_empty() && references.variants < MAX_VARIANTS {
+        let mut comparison: Comparison = tree.compare(&references.states, ignored);
+        while !comparison.differences.is_empty() && references.variants < MAX_VARIANTS {
             let is_lasting: bool = references.variants.is_multiple_of(LASTING_VARIANT_EVERY);
             let length: Duration = if is_lasting { run.length } else { Duration::ZERO };
             references.add(self.play(&run.spec.with_only(&[]), references.variants, length));
-            differences = tree.differences(&references.states, ignored);
+            comparison = tree.compare(&references.states, ignored);
         }
         self.references.insert(run.spec.skipped.clone(), references);
-        differences
+        comparison
     }
 
     /// If the scenario settles sooner, the run goes on with no faults until it has lasted `length`.
@@ -136,7 +141,8 @@ impl<'a> Trial<'a> {
             candidates: mem::take(&mut state.injector.candidates),
             optional_steps: state.injector.optional_steps,
             end_state,
-            length: sim.elapsed(),
+            length: sim.0.time.elapsed(),
+            learned: BTreeSet::new(),
         }
     }
 

@@ -153,7 +153,7 @@ impl TestClusterBuilder {
         };
         cluster.vary_versions();
         cluster.wait_for_terminating_pods();
-        let harm = Harm::default();
+        let harm = Harm::new(&cluster.store);
         cluster.offer_objects(&harm);
         cluster.let_nodes_go_silent(&harm);
         if tests_stock {

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use steadyloop_sim::StateTree;
 use steadyloop_store::{Object, Store};
 use steadyloop_types::tree::{Value, plain};
@@ -55,7 +56,7 @@ struct Describer<'a> {
 impl TestCluster {
     pub(super) fn offer_objects(&self, harm: &Harm) {
         let (store, harm) = (self.store.clone(), harm.clone());
-        self.sim.offer_state_tree(move || (!harm.is_lasting(&store)).then(|| state_of(&store)));
+        self.sim.offer_state_tree(move || (!harm.is_lasting()).then(|| state_of(&store)));
     }
 
     /// Gives each variant other resource versions, so that a copy of one is seen to differ rightly.
@@ -255,8 +256,12 @@ impl Describer<'_> {
                 if self.object["kind"] == "Secret" && self.path.starts_with("data.") =>
             {
                 let mut hasher = DefaultHasher::new();
-                text.hash(&mut hasher);
-                tree.add_value(format!("<secret {:08x}>", hasher.finish() as u32));
+                let bytes: Vec<u8> = BASE64_STANDARD.decode(text.as_str()).unwrap_or_default();
+                match str::from_utf8(&bytes) {
+                    Ok(text) => self.aliases.replaced(text).hash(&mut hasher),
+                    Err(_) => bytes.hash(&mut hasher),
+                }
+                tree.add_value(format!("\"<{:08x} hashed>\"", hasher.finish() as u32));
             }
             Value::String(text) => tree.add_value(format!("\"{}\"", self.aliases.replaced(text))),
             _ if self.path.ends_with(".observedGeneration") => {

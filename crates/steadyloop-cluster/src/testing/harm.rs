@@ -1,7 +1,6 @@
 //! The faults that only a cluster has.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -18,9 +17,12 @@ use crate::rest;
 /// The longest silences, in seconds: too short to be noticed, noticed, and past the eviction.
 const SILENCES: [usize; 8] = [10, 10, 10, 10, 30, 30, 90, 480];
 
-/// Whether any of these faults has struck in a run. Clones share it.
-#[derive(Clone, Default)]
-pub(super) struct Harm(Arc<AtomicBool>);
+/// The store's version when the first of these faults struck in a run. Clones share it.
+#[derive(Clone)]
+pub(super) struct Harm {
+    store: Store,
+    first_at: Arc<OnceLock<u64>>,
+}
 
 #[derive(Deserialize)]
 struct Victim {
@@ -45,8 +47,12 @@ struct Phase {
 }
 
 impl Harm {
+    pub(super) fn new(store: &Store) -> Self {
+        Self { store: store.clone(), first_at: Arc::default() }
+    }
+
     /// Whether they may have made a Job fail, or had a pod evicted that nobody will replace.
-    pub(super) fn is_lasting(&self, store: &Store) -> bool {
+    pub(super) fn is_lasting(&self) -> bool {
         let is_loss = |change: &Change| {
             let object: &Value = change.object().tree();
             let has = |kind: &str| {
@@ -62,12 +68,12 @@ impl Harm {
                 _ => false,
             }
         };
-        self.0.load(Ordering::Relaxed)
-            && store.changes_since(0).into_iter().flatten().any(|change| is_loss(&change))
+        let history = self.first_at.get().map(|version| self.store.changes_since(*version));
+        history.is_some_and(|changes| changes.is_none_or(|changes| changes.iter().any(is_loss)))
     }
 
     fn note(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.first_at.get_or_init(|| self.store.version());
     }
 }
 
@@ -101,8 +107,8 @@ impl TestCluster {
         let (cluster, deleted) = (self.unowned(), harm.clone());
         self.sim.fault("deleted pod", move |random| {
             let pod = cluster.victim(random, |_| true)?;
-            cluster.delete::<Pod>(&pod.to_string());
             deleted.note();
+            cluster.delete::<Pod>(&pod.to_string());
             Some(format!("somebody deletes {pod}"))
         });
     }

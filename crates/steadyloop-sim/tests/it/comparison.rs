@@ -25,7 +25,8 @@ fn times_and_random_values_are_learned_to_differ() {
             }),
         );
     });
-    assert!(simulation.seeds(0..300).check().faults[&Fault::Crash] > 0);
+    let learned = Vec::from_iter(simulation.seeds(0..300).check().learned);
+    assert_eq!(learned, ["logins ada 0.0", "logins ada 0.1", "logins ada 1"]);
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use steadyloop::source;
-use steadyloop_sim::{Fault, Simulation, ensure};
+use steadyloop_sim::{FailureKind, Fault, Simulation, ensure};
 
 use crate::fakes::{Table, keyed, sharing, tell};
+use crate::gallery::{Twin::Corrected, crashes};
 
 #[test]
 fn a_key_runs_again_when_a_list_hides_that_its_write_was_undone() {
@@ -65,4 +66,11 @@ fn a_handle_outlives_a_crash_that_comes_while_other_processes_wait() {
         });
     });
     assert_eq!(simulation.crash_after_each_write().check().faults[&Fault::Crash], 2);
+}
+
+#[test]
+fn retrying_with_no_pause_through_an_outage_is_a_hot_loop() {
+    let simulation =
+        Simulation::new(|sim| crashes::records_the_work_before_doing_it(sim, Corrected));
+    assert_eq!(simulation.only([Fault::Outage]).run().unwrap_err().kind(), FailureKind::HotLoop);
 }

@@ -133,11 +133,15 @@ fn ensure_shows_the_sides_of_one_comparison_and_takes_any_condition() {
         )
         .ends_with(": 2 > 2")
     );
-    assert!(message!(counts[..] < *[0].as_slice()).ends_with(": [1, 2] < [0]"));
+    assert!(message!(counts[..] < *[0].as_slice()).ends_with(": [1, 2] < *[0].as_slice()"));
     assert!(message!(name.parse::<u8>().ok() == Some(1)).ends_with(": None == Some(1)"));
     assert_eq!(
         message!(counts.len() > 2 || name == "db"),
         r#"`counts.len() > 2 || name == "db"` is false"#
+    );
+    let other = "db".to_owned();
+    assert!(
+        message!(Some(name.as_str()) == Some(&other)).ends_with(r#": Some("web") == Some(&other)"#)
     );
     assert!(message!(Unprintable(1) == Unprintable(2)).ends_with("is false"));
     assert!(message!(<str>::is_empty(&name)).ends_with("is false"));

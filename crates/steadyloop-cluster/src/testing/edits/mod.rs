@@ -17,7 +17,7 @@ use crate::progress::Progress;
 use crate::rest;
 use mutation::Mutator;
 
-const STEPS: usize = 5;
+const STEPS: usize = 8;
 /// How many edits are drawn for a step before it is given up, if the cluster refuses them all.
 const MAX_DRAWS: usize = 30;
 /// The seconds between two steps: some land before the last was seen, some after it is done.
@@ -77,9 +77,13 @@ impl Edits<'_> {
     }
 
     /// Allows something to be left over from an earlier spec or after a deletion, such as
-    /// `PersistentVolumeClaim *`. It is written as for [`Sim::ignore_state`].
+    /// `PersistentVolumeClaim *`. It is written as for [`Sim::ignore_state`]. Claims keep their
+    /// provisioned volumes.
     pub fn may_stay(mut self, path: &str) -> Self {
         self.may_stay.push(path.to_owned());
+        if path.starts_with("PersistentVolumeClaim") {
+            self.may_stay.push("PersistentVolume pvc-*".to_owned());
+        }
         self
     }
 
@@ -233,7 +237,7 @@ impl Player<'_> {
         self.sim.try_settle().then(|| self.sim.state_tree())?
     }
 
-    /// The object's phase and its conditions with their statuses, and whether every workload has what it asked for.
+    /// The object's phase and conditions, the keys that are failing, and whether every workload has what it asked for.
     fn health(&self) -> (Vec<String>, bool) {
         let object: Value = self.stored().unwrap_or_default();
         let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
@@ -241,6 +245,7 @@ impl Player<'_> {
             .map(|condition| format!("{}={}", condition["type"], condition["status"]))
             .collect();
         conditions.sort();
+        conditions.extend(self.sim.failing_keys());
         conditions.extend(["phase", "state"].map(|field| object["status"][field].to_string()));
         (conditions, Progress::of(&self.edits.cluster.store, &|_| true).converged)
     }

@@ -44,7 +44,11 @@ impl<'a> Mutator<'a> {
     /// `spec` with one edit, and a description of it. `None` if the edit that was drawn changes nothing.
     pub(super) fn mutate(&self, spec: &Value, random: &Random) -> Option<(Value, String)> {
         let sites: Vec<Site<'_>> = self.sites_in(spec);
-        let site: &Site<'_> = sites.get(random.below(sites.len()))?;
+        let site: &Site<'_> = {
+            // Not by position, so that leaving out an earlier edit seldom moves this one.
+            let salt: u64 = random.next_u64();
+            sites.iter().min_by_key(|site| site.rank(salt))?
+        };
         let mut edited: Value = if spec.is_null() { json!({}) } else { spec.clone() };
         let parent: &mut Value = edited.pointer_mut(&site.parent)?;
         let index: Option<usize> = site.member.parse().ok().filter(|_| parent.is_array());
@@ -151,6 +155,15 @@ impl<'a> Mutator<'a> {
                 is_required,
             });
         }
+    }
+}
+
+impl Site<'_> {
+    fn rank(&self, salt: u64) -> u64 {
+        let bytes = self.parent.bytes().chain(self.member.bytes());
+        let seed: u64 =
+            bytes.fold(salt, |seed, byte| seed.wrapping_mul(31).wrapping_add(byte.into()));
+        Random::seeded(seed).next_u64()
     }
 }
 

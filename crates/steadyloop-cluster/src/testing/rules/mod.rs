@@ -41,13 +41,16 @@ trait Rules: Send {
 }
 
 fn all_rules() -> Vec<Box<dyn Rules>> {
+    vec![Box::new(cronjob::Expiry), Box::new(endpoints::Addresses::default())]
+}
+
+/// The rules on how many objects a workload makes, and in what order.
+fn bounds() -> Vec<Box<dyn Rules>> {
     vec![
-        Box::new(cronjob::Expiry),
         Box::new(cronjob::Starts::default()),
         Box::new(daemonset::OnePerNode),
         Box::new(deployment::Bounds::default()),
         Box::new(statefulset::Order::default()),
-        Box::new(endpoints::Addresses::default()),
         Box::new(job::Counts::default()),
         Box::new(replication::Replicas::default()),
     ]
@@ -75,8 +78,8 @@ struct Judge {
     store: Store,
     world: World,
     rules: Vec<Box<dyn Rules>>,
-    /// A create has no precondition, so no controller can keep a late one from breaking its bounds.
-    /// From then on the workloads only have to converge.
+    bounds: Vec<Box<dyn Rules>>,
+    /// A create has no precondition, so no controller can keep a late one within the bounds.
     has_created_late: Arc<AtomicBool>,
 }
 
@@ -92,6 +95,7 @@ pub(super) fn add_to(
         store: store.clone(),
         world: World::default(),
         rules,
+        bounds: bounds(),
         has_created_late: Arc::clone(has_created_late),
     };
     let judge = Arc::new(Mutex::new(judge));
@@ -103,13 +107,14 @@ pub(super) fn add_to(
 impl Judge {
     fn catch_up(&mut self) -> Verdict {
         if self.has_created_late.load(Ordering::Relaxed) {
-            self.rules.clear();
+            self.bounds.clear();
         }
         let changes = self.store.changes_since(self.world.version());
         for change in changes.ok_or("the store's history is too short for the checks")? {
             if let Some(write) = self.world.apply(&change) {
-                self.rules
+                self.bounds
                     .iter_mut()
+                    .chain(&mut self.rules)
                     .try_for_each(|rules| rules.after_write(&write, &self.world))?;
             }
         }
@@ -118,7 +123,7 @@ impl Judge {
 
     fn at_rest(&mut self) -> Verdict {
         self.catch_up()?;
-        self.rules.iter().try_for_each(|rules| rules.at_rest(&self.world))?;
+        self.bounds.iter().chain(&self.rules).try_for_each(|rules| rules.at_rest(&self.world))?;
         // Faults may rightly make a Job fail, so Jobs are left to their own rules.
         let objects = Progress::of(&self.store, &|_| true).objects;
         for standing in objects.iter().filter(|standing| standing.kind != "Job") {

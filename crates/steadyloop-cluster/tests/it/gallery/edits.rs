@@ -66,7 +66,7 @@ fn never_scales_down(database: &Database, cx: &ObjectContext, twin: Twin) -> Res
 
 #[test]
 fn never_updates_a_child() {
-    let symptom = "ConfigMap default/settings data.replicas: found \"2\"";
+    let symptom = "ConfigMap default/settings data.replicas: found";
     let edits = needed_edits(with_edits!(creates_and_never_updates), Differs, symptom);
     assert!(matches!(&edits[..], [edit] if edit.starts_with("spec.replicas=")), "{edits:?}");
 }
