@@ -16,6 +16,7 @@ pub use http;
 
 pub use client::{Body, Client, ClientBuilder, Error, ErrorKind, Proxy};
 #[cfg(feature = "websocket")]
+#[doc(hidden)]
 pub use client::{Received, WebSocket};
 pub use server::{Reply, Server};
 pub use tls::{ConfigError, Identity};

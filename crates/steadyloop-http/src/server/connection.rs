@@ -11,6 +11,7 @@ use rustls::{ServerConnection, StreamOwned};
 use steadyloop::crossbeam_channel::bounded;
 use steadyloop::{Context, Panic};
 
+use super::budget::Reservation;
 use super::reply::{Content, Producer, Reply, StreamWriter, encode_head};
 use super::request::{self, RequestError};
 use super::{Handler, Settings};
@@ -90,7 +91,7 @@ impl Connection<'_> {
         let mut waiting = input.fill_buf()?.len();
         while waiting > 0 {
             let persistence = match self.read_request(&mut input) {
-                Ok(request) => self.answer(request, input.get_mut())?,
+                Ok((request, _reservation)) => self.answer(request, input.get_mut())?,
                 Err(RequestError::Rejected(status, reason)) => {
                     let page = (self.settings.error_page)(status, &reason);
                     self.respond(page, ResponseMode::LAST, input.get_mut())?
@@ -110,16 +111,19 @@ impl Connection<'_> {
     fn read_request(
         &self,
         input: &mut BufReader<&mut dyn ReadWrite>,
-    ) -> Result<Request<Vec<u8>>, RequestError> {
+    ) -> Result<(Request<Vec<u8>>, Reservation<'_>), RequestError> {
         let mut head = request::read_head(input, self.settings.max_head)?;
-        let framing = request::framing(&head, self.settings.max_body)?;
+        let limit = self.settings.max_body_by_path.get(head.uri().path());
+        let limit: usize = limit.copied().unwrap_or(self.settings.max_body);
+        let framing = request::framing(&head, limit)?;
         if request::expects_continue(&head)? && framing != Framing::End {
             input.get_mut().write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
             input.get_mut().flush()?;
         }
-        let body = request::read_body(input, framing, self.settings.max_body)?;
+        let mut reservation = self.settings.bodies.reservation();
+        let body = request::read_body(input, framing, limit, |length| reservation.grow_to(length))?;
         head.extensions_mut().insert(self.peer);
-        Ok(head.map(|()| body))
+        Ok((head.map(|()| body), reservation))
     }
 
     /// The handler has a thread of its own, so that this one can answer for it when it is stuck.

@@ -4,12 +4,14 @@
 //! - A handler's panic is answered with 500, and its time-out with 504.
 //! - A stop ends every wait at once, and every thread is joined. An idle server wakes no thread.
 
+mod budget;
 mod connection;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod properties;
 mod reply;
 mod request;
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use steadyloop::{Context, Stop};
 
 use crate::socket::{Interrupt, IoControl, Socket};
 use crate::tls::{self, Identity};
+use budget::Budget;
 use connection::Connection;
 pub use reply::Reply;
 
@@ -61,6 +64,8 @@ struct Settings {
     max_connections: usize,
     max_head: usize,
     max_body: usize,
+    max_body_by_path: BTreeMap<String, usize>,
+    bodies: Budget,
     read_timeout: Duration,
     write_timeout: Duration,
     idle_timeout: Duration,
@@ -79,6 +84,8 @@ impl Server {
             max_connections: 512,
             max_head: 32 * 1024,
             max_body: 4 * 1024 * 1024,
+            max_body_by_path: BTreeMap::new(),
+            bodies: Budget::new(usize::MAX),
             read_timeout: Duration::from_secs(30),
             write_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(120),
@@ -126,6 +133,19 @@ impl Server {
     /// A body past this many bytes (4 MiB) gets 413.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.settings.max_body = bytes;
+        self
+    }
+
+    /// Takes the place of [`max_body`](Self::max_body) for requests to exactly this path.
+    pub fn max_body_at(mut self, path: &str, bytes: usize) -> Self {
+        self.settings.max_body_by_path.insert(path.to_owned(), bytes);
+        self
+    }
+
+    /// A request gets 503 if the bodies that are being read or answered would pass this many bytes
+    /// together (no limit). The first 64 KiB of each are not counted.
+    pub fn max_total_bodies(mut self, bytes: usize) -> Self {
+        self.settings.bodies = Budget::new(bytes);
         self
     }
 

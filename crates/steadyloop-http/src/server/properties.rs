@@ -29,7 +29,7 @@ fn read_request(input: &mut Input, limit: usize) -> Result<Message, RequestError
     let head = head?;
     let framing = request::framing(&head, limit)?;
     request::expects_continue(&head)?;
-    let body = request::read_body(input, framing, limit)?;
+    let body = request::read_body(input, framing, limit, |_| true)?;
     assert!(body.len() <= limit, "a body was read past its limit");
     assert!(body.capacity() <= 2 * (body.len() + BODY_STEP), "a body holds too much memory");
     let start_line = format!("{} {} {:?}", head.method(), head.uri(), head.version());

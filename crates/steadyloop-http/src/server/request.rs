@@ -118,6 +118,7 @@ pub(super) fn read_body(
     input: &mut impl BufRead,
     mut next: Framing,
     limit: usize,
+    mut has_room_for: impl FnMut(usize) -> bool,
 ) -> Result<Vec<u8>, RequestError> {
     let mut body: Vec<u8> = Vec::new();
     while next != Framing::End {
@@ -125,7 +126,12 @@ pub(super) fn read_body(
         if next.announced() > (limit - filled) as u64 {
             return Err(too_large(StatusCode::PAYLOAD_TOO_LARGE, "body", limit));
         }
-        body.resize(filled + BODY_STEP.min(next.announced() as usize), 0);
+        let length: usize = filled + BODY_STEP.min(next.announced() as usize);
+        if !has_room_for(length) {
+            let reason = "the server holds too many large requests; try again";
+            return Err(RequestError::Rejected(StatusCode::SERVICE_UNAVAILABLE, reason.into()));
+        }
+        body.resize(length, 0);
         let amount: usize = next.step(input, &mut body[filled..])?;
         body.truncate(filled + amount);
     }

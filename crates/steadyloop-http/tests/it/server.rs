@@ -39,6 +39,29 @@ fn a_client_is_told_to_continue_only_with_a_body_that_fits() {
 }
 
 #[test]
+fn large_bodies_share_one_budget_and_small_ones_always_pass() {
+    let (release, released) = Stop::new();
+    let (tell, told) = unbounded();
+    let server = Running::start(server().max_total_bodies(50_000), move |request, _| {
+        if request.uri() == "/held" {
+            tell.send(()).unwrap();
+            released.wait();
+        }
+        Response::default()
+    });
+    let put = |path: &str, length: usize| {
+        format!("PUT {path} HTTP/1.0\r\nContent-Length: {length}\r\n\r\n{}", "x".repeat(length))
+    };
+    let held = server.send(&put("/held", 110_000));
+    told.recv().unwrap();
+    let [large, small] = [110_000, 60_000].map(|length| server.exchange(&put("/", length)));
+    release.stop();
+    assert_eq!([statuses(&large), statuses(&small)], [["503"], ["200"]]);
+    assert_eq!(statuses(&io::read_to_string(held).unwrap()), ["200"]);
+    assert_eq!(statuses(&server.exchange(&put("/", 110_000))), ["200"]);
+}
+
+#[test]
 fn a_refusal_uses_the_error_page_and_outlives_the_unread_body() {
     let server = Running::echo(server().max_body(2).error_page(|status, _| {
         Response::builder().status(status).body("our own words".into()).unwrap()

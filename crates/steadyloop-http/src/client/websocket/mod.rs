@@ -7,6 +7,7 @@
 
 mod frame;
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::time::Duration;
 
@@ -31,6 +32,7 @@ const ACCEPT_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
 /// An open WebSocket. The response to a [handshake](Self::ask_for) has it in its extensions, as an
 /// `Arc<WebSocket>`. Dropping it closes the connection.
+#[doc(hidden)]
 pub struct WebSocket {
     /// Never held during a wait.
     wire: Mutex<BufReader<Box<dyn ReadWrite>>>,
@@ -41,7 +43,8 @@ pub struct WebSocket {
 }
 
 /// What a wait for a message ended with.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Received {
     /// A whole message.
     Message(Vec<u8>),
@@ -49,6 +52,17 @@ pub enum Received {
     Drained,
     /// The server has closed the WebSocket in good order.
     Closed,
+}
+
+impl fmt::Debug for Received {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // Not the bytes, which may be a secret.
+            Self::Message(message) => write!(f, "Message({} bytes)", message.len()),
+            Self::Drained => f.write_str("Drained"),
+            Self::Closed => f.write_str("Closed"),
+        }
+    }
 }
 
 impl WebSocket {

@@ -12,7 +12,7 @@ fn read_all(bytes: &[u8], step: usize) -> (Vec<Vec<u8>>, Option<u16>) {
     let mut bodies = Vec::new();
     loop {
         let body = read_head(&mut input, LIMIT)
-            .and_then(|head| read_body(&mut input, framing(&head, LIMIT)?, LIMIT));
+            .and_then(|head| read_body(&mut input, framing(&head, LIMIT)?, LIMIT, |_| true));
         match body {
             Ok(body) => bodies.push(body),
             Err(RequestError::Rejected(status, _)) => return (bodies, Some(status.as_u16())),
