@@ -7,6 +7,7 @@ use kube_core::CustomResourceExt;
 use serde_json::{Value, json};
 use steadyloop::{Backoff, Context};
 
+use super::storage_schema::make_room_for_all_versions;
 use crate::api::{Collection, Patch, retry_on_conflict};
 use crate::call::Verb;
 use crate::client::Client;
@@ -19,7 +20,9 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// Who chooses the storage version of a definition that exists.
 #[derive(Clone, Copy, PartialEq)]
 enum Storage {
-    AsInstalled,
+    /// The installed one, unless the version is new and nothing converts it. So an old replica that
+    /// installs its version again does not take the storage version back.
+    Newest,
     AsGiven,
 }
 
@@ -27,9 +30,12 @@ impl Client {
     /// Creates or updates the CustomResourceDefinition of `K`, and waits up to a minute until its
     /// objects are served.
     ///
-    /// A definition that exists keeps its other versions, its storage version and its conversion.
+    /// A definition that exists keeps its other versions and its conversion webhook. With no such
+    /// webhook, a version that is new to it becomes the storage version, and the storage version's
+    /// schema is given room for the fields of the others, so that none is pruned when it is stored.
+    /// If a field's shape rules that out, the call fails.
     pub fn install_crd<K: CustomResourceExt>(&self, cx: &Context) -> Result<()> {
-        self.install(cx, serde_json::to_value(K::crd())?, Storage::AsInstalled)
+        self.install(cx, serde_json::to_value(K::crd())?, Storage::Newest)
     }
 
     /// Like [`install_crd`](Self::install_crd), for a definition with several versions, such as
@@ -51,7 +57,10 @@ impl Client {
         let name: &str = definition["metadata"]["name"].as_str().unwrap_or_default();
         let key = ObjectKey::cluster(name);
         let mut stored = retry_on_conflict(cx, || {
-            let merged = merge(definition.clone(), &installed(cx, &definitions, &key)?, storage);
+            let mut merged =
+                merge(definition.clone(), &installed(cx, &definitions, &key)?, storage);
+            make_room_for_all_versions(&mut merged["spec"])
+                .map_err(|why| Error::invalid(why).during(format_args!("install {name}")))?;
             definitions.patch(cx, &key, "", Patch::Apply(merged))
         })?;
         let deadline = cx.clock().deadline(TIMEOUT);
@@ -98,7 +107,14 @@ fn merge(mut wanted: Value, installed: &Value, storage: Storage) -> Value {
     let stored_among = |versions: &[Value]| {
         versions.iter().find(|each| each["storage"] == true).map(|each| each["name"].clone())
     };
-    let stored = stored_among(&given).filter(|_| storage == Storage::AsGiven);
+    let conversion = &installed["spec"]["conversion"];
+    if wanted["spec"]["conversion"].is_null() && conversion["strategy"] == "Webhook" {
+        wanted["spec"]["conversion"] = conversion.clone();
+    }
+    let is_converted: bool = wanted["spec"]["conversion"]["strategy"] == "Webhook";
+    let is_new = |name: &Value| versions.iter().all(|each| each["name"] != *name);
+    let stored = stored_among(&given)
+        .filter(|name| storage == Storage::AsGiven || (is_new(name) && !is_converted));
     let stored: Option<Value> = stored.or_else(|| stored_among(&versions));
     for version in given {
         match versions.iter_mut().find(|each| each["name"] == version["name"]) {
@@ -110,10 +126,6 @@ fn merge(mut wanted: Value, installed: &Value, storage: Storage) -> Value {
         version["storage"] = (stored.as_ref() == Some(&version["name"])).into();
     }
     wanted["spec"]["versions"] = versions.into();
-    let conversion = &installed["spec"]["conversion"];
-    if wanted["spec"]["conversion"].is_null() && conversion["strategy"] == "Webhook" {
-        wanted["spec"]["conversion"] = conversion.clone();
-    }
     wanted
 }
 

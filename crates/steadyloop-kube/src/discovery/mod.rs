@@ -2,6 +2,7 @@
 
 mod aggregated;
 mod definitions;
+mod storage_schema;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use steadyloop::Context;
