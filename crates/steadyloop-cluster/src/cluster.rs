@@ -136,7 +136,7 @@ impl Cluster {
             manager = manager.task("api-server", move |cx| server.serve(cx, &agents));
         }
         if let Some(caller) = self.0.webhook_caller.get().cloned() {
-            manager = manager.task("webhook-calls", move |cx| caller.stop_with(cx));
+            manager = caller.stop_with(manager);
         }
         *self.0.manager.lock() = Some(manager.handle());
         manager

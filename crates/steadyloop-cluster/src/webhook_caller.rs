@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::IpAddr;
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use steadyloop::{Context, Stop, report};
+use steadyloop::observe::Observer;
+use steadyloop::{Manager, Stop, report};
 use steadyloop_http::http::{Request, Response, Uri};
 use steadyloop_http::{Client, Proxy};
 use steadyloop_store::{WebhookCall, WebhookCaller};
@@ -18,17 +20,28 @@ const MAX_CLIENTS: usize = 64;
 pub(crate) struct HttpsCaller {
     /// By the name that a certificate must have, and the authorities.
     clients: Mutex<BTreeMap<(String, Vec<u8>), Client>>,
-    /// That of the manager, while one runs.
-    stop: Mutex<Option<Stop>>,
+    /// That of the manager, until all its threads have ended.
+    stop: Mutex<Weak<Stop>>,
 }
 
+/// Keeps the stop in force. A manager drops a task when that returns, but its observers last.
+struct Owner {
+    _stop: Arc<OnceLock<Arc<Stop>>>,
+}
+
+impl Observer for Owner {}
+
 impl HttpsCaller {
-    /// Has calls end when `cx` stops, and returns then.
-    pub(crate) fn stop_with(&self, cx: &Context) -> Result<(), Infallible> {
-        *self.stop.lock() = Some(cx.stop().clone());
-        cx.stop().wait();
-        *self.stop.lock() = None;
-        Ok(())
+    /// Has calls end when `manager` stops, and fail at once from then until its run is over, so
+    /// that a write which is under way cannot hold it up with its next webhook.
+    pub(crate) fn stop_with<'a>(self: Arc<Self>, manager: Manager<'a>) -> Manager<'a> {
+        let slot: Arc<OnceLock<Arc<Stop>>> = Arc::default();
+        let manager = manager.observer(Owner { _stop: Arc::clone(&slot) });
+        manager.task("webhook-calls", move |cx| {
+            *self.stop.lock() = Arc::downgrade(slot.get_or_init(|| Arc::new(cx.stop().clone())));
+            cx.stop().wait();
+            Ok::<(), Infallible>(())
+        })
     }
 
     fn client(&self, name: &str, ca_bundle: &[u8]) -> Result<Client, String> {
@@ -66,7 +79,7 @@ impl WebhookCaller for HttpsCaller {
             .header("accept", "application/json")
             .body(&call.body)
             .map_err(|error| error.to_string())?;
-        let stop: Stop = self.stop.lock().clone().unwrap_or_else(Stop::never);
+        let stop: Stop = self.stop.lock().upgrade().map_or_else(Stop::never, Arc::unwrap_or_clone);
         let client: Client = self.client(host_of(&named), &call.ca_bundle)?;
         let answer = client.send(request, call.timeout, &stop).and_then(|response| {
             let (head, body) = response.into_parts();

@@ -59,7 +59,7 @@ impl Write<'_, '_> {
     ) -> Result<Answer> {
         self.is_apply = true;
         let old = match self.existing() {
-            Err(_) if self.request.subresource.is_empty() => {
+            Err(error) if error.code == 404 && self.request.subresource.is_empty() => {
                 if !configuration["metadata"]["uid"].is_null() {
                     return Err(StatusError::conflict(
                         self.resource,

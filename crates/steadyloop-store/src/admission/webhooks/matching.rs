@@ -25,6 +25,34 @@ pub(super) fn has_rule_for(
     })
 }
 
+/// Whether a request meets `hook`'s `matchConditions`, or `None` if that depends on one that is not
+/// understood. Only those that exempt an object are: alternatives that are joined by ` || `, each
+/// `!has(request.FIELD)` or `request.FIELD != "text"`, of the name or the namespace.
+pub(super) fn meets_conditions(hook: &Value, namespace: &str, name: &str) -> Option<bool> {
+    let field = |path: &str| match path {
+        "request.name" => Some(name),
+        "request.namespace" => Some(namespace),
+        _ => None,
+    };
+    let holds = |term: &str| match term.strip_prefix("!has(") {
+        Some(rest) => Some(field(rest.strip_suffix(')')?)?.is_empty()),
+        None => {
+            let (path, literal) = term.split_once(" != ")?;
+            Some(field(path)? != serde_json::from_str::<&str>(literal).ok()?)
+        }
+    };
+    let mut verdict: Option<bool> = Some(true);
+    for condition in hook["matchConditions"].items() {
+        let mut terms = condition["expression"].text().split(" || ");
+        match terms.try_fold(false, |any, term| Some(any | holds(term)?)) {
+            Some(true) => {}
+            Some(false) => return Some(false),
+            None => verdict = None,
+        }
+    }
+    verdict
+}
+
 pub(super) fn selects_all(selector: &Value) -> bool {
     selector["matchLabels"].fields().is_empty() && selector["matchExpressions"].items().is_empty()
 }

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Converter;
 use super::endpoint::{ADMISSION_REVIEW, Endpoint};
-use super::matching::{has_rule_for, selects, selects_all};
+use super::matching::{has_rule_for, meets_conditions, selects, selects_all};
 use crate::model::{Patch, RequestInfo, Resource, Result, StatusError, Value, builtin, json, key};
 use crate::rules::{Decoder, Pass};
 use crate::storage::Transaction;
@@ -83,8 +83,17 @@ impl<'a> Reviewer<'a> {
             return Ok(false);
         }
         let name: &str = hook["name"].text();
-        if !hook["matchConditions"].items().is_empty() {
-            self.warn(format!("the embedded cluster ignores the matchConditions of {name:?}"));
+        let RequestInfo { namespace, .. } = self.request;
+        let subject: &Value = if object.is_null() { self.attempt.old } else { object };
+        let object_name: &str = subject.at("metadata.name").text();
+        let is_namespace: bool = self.request.resource.builtin_kind() == "Namespace";
+        let namespace: &str = if is_namespace { object_name } else { namespace };
+        match meets_conditions(hook, namespace, object_name) {
+            Some(true) => {}
+            Some(false) => return Ok(false),
+            None => {
+                self.warn(format!("the embedded cluster ignores the matchConditions of {name:?}"))
+            }
         }
         let shown: Value = self.in_version(&version, object)?;
         let request = self.describe(&version, shown.clone())?;
