@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Serialize;
-use serde_json::{Value, json, to_value};
+use serde_json::{Map, Value, json, to_value};
 use steadyloop::{BoxError, report};
 use steadyloop_kube::{CustomResourceExt, Kind, Typed};
 
@@ -13,7 +13,9 @@ use crate::admission::decode;
 use crate::merge::without_new_nulls;
 use crate::partial::fill_required;
 
-type Convert = dyn Fn(&Value) -> Result<Value, String> + Send + Sync;
+const LENT_UID: &str = "00000000-0000-0000-0000-000000000000";
+
+type Convert = dyn Fn(Value) -> Result<Value, String> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Versions {
@@ -36,8 +38,7 @@ impl Step {
     ) -> Self {
         let schema: Value =
             json!(A::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-        let convert = move |object: &Value| {
-            let mut object: Value = object.clone();
+        let convert = move |mut object: Value| {
             fill_required(&mut object, &schema);
             let converted =
                 convert(decode(&object)?).map_err(|error| report(&*error).to_string())?;
@@ -47,17 +48,27 @@ impl Step {
     }
 
     fn take(&self, object: &Value) -> Result<Value, String> {
-        let mut converted: Value = without_new_nulls(&(self.convert)(object)?, object);
+        // The uid shows whether the handler moved the metadata across, so a new object is lent one.
+        let mut shown: Value = object.clone();
+        if let Some(metadata) = shown.get_mut("metadata").and_then(Value::as_object_mut)
+            && metadata.get("uid").is_none_or(|uid| uid.is_null() || uid == "")
+        {
+            metadata.insert("uid".into(), LENT_UID.into());
+        }
+        let uid: Value = shown["metadata"]["uid"].clone();
+        let mut converted: Value = without_new_nulls(&(self.convert)(shown)?, object);
+        let given: Value = converted["metadata"].clone();
         let fields = converted.as_object_mut().ok_or("the result is not an object")?;
         let mut metadata: Value = object["metadata"].clone();
-        // A handler that builds its result from a name alone has said nothing about the labels.
-        let given = fields.get("metadata").and_then(Value::as_object);
-        if let Some(given) = given.filter(|given| given.keys().any(|field| field != "name"))
-            && let Some(metadata) = metadata.as_object_mut()
-        {
+        if let Some(metadata) = metadata.as_object_mut() {
             for field in ["labels", "annotations"] {
-                metadata.remove(field);
-                metadata.extend(given.get(field).map(|map| (field.to_owned(), map.clone())));
+                // A handler that built new metadata has said nothing of the entries that it lacks.
+                let original = metadata.remove(field).filter(|_| given["uid"] != uid);
+                let maps = original.iter().chain(given.get(field)).filter_map(Value::as_object);
+                let entries: Map<String, Value> = maps.flat_map(Map::clone).collect();
+                if !entries.is_empty() {
+                    metadata.insert(field.into(), entries.into());
+                }
             }
         }
         fields.insert("metadata".into(), metadata);

@@ -77,6 +77,10 @@ impl Webhooks {
             .unwrap_or_else(|| format!("https://{}:{SERVICE_PORT}", self.service_host()))
     }
 
+    pub(crate) fn secret_name(&self) -> String {
+        format!("{}-webhook-certificates", self.name)
+    }
+
     pub(crate) fn service_host(&self) -> String {
         format!("{}.{}.svc", self.name, self.namespace)
     }
@@ -108,6 +112,7 @@ impl Webhooks {
             "admissionReviewVersions": ["v1"],
             "clientConfig": self.client_config(&format!("/{name}")),
             "failurePolicy": if hook.fails_open { "Ignore" } else { "Fail" },
+            "matchConditions": self.exemptions(hook),
             "namespaceSelector": namespaces,
             "objectSelector": hook.objects,
             "reinvocationPolicy": (hook.purpose == Purpose::Default).then_some("IfNeeded"),
@@ -118,6 +123,26 @@ impl Webhooks {
             "sideEffects": "None",
             "timeoutSeconds": hook.timeout.as_secs(),
         }))
+    }
+
+    /// Hides from `hook` the objects that must be written before any call can be trusted. They are
+    /// known by name, since anyone could give an object a label.
+    fn exemptions(&self, hook: &AdmissionHook) -> Option<Vec<Value>> {
+        // A request has no name while one is still to be generated.
+        let is_not = |name: &str| format!("!has(request.name) || request.name != {}", json!(name));
+        let expressions: Vec<String> = match (hook.kind.group(), hook.kind.plural()) {
+            _ if self.files.is_some() || hook.purpose == Purpose::ValidateDeletion => return None,
+            ("", "secrets") => {
+                let (other_name, namespace) = (is_not(&self.secret_name()), json!(self.namespace));
+                vec![format!("{other_name} || request.namespace != {namespace}")]
+            }
+            ("apiextensions.k8s.io", "customresourcedefinitions") if !hook.only_on_create => {
+                self.conversions.iter().map(|each| is_not(each.name())).collect()
+            }
+            _ => return None,
+        };
+        let condition = |(number, expression): (usize, &String)| json!({ "name": format!("spare-certificates-{number}"), "expression": expression });
+        (!expressions.is_empty()).then(|| expressions.iter().enumerate().map(condition).collect())
     }
 
     fn client_config(&self, path: &str) -> Value {

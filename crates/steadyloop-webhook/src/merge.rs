@@ -1,6 +1,6 @@
 //! Carries a handler's changes over to the JSON that was sent, which may hold more than its type.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::{Map, Value};
 
@@ -18,8 +18,9 @@ pub(crate) fn merge(sent: &Value, before: &Value, after: &Value) -> Value {
         (Value::Array(sent), Value::Array(before), Value::Array(after))
             if sent.len() == before.len() =>
         {
+            let printed: HashSet<Scalar> = before.iter().flat_map(scalars).collect();
             let item = |(after, origin): (&Value, Option<usize>)| match origin {
-                Some(index) if agrees(&sent[index], &before[index]) => {
+                Some(index) if agrees(&sent[index], &before[index], &printed) => {
                     merge(&sent[index], &before[index], after)
                 }
                 _ => without_nulls(after),
@@ -70,20 +71,32 @@ pub(crate) fn without_new_nulls(value: &Value, source: &Value) -> Value {
     }
 }
 
-/// Whether `printed` can have been decoded from `sent`. A type that sorts its items moves them.
-fn agrees(sent: &Value, printed: &Value) -> bool {
-    match (sent, printed) {
-        (Value::Object(sent), Value::Object(printed)) => {
-            let is_plain =
-                |value: &Value| !(value.is_object() || value.is_array() || value.is_null());
-            let same = |(name, value): (&String, &Value)| {
-                printed.get(name).is_none_or(|printed| !is_plain(value) || agrees(value, printed))
-            };
-            sent.iter().all(same)
-        }
-        (Value::Number(sent), Value::Number(printed)) => sent.as_f64() == printed.as_f64(),
-        _ => sent == printed || sent.is_array(),
+/// Whether `item` can have been decoded from `sent`. A type that sorts its items moves them.
+///
+/// A type may spell a value otherwise, as a time in another zone. So a difference counts only if
+/// what was sent is among the scalars that are `printed` somewhere in the list.
+fn agrees(sent: &Value, item: &Value, printed: &HashSet<Scalar>) -> bool {
+    match (sent, item) {
+        (Value::Object(_), Value::Object(_)) => scalars(sent).all(|scalar| {
+            let (name, text) = &scalar;
+            item.get(name).is_none_or(|own| spelling(own) == *text || !printed.contains(&scalar))
+        }),
+        _ => sent.is_array() || spelling(sent) == spelling(item),
     }
+}
+
+/// The name of a field, and the [`spelling`] of its value.
+type Scalar<'a> = (&'a str, String);
+
+fn scalars(item: &Value) -> impl Iterator<Item = Scalar<'_>> {
+    (item.as_object().into_iter().flatten())
+        .filter(|(_, value)| !(value.is_object() || value.is_array() || value.is_null()))
+        .map(|(name, value)| (name.as_str(), spelling(value)))
+}
+
+/// The same for `2` and `2.0`.
+fn spelling(value: &Value) -> String {
+    value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string())
 }
 
 /// For each item of `after`, the item of `before` that it came from: an equal one, or else one with
@@ -174,6 +187,25 @@ mod tests {
         assert_eq!(merged, json!(["b"]));
         let [a, b] = ["a", "b"].map(|key| json!({ "key": key }));
         assert_eq!(merge(&json!([b, a]), &json!([a, b]), &json!([b])), json!([b]));
+    }
+
+    #[test]
+    fn an_item_whose_value_is_spelled_otherwise_keeps_its_unknown_fields() {
+        let sent = |size: u32| {
+            json!([
+                { "at": "2026-01-01T01:00:00+01:00", "size": 1, "unknown": 1 },
+                { "mode": "quick", "size": size, "unknown": 2 },
+                { "mode": "Fast", "size": 3, "unknown": 3 },
+            ])
+        };
+        let printed = |size: u32| {
+            json!([
+                { "at": "2026-01-01T00:00:00Z", "size": 1 },
+                { "mode": "Fast", "size": size },
+                { "mode": "Fast", "size": 3 },
+            ])
+        };
+        assert_eq!(merge(&sent(2), &printed(2), &printed(9)), sent(9));
     }
 
     #[test]

@@ -12,11 +12,15 @@ use steadyloop_kube::Client;
 
 use crate::certificates::{Files, Keeper, Keys, Serving};
 use crate::hook::LONGEST_TIMEOUT;
-use crate::manifests::READINESS_PATH;
+use crate::manifests::{READINESS_PATH, conversion_path};
 use crate::review::{MAX_ADMISSION_REVIEW, MAX_CONVERSION_REVIEW, text};
 use crate::webhooks::Webhooks;
 
 const SLOW_CLIENT: Duration = Duration::from_secs(10);
+/// Enough that a usual review which is sent to the wrong path is told so.
+const MAX_STRAY_BODY: usize = 64 << 10;
+/// Anyone who can reach the port can send reviews.
+const MAX_TOTAL_REVIEWS: usize = 2 * MAX_CONVERSION_REVIEW;
 
 impl Webhooks {
     /// Binds `address` now, and serves on it for as long as `manager` runs, on a standby too. In a
@@ -38,14 +42,17 @@ impl Webhooks {
         let current = Arc::clone(&serving);
         let server = Server::bind(address)?
             .tls_with(move || current.identity())
-            .max_body(if self.conversions.is_empty() {
-                MAX_ADMISSION_REVIEW
-            } else {
-                MAX_CONVERSION_REVIEW
-            })
+            .max_body(MAX_STRAY_BODY)
+            .max_total_bodies(MAX_TOTAL_REVIEWS)
             .read_timeout(SLOW_CLIENT)
             .write_timeout(SLOW_CLIENT)
             .handler_timeout(LONGEST_TIMEOUT);
+        let admissions =
+            self.hooks.iter().map(|(name, _)| (format!("/{name}"), MAX_ADMISSION_REVIEW));
+        let conversions =
+            self.conversions.iter().map(|each| (conversion_path(each), MAX_CONVERSION_REVIEW));
+        let server = (admissions.chain(conversions))
+            .fold(server, |server, (path, limit)| server.max_body_at(&path, limit));
         let (webhooks, client) = (self.clone(), client.clone());
         Ok(manager.task("webhooks", move |cx| {
             server.serve(cx.stop(), |request, cx| {

@@ -88,7 +88,8 @@ impl Webhooks {
     /// version in [`definitions`](Self::definitions).
     ///
     /// Metadata is carried over. A handler that moves it across may edit the labels and annotations,
-    /// as to keep there what the other version cannot say.
+    /// as to keep there what the other version cannot say. One that builds new metadata can only add
+    /// to them.
     ///
     /// # Panics
     ///

@@ -18,6 +18,7 @@ use steadyloop_kube::{
     Api, Client, DynamicObject, Error, Informer, Kind, Metadata, ObjectKey, Patch, Result,
 };
 
+use super::injection::{Trusting, injection};
 use super::issue::Keys;
 use super::rotation::{FORMAT, Policy, Rotation};
 use super::{Serving, controller_config};
@@ -32,7 +33,7 @@ pub(crate) struct Keeper {
     secrets: Api<Secret>,
     secret: ObjectKey,
     /// The webhook configurations and the definitions, whose `caBundle`s it sets.
-    trusting: Vec<(Api<DynamicObject>, ObjectKey)>,
+    trusting: Vec<Trusting>,
     /// These only wake it. Each is of one object, so a role can name that object.
     watched: Vec<Informer<Metadata>>,
     policy: Policy,
@@ -46,8 +47,7 @@ impl Keeper {
         keys: Keys,
         serving: &Arc<Serving>,
     ) -> io::Result<Self> {
-        let secret =
-            ObjectKey::new(&webhooks.namespace, &format!("{}-webhook-certificates", webhooks.name));
+        let secret = ObjectKey::new(&webhooks.namespace, &webhooks.secret_name());
         let configurations = webhooks.configurations().map(|(kind, _)| (kind, webhooks.name()));
         let definitions = webhooks
             .conversions
@@ -73,7 +73,7 @@ impl Keeper {
             secret,
             trusting: trusting
                 .into_iter()
-                .map(|(kind, key)| (client.dynamic(&kind), key))
+                .map(|(kind, key)| Trusting::new(client, kind, key))
                 .collect(),
             policy: Policy { hosts, lifetime: webhooks.lifetime.as_secs(), keys },
             serving: Arc::clone(serving),
@@ -126,9 +126,8 @@ impl Keeper {
     }
 
     fn take_step(&self, cx: &Context) -> Result<Action> {
-        let read = |(api, key): &(Api<DynamicObject>, ObjectKey)| api.get(cx, key);
         let trusting: Vec<Option<DynamicObject>> =
-            self.trusting.iter().map(read).collect::<Result<_>>()?;
+            self.trusting.iter().map(|each| each.read(cx)).collect::<Result<_>>()?;
         let secret: Secret = self.read_or_create_secret(cx)?;
         let now: u64 = cx.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let Some(rotation) = self.rotation_in(&secret)? else {
@@ -145,16 +144,17 @@ impl Keeper {
             changed => return self.store(cx, &secret, changed),
         }
         if !is_trusted {
-            let inject =
-                |((api, key), patch): (&(Api<DynamicObject>, ObjectKey), Option<Value>)| {
-                    Some(api.patch(cx, key, Patch::Merge(patch?)).map(drop))
-                };
+            let inject = |(object, patch): (&Trusting, Option<Value>)| {
+                Some(object.inject(cx, patch?, &bundle, now))
+            };
             // One that is refused holds up no other.
             let outcomes: Vec<Result<()>> =
                 self.trusting.iter().zip(patches).filter_map(inject).collect();
             return outcomes.into_iter().collect::<Result<()>>().map(|()| AT_ONCE);
         }
-        self.serving.set_ready();
+        if self.policy.is_met_by(&rotation.current) {
+            self.serving.set_ready();
+        }
         Ok(Action::RequeueAfter(Duration::from_secs(
             rotation.due(&self.policy).saturating_sub(now),
         )))
@@ -184,24 +184,6 @@ impl Controller for Keeper {
             outcome => outcome,
         }
     }
-}
-
-/// The merge patch that gives every webhook of a configuration or a definition `bundle`, unless all
-/// have it.
-fn injection(object: DynamicObject, bundle: &Value) -> Option<Value> {
-    let mut patch = json!({ "metadata": { "resourceVersion": object.metadata.resource_version } });
-    let configs: Vec<&mut Value> = if object.data["spec"]["conversion"]["strategy"] == "Webhook" {
-        patch["spec"]["conversion"] = object.data["spec"]["conversion"].clone();
-        vec![&mut patch["spec"]["conversion"]["webhook"]["clientConfig"]]
-    } else {
-        patch["webhooks"] = object.data["webhooks"].clone();
-        patch["webhooks"].as_array_mut()?.iter_mut().map(|hook| &mut hook["clientConfig"]).collect()
-    };
-    let mut is_needed = false;
-    for config in configs {
-        is_needed |= std::mem::replace(&mut config["caBundle"], bundle.clone()) != *bundle;
-    }
-    is_needed.then_some(patch)
 }
 
 fn host_of(url: &str) -> io::Result<String> {

@@ -1,6 +1,7 @@
 //! The certificate that a replica serves with: from files, or made by the replicas themselves.
 
 mod files;
+mod injection;
 mod issue;
 mod keeper;
 mod rotation;

@@ -1,6 +1,7 @@
 //! The steps of a rotation, as a state machine that is handed the time.
 //!
-//! 1. At half its life, the current certificate gets a successor, whose authority joins the bundle.
+//! 1. At half its life, or when it lacks a host, the current certificate gets a successor, whose
+//!    authority joins the bundle.
 //! 2. Once every `caBundle` has held that bundle for the overlap, the successor is served.
 //! 3. The old authority stays in the bundle until it expires, for replicas that are cut off.
 
@@ -11,6 +12,10 @@ use super::issue::{Certificate, Keys};
 pub(super) const FORMAT: u64 = 1;
 /// Seconds for every API server to hear of a new `caBundle`.
 const LONGEST_OVERLAP: u64 = 600;
+/// The same while calls to a new host fail, until the successor is served.
+const URGENT_OVERLAP: u64 = 10;
+/// Bounds a certificate, should a program have another host each time it starts.
+const MAX_HOSTS: usize = 32;
 /// Bounds the bundle, should replicas with different settings replace each other's certificates.
 const MAX_RETIRED: usize = 4;
 
@@ -41,6 +46,10 @@ pub(super) struct Policy {
 }
 
 impl Policy {
+    pub(super) fn is_met_by(&self, certificate: &Certificate) -> bool {
+        self.hosts.iter().all(|host| certificate.hosts.contains(host))
+    }
+
     fn issue(&self, hosts: &[String], now: u64) -> Result<Certificate, rcgen::Error> {
         Certificate::issue(hosts, now, self.lifetime, self.keys)
     }
@@ -72,20 +81,24 @@ impl Rotation {
     ) -> Result<Self, rcgen::Error> {
         let mut state: Self = self.clone();
         let is_due: bool = now >= self.due(policy);
-        let lacks = |host: &&String| !self.current.hosts.contains(host);
-        let missing: Vec<String> = policy.hosts.iter().filter(lacks).cloned().collect();
+        let newest: &Certificate = self.next.as_ref().unwrap_or(&self.current);
+        // The other hosts stay, since other replicas may be called by them.
+        let successor = || {
+            let others = newest.hosts.iter().filter(|host| !policy.hosts.contains(host));
+            let hosts = policy.hosts.iter().chain(others).take(MAX_HOSTS);
+            policy.issue(&Vec::from_iter(hosts.cloned()), now)
+        };
         match &self.next {
-            // The other hosts stay, or two replicas that differ would never agree.
-            _ if !missing.is_empty() => {
-                state.serve(policy.issue(&[&self.current.hosts[..], &missing].concat(), now)?);
+            _ if !policy.is_met_by(newest) => {
+                (state.next, state.trusted_since) = (Some(successor()?), None);
             }
             // There is nothing left to overlap with.
             Some(next) if now >= self.current.expires => state.serve(next.clone()),
-            None if now >= self.current.expires => state.serve(policy.issue(&policy.hosts, now)?),
+            None if now >= self.current.expires => state.serve(successor()?),
             Some(_) if !is_trusted => state.trusted_since = None,
             Some(_) if self.trusted_since.is_none() => state.trusted_since = Some(now),
             Some(next) if is_due => state.serve(next.clone()),
-            None if is_due => state.next = Some(policy.issue(&policy.hosts, now)?),
+            None if is_due => state.next = Some(successor()?),
             _ => return Ok(state),
         }
         state.retired.retain(|retired| retired.expires > now);
@@ -95,7 +108,9 @@ impl Rotation {
 
     /// When the next step is due, if every `caBundle` stays as it should be.
     pub(super) fn due(&self, policy: &Policy) -> u64 {
-        let overlap: u64 = (policy.lifetime / 5).min(LONGEST_OVERLAP);
+        let longest =
+            if policy.is_met_by(&self.current) { LONGEST_OVERLAP } else { URGENT_OVERLAP };
+        let overlap: u64 = (policy.lifetime / 5).min(longest);
         match self.trusted_since {
             Some(since) => since.saturating_add(overlap).min(self.current.expires),
             None => self.current.expires.saturating_sub(policy.lifetime / 2),

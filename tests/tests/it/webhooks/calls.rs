@@ -375,3 +375,42 @@ fn a_service_leads_to_the_port_of_its_ready_endpoint() {
     );
     assert!(put("Endpoints", "subsets", subsets("addresses")).starts_with("403 admission webhook"));
 }
+
+#[test]
+fn a_write_calls_no_further_webhook_once_the_manager_stops() {
+    let cluster = Cluster::builder().call_webhooks(true).build().unwrap();
+    let bench = Arc::new(Bench::start(cluster.client().clone()));
+    let patient = json!({ "failurePolicy": "Ignore", "timeoutSeconds": 30 });
+    bench.configure("Validating", &[("sleep", patient), ("deny-403", json!({}))]);
+    let (writer, (tell, told)) = (Arc::clone(&bench), std::sync::mpsc::channel());
+    let running = Running::start(cluster.manager().task("writer", move |cx| {
+        tell.send(refusal(writer.try_out())).unwrap();
+        cx.stop().wait();
+        // Some of these come after the manager's other tasks have returned.
+        (0..20).try_for_each(|_| tell.send(refusal(writer.try_out())))
+    }));
+    eventually("the first webhook is called", || (bench.calls() == "sleep").then_some(()));
+    drop(running);
+    assert_eq!(told.try_iter().filter(|why| why.contains("failed calling webhook")).count(), 21);
+    assert_eq!(bench.calls(), "");
+
+    bench.configure("Validating", &[("deny-403", json!({}))]);
+    assert!(refusal(bench.try_out()).starts_with("403"));
+}
+
+#[test]
+fn a_condition_that_is_not_understood_is_ignored_with_a_warning() {
+    let bench =
+        Bench::start(Cluster::builder().call_webhooks(true).build().unwrap().client().clone());
+    for (expression, calls, warns) in [
+        (r#"request.name != "a""#, "", false),
+        (r#"request.name != "a" || request.namespace != "other""#, "allow", false),
+        (r#"request.name != "a" && request.name != "b""#, "allow", true),
+    ] {
+        let conditions =
+            json!({ "matchConditions": [{ "name": "only", "expression": expression }] });
+        bench.configure("Validating", &[("allow", conditions)]);
+        let has_warned: bool = bench.try_out().headers().contains_key("warning");
+        assert_eq!((&*bench.calls(), has_warned), (calls, warns), "{expression}");
+    }
+}

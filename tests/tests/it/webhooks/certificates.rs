@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use k8s_openapi::ByteString;
@@ -13,12 +15,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use serde_json::{Value, from_slice, from_value, json};
 use steadyloop::{Action, Context, Controller, Manager, ManualClock, Sources, Stop};
 use steadyloop_cluster::sim::{Simulation, ensure};
-use steadyloop_cluster::{Permissions, TestCluster};
+use steadyloop_cluster::{Cluster, Permissions, TestCluster};
 use steadyloop_http::Proxy;
 use steadyloop_http::http::Request;
-use steadyloop_kube::{Client, Error, Informer, ObjectKey, Result};
+use steadyloop_kube::{Api, Client, CustomResourceExt, Error, Informer, ObjectKey, Patch, Result};
 use steadyloop_tests::{Authority, ControlPlane, Running, eventually, free_port};
-use steadyloop_webhook::Webhooks;
+use steadyloop_webhook::{Denial, Webhooks};
 
 use super::{apply, backup, bare, key, on_both, v1, v2, webhooks};
 
@@ -137,6 +139,83 @@ fn a_lost_bundle_and_a_lost_damaged_or_expired_secret_are_mended() {
 }
 
 #[test]
+fn a_new_host_is_served_only_once_it_is_trusted_and_no_successor_drops_it() {
+    let cluster = bare().build();
+    let webhooks = webhooks().certificate_lifetime(HOUR);
+    cluster.webhooks(&webhooks);
+    cluster.advance(Duration::from_secs(60));
+    let first = trusted_authority(&cluster).unwrap();
+    let hosts = |cluster: &TestCluster| {
+        let mut state: Value = rotation(cluster.client(), cluster.context());
+        from_value::<BTreeSet<String>>(state["current"]["hosts"].take()).unwrap().len()
+    };
+    cluster.always("what is served is trusted", |cluster| {
+        ensure!(trusted_authority(cluster).is_some());
+        Ok(())
+    });
+    let others = ["a", "b"].map(|name| {
+        let webhooks = webhooks.clone().url(&format!("https://{name}.invalid"));
+        cluster.process(name, move |client| webhooks.simulated_manager(client).unwrap())
+    });
+    cluster.advance(Duration::from_secs(5));
+    assert_eq!((trusted_authority(&cluster).unwrap(), hosts(&cluster)), (first, 1));
+    cluster.advance(Duration::from_secs(10));
+    assert_eq!(hosts(&cluster), 3);
+
+    let second = trusted_authority(&cluster);
+    others.iter().for_each(|replica| replica.crash());
+    cluster.advance(HOUR);
+    assert_ne!(trusted_authority(&cluster), second);
+    assert_eq!(hosts(&cluster), 3);
+}
+
+/// Takes the `caBundle` out whenever it is there, and counts how often.
+struct Rival {
+    seen: Informer<ValidatingWebhookConfiguration>,
+    api: Api<ValidatingWebhookConfiguration>,
+    removals: Arc<AtomicUsize>,
+}
+
+impl Controller for Rival {
+    type Key = ObjectKey;
+    type Error = Error;
+
+    fn sources(&self) -> Sources<'_, ObjectKey> {
+        Sources::new().with(self.seen.keys())
+    }
+
+    fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
+        let mut hooks: Value = json!(self.api.get(cx, key)?)["webhooks"].take();
+        if hooks[0]["clientConfig"]["caBundle"].take().is_string() {
+            self.api.patch(cx, key, Patch::Merge(json!({ "webhooks": hooks })))?;
+            self.removals.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(Action::Done)
+    }
+}
+
+#[test]
+fn a_bundle_that_keeps_being_rewritten_is_set_slowly_and_shows_as_failing() {
+    let (cluster, removals) = (bare().build(), Arc::<AtomicUsize>::default());
+    let (replica, count) = (cluster.webhooks(&webhooks()), Arc::clone(&removals));
+    let rival = cluster.controller("rival", move |client| Rival {
+        seen: client.informer(),
+        api: client.api(),
+        removals: Arc::clone(&count),
+    });
+    cluster.advance(HOUR);
+    let removals: usize = removals.load(Ordering::Relaxed);
+    assert!((60..=130).contains(&removals), "{removals}");
+    let failing = || format!("{:?}", replica.snapshot().unwrap().controllers[0].failing);
+    assert!(failing().contains("keeps rewriting the caBundle"), "{}", failing());
+
+    rival.crash();
+    cluster.advance(Duration::from_secs(120));
+    assert!(trusted_authority(&cluster).is_some());
+    assert_eq!(failing(), "[]");
+}
+
+#[test]
 fn roles_that_are_recorded_from_a_short_test_allow_a_rotation() {
     let (webhooks, permissions) =
         (webhooks().certificate_lifetime(HOUR), Permissions::new("backups", "default"));
@@ -194,7 +273,11 @@ impl Controller for Reader {
 
 /// Installs webhooks that the cluster calls at `port`.
 fn install(client: &Client, port: u16) -> Webhooks {
-    let webhooks = webhooks().url(&format!("https://127.0.0.1:{port}"));
+    install_these(webhooks(), client, port)
+}
+
+fn install_these(webhooks: Webhooks, client: &Client, port: u16) -> Webhooks {
+    let webhooks = webhooks.url(&format!("https://127.0.0.1:{port}"));
     client.install_definition(&Context::background(), &webhooks.definitions()[0]).unwrap();
     webhooks.manifests().iter().for_each(|object| apply(client, object).unwrap());
     webhooks
@@ -230,6 +313,62 @@ fn readiness_does_not_wait_for_a_list_that_needs_this_replica(connect: &dyn Fn()
     let _ = install(&client, port);
     handle.wait_ready(Duration::from_secs(100)).unwrap();
     assert_eq!(client.api::<v2::Backup>().list(cx).unwrap()[0].spec.megabytes, 1000);
+}
+
+on_both!(hooks_on_secrets_and_definitions_spare_only_what_holds_the_certificates);
+
+fn hooks_on_secrets_and_definitions_spare_only_what_holds_the_certificates(
+    connect: &dyn Fn() -> Client,
+) {
+    let (client, cx, port) = (connect(), &Context::background(), free_port());
+    let strict = webhooks()
+        .defaulting(|_: &mut Secret, _| Ok(()))
+        .validating(|_: &Secret, _| Err(Denial::forbidden("none is allowed")))
+        .validating(|_: &CustomResourceDefinition, _| Err(Denial::forbidden("none is allowed")));
+    let _running = Running::start(replica(&install_these(strict, &client, port), &connect(), port));
+    wait_until_ready(&client, port);
+
+    let is_denied = |error: Error| error.message().ends_with("none is allowed").then_some(());
+    for metadata in [
+        json!({ "namespace": "default", "generateName": SECRET }),
+        json!({ "namespace": "default", "name": "other" }),
+        json!({ "namespace": "kube-system", "name": SECRET }),
+    ] {
+        let secret: Secret = from_value(json!({ "metadata": metadata })).unwrap();
+        eventually("it is denied", || is_denied(client.api().create(cx, &secret).err()?));
+    }
+    let other = json!(v1::Backup::crd()).to_string().replace("example.com", "example.org");
+    let other: CustomResourceDefinition = serde_json::from_str(&other).unwrap();
+    assert!(is_denied(client.api().create(cx, &other).unwrap_err()).is_some());
+    let touch = Patch::Merge(json!({ "metadata": { "labels": { "a": "b" } } }));
+    client.api::<Secret>().patch(cx, &key(SECRET), touch).unwrap();
+}
+
+#[test]
+fn each_path_refuses_a_body_past_its_own_limit() {
+    let (cluster, port) = (Cluster::builder().build().unwrap(), free_port());
+    let (client, cx) = (cluster.client(), &Context::background());
+    let _running = Running::start(replica(&install(client, port), client, port));
+    wait_until_ready(client, port);
+    let https = steadyloop_http::Client::builder().proxy(Proxy::none());
+    let https = https.roots(&*bundles(client, cx)[0]).build().unwrap();
+    let answer = |path: &str, length: usize| {
+        let request = Request::post(format!("https://127.0.0.1:{port}{path}"));
+        let request = request.body(vec![b'x'; length]).unwrap();
+        let response = https.send(request, Duration::from_secs(20), &Stop::never()).unwrap();
+        String::from_utf8(response.into_body().bytes(1000).unwrap()).unwrap()
+    };
+    let past_admission: usize = (7 << 20) + 1;
+    for (path, length, expected) in [
+        ("/other", 100, "no webhook is served"),
+        ("/other", 100_000, "over the limit of 65536 bytes"),
+        ("/default.v1.backups.example.com", 100_000, "expected the AdmissionReview"),
+        ("/default.v1.backups.example.com", past_admission, "over the limit of 7340032 bytes"),
+        ("/convert.backups.example.com", past_admission, "expected the ConversionReview"),
+    ] {
+        let got: String = answer(path, length);
+        assert!(got.contains(expected), "{path}: {got}");
+    }
 }
 
 on_both!(an_apply_can_move_an_object_to_another_version);
