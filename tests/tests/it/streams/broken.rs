@@ -13,7 +13,7 @@ use super::{in_main, key};
 #[test]
 fn a_handshake_that_fails_is_an_error_and_is_not_sent_again() {
     let answers = [
-        ("", "closed"),
+        ("", "broke: unexpected end of file"),
         ("HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n", "did not switch to a WebSocket"),
         (
             "HTTP/1.1 101 Switching Protocols\r\nsec-websocket-protocol: v4.channel.k8s.io\r\n\

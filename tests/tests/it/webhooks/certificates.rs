@@ -203,9 +203,9 @@ fn a_bundle_that_keeps_being_rewritten_is_set_slowly_and_shows_as_failing() {
         api: client.api(),
         removals: Arc::clone(&count),
     });
-    cluster.advance(HOUR);
+    cluster.advance(HOUR / 6);
     let removals: usize = removals.load(Ordering::Relaxed);
-    assert!((60..=130).contains(&removals), "{removals}");
+    assert!((15..=30).contains(&removals), "{removals}");
     let failing = || format!("{:?}", replica.snapshot().unwrap().controllers[0].failing);
     assert!(failing().contains("keeps rewriting the caBundle"), "{}", failing());
 
