@@ -126,8 +126,7 @@ impl TestClusterBuilder {
         // The checks read every write from the history, so one large step must not push any out.
         let options = Options::new(cx.clock().clone(), random).history_bytes(1 << 30);
         let store = Store::new(options);
-        let scripts = Arc::default();
-        let transport = Marked::new(sim, &store, &scripts);
+        let transport = Marked::new(sim, &store);
         let nodes = nodes
             .bind_pods(binds_pods.unwrap_or(!runs(&controllers, "scheduler")))
             .lift_taint(!runs(&controllers, "nodelifecycle"));
@@ -147,7 +146,9 @@ impl TestClusterBuilder {
             nodes,
             permissions: Arc::default(),
             control_plane,
-            scripts,
+            #[cfg(feature = "streams")]
+            scripts: Arc::clone(&transport.scripts),
+            #[cfg(feature = "webhooks")]
             webhook_routes: Arc::default(),
             _owner: None,
         };

@@ -11,8 +11,10 @@ mod objects;
 mod orders;
 mod permissions;
 mod rules;
+#[cfg(feature = "streams")]
 mod streams;
 mod transport;
+#[cfg(feature = "webhooks")]
 mod webhooks;
 
 use std::fmt;
@@ -30,6 +32,7 @@ pub use builder::TestClusterBuilder;
 pub use edits::Edits;
 pub use manifest_file::assert_manifest;
 pub use permissions::Permissions;
+#[cfg(feature = "streams")]
 pub use streams::{PodAnswer, PodCall};
 use transport::Marked;
 
@@ -65,7 +68,9 @@ pub struct TestCluster {
     /// Where the next process's requests are recorded.
     permissions: Arc<Mutex<Option<Permissions>>>,
     control_plane: Process,
+    #[cfg(feature = "streams")]
     scripts: Arc<streams::Scripts>,
+    #[cfg(feature = "webhooks")]
     webhook_routes: Arc<webhooks::Routes>,
     /// Ends the run with the test. The copies that the run itself holds have none.
     _owner: Option<Arc<Standalone>>,
@@ -107,9 +112,10 @@ impl TestCluster {
         factory: impl Fn(&Client) -> Manager<'static> + Send + Sync + 'static,
     ) -> Process {
         let permissions = self.permissions.lock().clone();
-        Marked::new(&self.sim, &self.store, &self.scripts)
-            .recording(permissions)
-            .process(name, factory)
+        let transport = Marked::new(&self.sim, &self.store);
+        #[cfg(feature = "streams")]
+        let transport = transport.scripted(&self.scripts);
+        transport.recording(permissions).process(name, factory)
     }
 
     /// Runs until all is at rest, as [`Sim::settle`] describes. Outside a simulation that is when no

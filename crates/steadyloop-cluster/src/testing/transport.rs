@@ -15,6 +15,7 @@ use steadyloop_store::Store;
 
 use super::Permissions;
 use super::difference::Difference;
+#[cfg(feature = "streams")]
 use super::streams::Scripts;
 use crate::in_process::InProcess;
 use crate::rest;
@@ -26,7 +27,8 @@ pub(super) struct Marked {
     /// Whether a create of its clients has landed after it timed out.
     pub(super) has_created_late: Arc<AtomicBool>,
     permissions: Option<Permissions>,
-    scripts: Arc<Scripts>,
+    #[cfg(feature = "streams")]
+    pub(super) scripts: Arc<Scripts>,
 }
 
 /// The parts of a request's path. It prints as `pods/status default/web`.
@@ -38,14 +40,20 @@ pub(super) struct Target<'a> {
 }
 
 impl Marked {
-    pub(super) fn new(sim: &Sim, store: &Store, scripts: &Arc<Scripts>) -> Self {
+    pub(super) fn new(sim: &Sim, store: &Store) -> Self {
         Self {
             sim: sim.clone(),
             store: InProcess(store.clone()),
             has_created_late: Arc::default(),
-            scripts: Arc::clone(scripts),
+            #[cfg(feature = "streams")]
+            scripts: Arc::default(),
             permissions: None,
         }
+    }
+
+    #[cfg(feature = "streams")]
+    pub(super) fn scripted(self, scripts: &Arc<Scripts>) -> Self {
+        Self { scripts: Arc::clone(scripts), ..self }
     }
 
     pub(super) fn recording(self, permissions: Option<Permissions>) -> Self {
@@ -142,6 +150,7 @@ pub(super) fn touch(store: &Store, path: &str) {
 impl Transport for Marked {
     fn send(&self, cx: &Context, request: Request<Vec<u8>>) -> io::Result<Response<Vec<u8>>> {
         self.record(&request);
+        #[cfg(feature = "streams")]
         if let Some(stream) = self.scripts.answer(&self.sim, &self.store.0, cx, &request) {
             return stream;
         }
