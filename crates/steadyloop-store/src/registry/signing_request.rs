@@ -1,5 +1,7 @@
 //! Certificate signing requests: who asks, who approves and who signs.
 
+use std::collections::BTreeMap;
+
 use super::write::Write;
 use crate::model::{Result, Value};
 
@@ -34,11 +36,17 @@ impl Write<'_, '_> {
         } else if old.at("status.certificate") != new.at("status.certificate") {
             self.authorize_signer("sign", old)?;
         }
+        let earlier: BTreeMap<&str, &Value> = old
+            .at("status.conditions")
+            .items()
+            .iter()
+            .map(|each| (each["type"].text(), each))
+            .collect();
         for condition in new["status"].items_in("conditions") {
-            let earlier = (old.at("status.conditions").items().iter()).find(|each| {
-                each["type"] == condition["type"] && each["status"] == condition["status"]
-            });
-            let since = earlier.and_then(|each| each["lastTransitionTime"].as_str());
+            let same = earlier
+                .get(condition.at("type").text())
+                .filter(|each| each["status"] == condition["status"]);
+            let since = same.and_then(|each| each["lastTransitionTime"].as_str());
             condition.set_default("lastUpdateTime", self.now);
             condition.set_default("lastTransitionTime", since.unwrap_or(self.now));
         }

@@ -153,3 +153,29 @@ fn only_steadyloops_own_client_gets_the_type_of_each_item() {
         );
     }
 }
+
+#[test]
+fn limit_ranges_are_folded_into_the_strictest_and_their_product_with_containers_is_bounded() {
+    let store = Store::new(options());
+    let limit = |name: &str, max: Value| {
+        let spec = json!({ "limits": [{ "type": "Container", "max": max }] });
+        let range = json!({ "metadata": { "name": name }, "spec": spec });
+        store.ok("POST", "/api/v1/namespaces/default/limitranges", &range);
+    };
+    let create = |containers: usize, cpu: u32| {
+        let container = |index| json!({ "name": format!("c{index}"), "image": "a", "resources": { "limits": { "cpu": cpu } } });
+        let spec = json!({ "containers": Vec::from_iter((0..containers).map(container)) });
+        let pod = json!({ "metadata": { "generateName": "a" }, "spec": spec });
+        store.send("POST", "/api/v1/namespaces/default/pods", &pod)
+    };
+    limit("a", json!({ "cpu": 4 }));
+    limit("b", json!({ "cpu": 2 }));
+    assert_eq!([create(2, 2).0, create(2, 3).0], [201, 403]);
+    limit("c", (0..2000).map(|index| (format!("a.io/r{index}"), 1)).collect());
+    assert_eq!(create(2, 1).0, 201);
+    let (code, status) = create(100, 1);
+    assert!(
+        code == 403 && status["message"].as_str().unwrap().contains("300000 limits"),
+        "{status}"
+    );
+}
