@@ -12,8 +12,8 @@ use steadyloop::{Action, Context, Controller, Source, Sources};
 use steadyloop_cluster::TestCluster;
 use steadyloop_cluster::sim::{Sim, Simulation, ensure};
 use steadyloop_kube::{
-    Client, Conditions, CustomResource, Error, Informer, ObjectContext, ObjectKey, Reconciler,
-    Result,
+    Client, Conditions, CustomResource, Error, Informer, ObjectContext, ObjectKey, Patch,
+    Reconciler, Result,
 };
 
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
@@ -247,6 +247,8 @@ fn a_child_that_cannot_be_looked_after_is_refused_with_the_reason() {
         json!({ "apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1", "controller": true });
     let metadata = json!({ "name": "taken", "labels": { "a": "b" }, "ownerReferences": [owner] });
     cluster.apply(json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata }));
+    let metadata = json!({ "name": "hidden", "ownerReferences": [owner] });
+    cluster.apply(json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata }));
     cluster.controller("mirrors", move |client| {
         let log = Arc::clone(&shared);
         Reconciler::new(client.api::<Mirror>(), move |_, cx| {
@@ -256,6 +258,7 @@ fn a_child_that_cannot_be_looked_after_is_refused_with_the_reason() {
                 cx.apply_child::<Secret>("a", json!({})).err(),
                 cx.apply_child::<ConfigMap>("a", "text").err(),
                 cx.apply_child::<ConfigMap>("taken", json!({})).err(),
+                cx.apply_child::<ConfigMap>("hidden", json!({})).err(),
                 cx.apply_child::<ConfigMap>("a", with(json!({ "labels": { "a": "c" } }))).err(),
                 cx.apply_child::<ConfigMap>("a", with(json!({ "namespace": "other" }))).err(),
                 cx.apply_child::<Namespace>("a", json!({})).err(),
@@ -272,6 +275,7 @@ fn a_child_that_cannot_be_looked_after_is_refused_with_the_reason() {
         "Secret; add `owns`",
         "cannot apply configmaps a: it is not an object",
         "cannot apply configmaps taken: Pod p controls it",
+        "cannot apply configmaps hidden: Pod p controls it",
         "its labels do not match the cache's, a=b",
         "in the namespace of its owner",
         "in the namespace of its owner",
@@ -301,6 +305,97 @@ fn an_object_with_no_namespace_has_its_children_and_referents_where_the_caches_a
     cluster.apply(secret("kube-public", json!({})));
     cluster.settle();
     assert!(cluster.get::<ConfigMap>("kube-system/kube-public").is_some());
+}
+
+#[test]
+fn a_clean_up_that_writes_its_object_runs_once() {
+    let (cluster, log) = (empty_cluster(None), Log::default());
+    let shared = Arc::clone(&log);
+    cluster.controller("mirrors", move |client| {
+        let (log, note) = (Arc::clone(&shared), logging(&shared, "clean up"));
+        let reconciler = Reconciler::new(client.api::<Mirror>(), |_, _| Ok(Action::Done));
+        reconciler.finalizer("example.com/a", move |mirror, cx| {
+            let runs = log.lock().len().to_string();
+            let mark = Patch::Merge(json!({ "metadata": { "annotations": { "runs": runs } } }));
+            cx.client().api::<Mirror>().patch(cx, cx.key(), mark)?;
+            note(mirror, cx)
+        })
+    });
+    cluster.apply(mirror("a", "first"));
+    cluster.settle();
+    cluster.delete::<Mirror>("a");
+    assert_eq!(drain(&cluster, &log), ["clean up a"]);
+    assert!(cluster.get::<Mirror>("a").is_none());
+}
+
+#[test]
+fn a_namesake_that_appears_during_a_clean_up_keeps_its_finalizer() {
+    let cluster = empty_cluster(None);
+    cluster.controller("mirrors", |client| {
+        let reconciler = Reconciler::new(client.api::<Mirror>(), |_, _| Ok(Action::Done));
+        let reconciler = reconciler.filter(|mirror| mirror.spec.secret == "first");
+        reconciler.finalizer("example.com/a", |old, cx| {
+            let mirrors = cx.client().api::<Mirror>();
+            mirrors.remove_finalizer(cx, old, "example.com/a")?;
+            let mut namesake = mirror("a", "second");
+            namesake.metadata.finalizers.clone_from(&old.metadata.finalizers);
+            mirrors.create(cx, &namesake).map(|_| Action::Done)
+        })
+    });
+    cluster.apply(mirror("a", "first"));
+    cluster.settle();
+    cluster.delete::<Mirror>("a");
+    cluster.settle();
+    let namesake = cluster.get::<Mirror>("a").unwrap();
+    assert_eq!(namesake.spec.secret, "second");
+    assert_eq!(namesake.metadata.finalizers.unwrap(), ["example.com/a"]);
+}
+
+#[test]
+fn each_cache_of_one_type_has_its_children() {
+    let (cluster, log) = (empty_cluster(None), Log::default());
+    let shared = Arc::clone(&log);
+    cluster.controller("mirrors", move |client| {
+        let log = Arc::clone(&shared);
+        Reconciler::new(client.api::<Mirror>(), move |_, cx| {
+            for role in ["x", "y"] {
+                let child = json!({ "metadata": { "labels": { "role": role } } });
+                cx.apply_child::<ConfigMap>(role, child)?;
+            }
+            let children = cx.children::<ConfigMap>()?;
+            *log.lock() = children.iter().filter_map(|child| child.metadata.name.clone()).collect();
+            Ok(Action::Done)
+        })
+        .owns(client.api::<ConfigMap>().labels("role=x".parse().unwrap()))
+        .owns(client.api::<ConfigMap>().labels("role in (x,y)".parse().unwrap()))
+    });
+    cluster.apply(mirror("a", "first"));
+    assert_eq!(drain(&cluster, &log), ["x", "y"]);
+}
+
+/// Its `secret` is optional on the server, so a stored one may not decode as a `Mirror`.
+#[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+#[kube(crates(kube_core = "steadyloop_kube::kube_core"))]
+#[kube(group = "example.com", version = "v1", kind = "Mirror", root = "LooseMirror", namespaced)]
+struct LooseSpec {
+    secret: Option<String>,
+}
+
+#[test]
+fn an_apply_mends_a_child_that_does_not_decode() {
+    let cluster = TestCluster::builder().nodes(0).controllers([]).build();
+    cluster.install_crd::<LooseMirror>();
+    let broken = LooseMirror::new("a", LooseSpec { secret: None });
+    cluster.apply([json!(broken), secret("a", json!({}))]);
+    cluster.controller("secrets", |client| {
+        Reconciler::new(client.api::<Secret>(), |_, cx| {
+            cx.apply_child::<Mirror>("a", json!({ "spec": { "secret": "a" } }))?;
+            Ok(Action::Done)
+        })
+        .owns(client.api::<Mirror>())
+    });
+    cluster.settle();
+    assert_eq!(cluster.get::<LooseMirror>("a").unwrap().spec.secret.as_deref(), Some("a"));
 }
 
 type Filter = fn(&Informer<Mirror>) -> Source<'static, ObjectKey>;

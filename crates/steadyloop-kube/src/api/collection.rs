@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use steadyloop::Context;
 use steadyloop_types::Selector;
@@ -12,6 +14,7 @@ use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::key::ObjectKey;
 use crate::kind::Kind;
+use crate::wire;
 
 const DEFAULT_FIELD_MANAGER: &str = "steadyloop";
 
@@ -126,6 +129,16 @@ impl Collection {
         subresource: &str,
     ) -> Result<Option<Vec<u8>>> {
         unless_missing(self.client.connection.read(cx, &self.call(Verb::Get, key, subresource)))
+    }
+
+    /// Works whether or not the rest of the object decodes.
+    pub(crate) fn get_metadata(&self, cx: &Context, key: &ObjectKey) -> Result<Option<ObjectMeta>> {
+        #[derive(Deserialize)]
+        struct WithMetadata {
+            metadata: ObjectMeta,
+        }
+        let Some(body) = self.get(cx, key, "")? else { return Ok(None) };
+        Ok(Some(wire::decode::<WithMetadata>(wire::text(&body)?)?.metadata))
     }
 
     /// A create or an update.

@@ -1,5 +1,6 @@
 //! Writes that are sent only if they would change something.
 
+use std::mem;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -48,13 +49,32 @@ impl<K: Object + Serialize> Api<K> {
     }
 
     /// Sets the status of `object` by server-side apply, unless it has that status already, and
-    /// returns whether it wrote.
+    /// returns whether the stored object changed.
     ///
-    /// Other changes since `object` was read, such as a new finalizer, are no conflict. If it was
-    /// deleted, the error is [`ErrorKind::NotFound`], even if another has taken its name.
+    /// If its status has changed since `object` was read, the error is [`ErrorKind::Conflict`].
+    /// Other changes, such as a new finalizer, are no conflict. If it was deleted, the error is
+    /// [`ErrorKind::NotFound`], even if another has taken its name.
     pub fn set_status(&self, cx: &Context, object: &K, status: &impl Serialize) -> Result<bool> {
-        Ok(self.collection.set_status(cx, &to_value(object)?, to_value(status)?)?.is_some())
+        let (object, status) = (to_value(object)?, to_value(status)?);
+        let outcome = self.collection.set_status(cx, object, status, view_as::<K>)?;
+        Ok(outcome.replaced_version.is_some())
     }
+}
+
+/// Turns the server's JSON into what the caller's type would serialize, so that the two compare.
+pub(crate) type View = fn(&[u8]) -> Result<Value>;
+
+/// The [`View`] of `K`. An object that is not a `K` is left as it is.
+pub(crate) fn view_as<K: Object + Serialize>(body: &[u8]) -> Result<Value> {
+    let text = wire::text(body)?;
+    wire::decode::<K>(text).map_or_else(|_| wire::decode(text), |object| Ok(to_value(object)?))
+}
+
+pub(crate) struct StatusOutcome {
+    /// The object as it was last seen.
+    pub(crate) object: Value,
+    /// The version that the write replaced, unless nothing changed.
+    pub(crate) replaced_version: Option<String>,
 }
 
 impl Collection {
@@ -63,11 +83,12 @@ impl Collection {
     pub(crate) fn set_status(
         &self,
         cx: &Context,
-        object: &Value,
+        object: Value,
         status: Value,
-    ) -> Result<Option<Vec<u8>>> {
+        view: View,
+    ) -> Result<StatusOutcome> {
         if object["status"] == status {
-            return Ok(None);
+            return Ok(StatusOutcome { object, replaced_version: None });
         }
         let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"]
             .map(|field| object["metadata"][field].as_str().unwrap_or_default());
@@ -78,17 +99,33 @@ impl Collection {
         if uid.is_empty() || version.is_empty() {
             return Err(failure(ErrorKind::Invalid, "it was not read from the server"));
         }
-        let current_version = || {
-            let current = self.get(cx, &key, "")?.unwrap_or_else(|| b"{}".into());
-            let current = RawMeta::of(wire::text(&current)?)?;
-            let version = (current.uid == uid).then(|| current.resource_version.into_owned());
-            version.ok_or_else(|| failure(ErrorKind::NotFound, "it has been deleted"))
-        };
-        let mut known_version = Some(version.to_owned());
-        retry_on_conflict(cx, || {
-            let version = known_version.take().map_or_else(current_version, Ok)?;
+        let apply_at = |version: &str| {
             let patch = json!({ "metadata": { "resourceVersion": version }, "status": status });
-            self.patch(cx, &key, "status", Patch::Apply(patch)).map(Some)
-        })
+            let stored = self.patch(cx, &key, "status", Patch::Apply(patch))?;
+            let is_changed = RawMeta::of(wire::text(&stored)?)?.resource_version != version;
+            let replaced_version = is_changed.then(|| version.to_owned());
+            Ok(StatusOutcome { object: view(&stored)?, replaced_version })
+        };
+        let mut is_first_try = true;
+        let outcome = retry_on_conflict(cx, || {
+            if mem::take(&mut is_first_try) {
+                return apply_at(version).map(Some);
+            }
+            let body = self.get(cx, &key, "")?.unwrap_or_else(|| b"{}".into());
+            let metadata = RawMeta::of(wire::text(&body)?)?;
+            if metadata.uid != uid {
+                return Err(failure(ErrorKind::NotFound, "it has been deleted"));
+            }
+            let current = view(&body)?;
+            if current["status"] == status {
+                return Ok(Some(StatusOutcome { object: current, replaced_version: None }));
+            }
+            // `status` may hold stale copies of others' conditions, which an apply would put back.
+            if current["status"] != object["status"] {
+                return Ok(None);
+            }
+            apply_at(&metadata.resource_version).map(Some)
+        })?;
+        outcome.ok_or_else(|| failure(ErrorKind::Conflict, "it has changed since it was read"))
     }
 }

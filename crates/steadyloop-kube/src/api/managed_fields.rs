@@ -41,10 +41,11 @@ fn matches(wanted: &Value, live: &Value, owned: &Value) -> bool {
         // A scalar, or an atomic list or map. The server drops an empty one.
         _ if members == 0 => wanted == live || live.is_null() && is_empty(wanted),
         (Value::Object(fields), _) => {
-            fields.len() == members
-                && fields.iter().all(|(name, value)| {
-                    let owned = owned.get(&format!("f:{name}"));
-                    owned.is_some_and(|owned| matches(value, &live[name], owned))
+            let owned_at = |name: &str| owned.get(&format!("f:{name}"));
+            fields.keys().filter_map(|name| owned_at(name)).count() == members
+                && fields.iter().all(|(name, value)| match owned_at(name) {
+                    Some(owned) => matches(value, &live[name], owned),
+                    None => has_only_empty_lists(value, &live[name]),
                 })
         }
         (Value::Array(items), Value::Array(live)) => {
@@ -52,6 +53,18 @@ fn matches(wanted: &Value, live: &Value, owned: &Value) -> bool {
             items.len() == members
                 && items.len() == ours.len()
                 && items.iter().zip(ours).all(|(item, (live, owned))| matches(item, live, owned))
+        }
+        _ => false,
+    }
+}
+
+/// Nobody owns an empty keyed list, or a map with nothing else in it. The list must be empty in `live`
+/// too, because it may be an atomic one that another manager has taken.
+fn has_only_empty_lists(wanted: &Value, live: &Value) -> bool {
+    match wanted {
+        Value::Array(items) => items.is_empty() && (live.is_null() || is_empty(live)),
+        Value::Object(fields) if live.is_object() && !fields.is_empty() => {
+            fields.iter().all(|(name, value)| has_only_empty_lists(value, &live[name]))
         }
         _ => false,
     }

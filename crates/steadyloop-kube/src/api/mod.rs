@@ -16,6 +16,7 @@ use std::marker::PhantomData;
 use steadyloop_types::Selector;
 
 pub(crate) use collection::{Collection, Filter};
+pub(crate) use if_changed::{StatusOutcome, View, view_as};
 pub use options::{Delete, Logs, Patch, Propagation};
 pub(crate) use read::PAGE_SIZE;
 pub use read::{Page, Watch, WatchEvent};

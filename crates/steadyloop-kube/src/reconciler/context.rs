@@ -1,6 +1,7 @@
 //! What a [`Reconciler`](super::Reconciler)'s functions are handed beside the object.
 
 use std::any::{Any, type_name};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -10,15 +11,15 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 use steadyloop::Context;
+use steadyloop_types::Selector;
 
 use super::own_writes::OwnWrites;
-use crate::api::{Api, Collection};
+use crate::api::{Api, Collection, StatusOutcome, View, view_as};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Result};
 use crate::informer::Informer;
 use crate::key::ObjectKey;
-use crate::object::{Object, Typed, controller_reference};
-use crate::wire;
+use crate::object::{Object, Owner, Typed, controller_reference};
 
 /// The [`Context`] of one object's reconcile, which also knows its children, what it refers to and
 /// its status. Pass it wherever a `&Context` is wanted.
@@ -31,6 +32,7 @@ pub struct ObjectContext<'a> {
     as_owner: OwnerReference,
     /// The object, with the status that this reconcile last wrote.
     latest: Mutex<Value>,
+    view: View,
 }
 
 /// Each entry is a [`Cache`] of some type.
@@ -54,9 +56,10 @@ impl Caches {
         self.referred.push(Box::new(Cache { informer: api.informer(), api }));
     }
 
-    fn owned<T: Object>(&self) -> Result<&Cache<T>> {
-        let found = self.owned.iter().find_map(|cache| cache.downcast_ref());
-        found.ok_or_else(|| undeclared::<T>("`owns`"))
+    /// At least one.
+    fn owned<T: Object>(&self) -> Result<Vec<&Cache<T>>> {
+        let found = Vec::from_iter(self.owned.iter().filter_map(|cache| cache.downcast_ref()));
+        if found.is_empty() { Err(undeclared::<T>("`owns`")) } else { Ok(found) }
     }
 }
 
@@ -69,12 +72,12 @@ fn undeclared<T>(methods: &str) -> Error {
 }
 
 impl<'a> ObjectContext<'a> {
-    pub(super) fn new(
+    pub(super) fn new<K: Typed + Serialize>(
         cx: &'a Context,
         collection: &'a Collection,
         caches: &'a Caches,
         own_writes: &'a OwnWrites,
-        object: &(impl Typed + Serialize),
+        object: &K,
     ) -> Result<Self> {
         let (key, as_owner) = (object.key(), controller_reference(object));
         Ok(Self {
@@ -85,6 +88,7 @@ impl<'a> ObjectContext<'a> {
             key,
             as_owner,
             latest: Mutex::new(to_value(object)?),
+            view: view_as::<K>,
         })
     }
 
@@ -115,7 +119,13 @@ impl<'a> ObjectContext<'a> {
 
     /// This object's cached children of one kind, for deleting those that it no longer needs.
     pub fn children<T: Object>(&self) -> Result<Vec<Arc<T>>> {
-        self.caches.owned()?.informer.controlled_by(&self.key, &self.as_owner.uid)
+        let mut by_key = BTreeMap::new();
+        for cache in self.caches.owned::<T>()? {
+            for child in cache.informer.controlled_by(&self.key, &self.as_owner.uid)? {
+                by_key.entry(child.key()).or_insert(child);
+            }
+        }
+        Ok(by_key.into_values().collect())
     }
 
     /// Applies `child`, a typed object or a `json!` value, [if the cache differs](Api::apply_if_changed),
@@ -123,36 +133,70 @@ impl<'a> ObjectContext<'a> {
     ///
     /// It fills in the name, the namespace, the owner reference, and each `key=value` label by which
     /// the cache is narrowed. An existing object of that name is adopted, unless another controls it.
+    /// If a selector may hide that object from the cache, the server is asked, where `get` is allowed.
     pub fn apply_child<T: Object + Serialize>(
         &self,
         name: &str,
         child: impl Serialize,
     ) -> Result<Arc<T>> {
-        let Cache { api, informer } = self.caches.owned::<T>()?;
-        let in_attempt = |error: Error| error.during(format_args!("apply {} {name}", api.kind()));
-        let (key, child) =
-            self.as_child(&api.collection, name, to_value(child)?).map_err(in_attempt)?;
-        if let Some(existing) = informer.get(&key)?
-            && let Some(owner) = existing.controller()
-            && !(self.collection.kind.is(owner.api_version, owner.kind)
-                && owner.name == self.key.name())
-        {
-            let message = format!("{} {} controls it", owner.kind, owner.name);
+        let caches = self.caches.owned::<T>()?;
+        let kind = caches[0].api.kind();
+        let in_attempt = |error: Error| error.during(format_args!("apply {kind} {name}"));
+        let child = to_value(child)?;
+        let place_in = |index: usize| {
+            let placed = self.as_child(&caches[index].api.collection, name, child.clone());
+            placed.map(|(key, child)| (caches[index], key, child))
+        };
+        let (cache, key, child) = place_in(0)
+            .or_else(|error| (1..caches.len()).find_map(|index| place_in(index).ok()).ok_or(error))
+            .map_err(in_attempt)?;
+        if let Some(owner) = self.other_controller(cache, &key)? {
+            let message = format!("{owner} controls it");
             return Err(in_attempt(Error::new(ErrorKind::AlreadyExists, message)));
         }
-        api.apply_if_changed(self, informer, &key, child)
+        cache.api.apply_if_changed(self, &cache.informer, &key, child)
     }
 
     /// Writes this object's status, as [`Api::set_status`] does, and returns whether it changed.
     pub fn set_status(&self, status: &impl Serialize) -> Result<bool> {
-        let latest = self.latest.lock().clone();
-        let version = latest["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let write = || self.collection.set_status(self, &latest, to_value(status)?);
-        let Some(stored) = self.own_writes.track(&self.key, version, write)? else {
-            return Ok(false);
+        let (latest, status) = (self.latest.lock().clone(), to_value(status)?);
+        let version = latest["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
+        let write = || self.collection.set_status(self, latest, status, self.view);
+        let has_replaced =
+            |outcome: &StatusOutcome| outcome.replaced_version.as_ref() == Some(&version);
+        let outcome = self.own_writes.track(&self.key, &version, write, has_replaced)?;
+        *self.latest.lock() = outcome.object;
+        Ok(outcome.replaced_version.is_some())
+    }
+
+    /// The kind and name of whatever controls the object at `key`, unless that is this object.
+    fn other_controller<T: Object>(
+        &self,
+        cache: &Cache<T>,
+        key: &ObjectKey,
+    ) -> Result<Option<String>> {
+        let unless_this = |owner: Owner<'_>| {
+            let is_this = self.collection.kind.is(owner.api_version, owner.kind)
+                && owner.name == self.key.name();
+            (!is_this).then(|| format!("{} {}", owner.kind, owner.name))
         };
-        *self.latest.lock() = wire::decode(wire::text(&stored)?)?;
-        Ok(true)
+        let children = &cache.api.collection;
+        let is_narrowed =
+            children.filter.labels != Selector::default() || !children.filter.fields.is_empty();
+        match cache.informer.get(key) {
+            Ok(Some(cached)) => return Ok(cached.controller().and_then(unless_this)),
+            Ok(None) if !is_narrowed => return Ok(None),
+            Err(error) if error.kind() != ErrorKind::Decode => return Err(error),
+            // A selector may hide it, or it does not decode and the apply may mend it.
+            Ok(None) | Err(_) => {}
+        }
+        let metadata = match children.get_metadata(self, key) {
+            // As for an informer, a role without `get` weakens a check and stops no work.
+            Err(error) if error.kind() == ErrorKind::Forbidden => None,
+            read => read?,
+        };
+        let owners = metadata.and_then(|metadata| metadata.owner_references).unwrap_or_default();
+        Ok(Owner::controlling(&owners).and_then(unless_this))
     }
 
     fn as_child(

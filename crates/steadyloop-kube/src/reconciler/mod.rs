@@ -2,13 +2,15 @@
 //!
 //! - The finalizer is stored before the function first runs, and removed only after the clean-up.
 //! - The function never gets an object that is being deleted.
-//! - Every change of an object queues it, but for the reconciler's own writes.
+//! - Every change of an object queues it, but for the reconciler's own writes to a kind that has a
+//!   `generation`.
 
 mod context;
 mod own_writes;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube_core::{ObjectMeta, Resource};
 use serde::Serialize;
@@ -17,7 +19,7 @@ use steadyloop::{Action, Config, Context, Controller, Source, Sources};
 
 pub use context::ObjectContext;
 
-use crate::api::Api;
+use crate::api::{Api, retry_on_conflict};
 use crate::error::{Error, Result};
 use crate::informer::Informer;
 use crate::key::ObjectKey;
@@ -34,6 +36,9 @@ type MakeSource = Box<dyn Fn() -> Source<'static, ObjectKey> + Send + Sync>;
 /// The function runs when an object appears or changes, and when something that it
 /// [`owns`](Self::owns) or [`refers_to`](Self::refers_to) does, but not for a status that it set
 /// itself. An error or a panic retries it with backoff. For anything else, implement [`Controller`].
+///
+/// A kind with no `generation`, such as a Service or a Node, is queued at every change, its own
+/// writes included. Its status must come to rest, so it should not hold the time of each run.
 ///
 /// ```no_run
 /// use steadyloop::{Action, Manager};
@@ -85,6 +90,8 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
 
     /// Caches the objects of `children` for [`ObjectContext::apply_child`], and reconciles the owner
     /// of each that changes. Narrow it with [`Api::labels`] to cache only your own.
+    ///
+    /// Of several caches of one type, a child belongs to the first whose labels and namespaces allow it.
     pub fn owns<T: Object>(mut self, children: Api<T>) -> Self {
         let children = children.with_managed_fields();
         let informer = children.informer();
@@ -181,8 +188,46 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
         wanted: bool,
     ) -> Result<Option<Arc<K>>> {
         let write = || self.api.collection.set_finalizer(cx, key, metadata, name, wanted);
-        let stored = self.own_writes.track(key, version_of(metadata), write)?;
+        let stored = self.own_writes.track(key, version_of(metadata), write, Option::is_some)?;
         stored.map(|body| wire::decode(wire::text(&body)?).map(Arc::new)).transpose()
+    }
+
+    /// Only the removal is retried. A clean-up that writes the object would conflict again if it ran again.
+    fn remove_finalizer(
+        &self,
+        cx: &Context,
+        key: &ObjectKey,
+        known: &ObjectMeta,
+        name: &str,
+    ) -> Result<Option<Arc<K>>> {
+        let mut untried = Some(known);
+        retry_on_conflict(cx, || {
+            if let Some(known) = untried.take() {
+                return self.set_finalizer(cx, key, known, name, false);
+            }
+            match self.api.collection.get_metadata(cx, key)? {
+                Some(current) if current.uid == known.uid => {
+                    self.set_finalizer(cx, key, &current, name, false)
+                }
+                _ => Ok(None),
+            }
+        })
+    }
+
+    fn reconcile_or_finalize(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
+        let Some(mut object) = self.objects.get(key)? else { return Ok(Action::Done) };
+        if object.meta().deletion_timestamp.is_some() {
+            return self.finalize(cx, object);
+        }
+        if !(self.filter)(&object) {
+            return Ok(Action::Done);
+        }
+        for (name, _) in &self.finalizers {
+            if let Some(stored) = self.set_finalizer(cx, key, object.meta(), name, true)? {
+                object = stored;
+            }
+        }
+        (self.reconcile)(&object, &self.context(cx, &object)?)
     }
 
     fn finalize(&self, cx: &Context, mut object: Arc<K>) -> Result<Action> {
@@ -197,7 +242,7 @@ impl<K: Typed + Resource + Serialize> Reconciler<K> {
             }
             // The clean-up may have written the status, and so changed the version.
             let latest = object_cx.into_metadata()?;
-            let Some(stored) = self.set_finalizer(cx, &object.key(), &latest, name, false)? else {
+            let Some(stored) = self.remove_finalizer(cx, &object.key(), &latest, name)? else {
                 break;
             };
             object = stored;
@@ -225,19 +270,12 @@ impl<K: Typed + Resource + Serialize> Controller for Reconciler<K> {
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
         self.own_writes.forget(key);
-        let Some(mut object) = self.objects.get(key)? else { return Ok(Action::Done) };
-        if object.meta().deletion_timestamp.is_some() {
-            return self.finalize(cx, object);
+        let outcome = self.reconcile_or_finalize(key, cx);
+        if self.own_writes.take_mistake(key) && outcome.is_ok() {
+            // Not zero, which the runtime warns of.
+            return Ok(Action::RequeueAfter(Duration::from_millis(1)));
         }
-        if !(self.filter)(&object) {
-            return Ok(Action::Done);
-        }
-        for (name, _) in &self.finalizers {
-            if let Some(stored) = self.set_finalizer(cx, key, object.meta(), name, true)? {
-                object = stored;
-            }
-        }
-        (self.reconcile)(&object, &self.context(cx, &object)?)
+        outcome
     }
 
     fn config(&self) -> Config {

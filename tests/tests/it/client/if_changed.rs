@@ -63,8 +63,20 @@ pub(super) fn a_status_passes_a_new_finalizer_and_spares_a_namesake(client: &Cli
     assert!(gauges.set_status(cx, &first, &ready).unwrap());
     assert!(!gauges.set_status(cx, &stored(), &ready).unwrap());
     let auditor = client.with_field_manager("auditor").api::<Gauge>();
-    assert!(auditor.set_status(cx, &first, &status(cx, &first, "Audited")).unwrap());
+    let (unaudited, audited) = (stored(), status(cx, &first, "Audited"));
+    assert!(auditor.set_status(cx, &unaudited, &audited).unwrap());
     assert_eq!(stored().status.unwrap().conditions.len(), 2);
+    // A part of the status is sent, and changes nothing.
+    assert!(!auditor.set_status(cx, &stored(), &audited).unwrap());
+
+    let stale = stored();
+    let mut passed = GaugeStatus::default();
+    passed.conditions.set(cx, &stale, "Audited", true, "Passed", "");
+    assert!(auditor.set_status(cx, &stale, &passed).unwrap());
+    let mut whole = stale.status.clone().unwrap();
+    whole.conditions.set(cx, &stale, "Ready", true, "Full", "");
+    assert!(gauges.set_status(cx, &stale, &whole).unwrap_err().is_conflict());
+    assert!(stored().status.unwrap().conditions.is_true("Audited"));
 
     gauges.remove_finalizer(cx, &stored(), "example.com/drain").unwrap();
     gauges.delete(cx, &key("fuel")).unwrap();
@@ -113,6 +125,9 @@ pub(super) fn an_apply_is_sent_exactly_when_it_would_change_something(
         (in_container("args"), json!(["a"])),
         (in_container("env"), json!([variable("A")])),
         (in_container("env"), json!([variable("B"), variable("A")])),
+        (in_container("env"), json!([])),
+        (in_container("args"), json!([])),
+        ("/metadata".to_owned(), json!({ "finalizers": [] })),
         (in_container("env/0"), json!({ "name": "A" })),
         (in_container("ports"), json!([{ "containerPort": 53, "protocol": "UDP" }])),
     ];
