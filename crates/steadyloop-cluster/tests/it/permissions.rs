@@ -2,10 +2,10 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde_json::{Value, json};
-use steadyloop::{Action, Manager};
+use steadyloop::{Action, Config, Manager};
 use steadyloop_cluster::sim::Simulation;
 use steadyloop_cluster::{Permissions, TestCluster};
-use steadyloop_kube::{Client, Reconciler, Recorder};
+use steadyloop_kube::{Client, Patch, Reconciler, Recorder};
 
 use crate::reconciler::{Mirror, empty_cluster, mirror, mirrors};
 
@@ -120,4 +120,34 @@ fn shards_need_every_lease_of_their_namespace() {
         marking(client.api(), Recorder::log_only("m")).election(client.election("lock").shards(2))
     });
     assert_eq!(rules.last().unwrap(), "home: leases create,delete,get,list,update");
+}
+
+#[test]
+fn a_watch_in_one_namespace_keeps_only_its_own_resource_there() {
+    let rules = recorded(|client| {
+        let settings = Reconciler::new(client.api::<Secret>().within("default"), |_, cx| {
+            let label = Patch::Merge(json!({ "metadata": { "labels": { "seen": "yes" } } }));
+            cx.client().api::<Secret>().patch(cx, cx.key(), label).map(|_| Action::Done)
+        });
+        let also_in_place = client.api::<Mirror>().within("default");
+        marking(client.api(), Recorder::new(client, "m")).controller(settings).controller(
+            Reconciler::new(also_in_place, |_, _| Ok(Action::Done))
+                .with_config(Config::new().or_named(|| "in-place".to_owned())),
+        )
+    });
+    let expected = [
+        "all: events create,patch",
+        "all: mirrors get,list,watch",
+        "all: mirrors/status patch",
+        "default: secrets get,list,patch,watch",
+    ];
+    assert_eq!(rules, expected);
+}
+
+#[test]
+fn a_lease_with_member_in_its_name_is_no_sign_of_shards() {
+    let rules = recorded(|client| {
+        marking(client.api(), Recorder::log_only("m")).election(client.election("team-member-sync"))
+    });
+    assert_eq!(rules.last().unwrap(), "home: leases team-member-sync get,update");
 }

@@ -51,9 +51,9 @@ impl Permissions {
     /// The Namespace, the ServiceAccount, and the least roles that allow all that was recorded, with
     /// their bindings. They have no wildcard, and their order does not depend on the requests'.
     ///
-    /// A request gets a Role if it was in the program's own namespace, or in one that the program
-    /// watches by name, or if the program watches nothing across the cluster. Any other namespace
-    /// stands for all, so the request goes in the ClusterRole.
+    /// A request gets a Role if it was in the program's own namespace, if its resource is watched in
+    /// that namespace and not across the cluster, or if the program watches nothing across the
+    /// cluster. Otherwise its namespace stands for all, so it goes in the ClusterRole.
     pub fn manifests(&self) -> Vec<Value> {
         let Self { name, namespace, needed } = self;
         let account = json!({

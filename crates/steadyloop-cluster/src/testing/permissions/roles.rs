@@ -35,18 +35,24 @@ fn grants(home: &str, needed: &BTreeSet<Access>) -> Vec<Access> {
     let watches = Vec::from_iter(needed.iter().filter(|access| access.verb == "watch"));
     let roams = watches.iter().any(|watch| watch.namespace.is_empty() && watch.name.is_empty());
     let widen = |mut access: Access| {
-        let is_in_place = |watch: &&Access| watch.namespace == access.namespace;
+        let is_watched_in_place = watches.iter().any(|watch| {
+            (&watch.namespace, &watch.group, watch.plural())
+                == (&access.namespace, &access.group, access.plural())
+        });
+        let is_watched_everywhere =
+            watches.iter().any(|watch| watch.namespace.is_empty() && is_among(&access, watch));
+        // A watch of another resource proves nothing: the test's objects may be in its namespace too.
         let is_namespace_fixed = !roams
             || access.namespace.is_empty()
             || access.namespace == home
-            || watches.iter().any(is_in_place);
+            || is_watched_in_place && !is_watched_everywhere;
         let is_watched_as =
             |name: &str| watches.iter().any(|watch| watch.name == name && is_among(&access, watch));
         // Other names come from the test's objects, and say nothing about those of a real cluster.
         let is_name_fixed = match (&*access.resource, &*access.verb) {
             ("clusterroles", "bind") => true,
-            _ if is_watched_as("") || !is_namespace_fixed => false,
-            ("leases" | "customresourcedefinitions", _) => true,
+            _ if is_watched_as("") => false,
+            ("leases" | "customresourcedefinitions", _) => is_namespace_fixed,
             _ => is_watched_as(&access.name),
         };
         if !is_name_fixed {
@@ -78,7 +84,7 @@ fn follow_ups(access: &Access, needed: &BTreeSet<Access>) -> Vec<Access> {
         // A repeated event is a patch, and one that has expired is made again.
         ("", "events", "create" | "patch") => vec![unnamed("create"), unnamed("patch")],
         // Each sharded replica has a Lease named for its identity, and removes those that expire.
-        ("coordination.k8s.io", "leases", _) if access.name.contains("-member-") => {
+        ("coordination.k8s.io", "leases", _) if is_shard_member(&access.name) => {
             ["get", "update", "delete"].map(unnamed).into()
         }
         // A WebSocket is opened by a GET, but from Kubernetes 1.35 on it needs `create` as well.
@@ -94,6 +100,16 @@ fn follow_ups(access: &Access, needed: &BTreeSet<Access>) -> Vec<Access> {
         follow_ups.push(Access { resource: access.plural().to_owned(), ..access.with_verb("get") });
     }
     follow_ups
+}
+
+/// Whether a Lease is called `NAME-member-DIGEST-of-COUNT`, with a count of shards.
+fn is_shard_member(lease: &str) -> bool {
+    let suffix = lease.rsplit_once("-member-").and_then(|(_, suffix)| suffix.split_once("-of-"));
+    suffix.is_some_and(|(digest, count)| {
+        digest.len() == 16
+            && digest.bytes().all(|byte| byte.is_ascii_hexdigit())
+            && count.parse::<usize>().is_ok()
+    })
 }
 
 /// One rule for the resources of a group that have the same name and verbs.
