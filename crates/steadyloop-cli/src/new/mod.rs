@@ -90,15 +90,18 @@ impl Source {
         let is_scheme = |scheme: &str| ["https", "http", "ssh", "git", "file"].contains(&scheme);
         let rest =
             url.split_once("://").filter(|(scheme, rest)| is_scheme(scheme) && !rest.is_empty());
-        let Some((_, rest)) = rest.filter(|_| !url.contains(char::is_control)) else {
+        let Some((scheme, rest)) = rest.filter(|_| !url.contains(char::is_control)) else {
             return Err(
                 "--git needs a URL such as https://HOST/PATH, ssh://git@HOST/PATH or file:///PATH"
                     .into(),
             );
         };
+        // Over HTTP a token can stand as the user, and extra slashes before it are ignored.
+        let is_http = scheme.starts_with("http");
+        let rest = if is_http { rest.trim_start_matches(['/', '\\']) } else { rest };
         let user = rest.split('/').next().and_then(|authority| authority.rsplit_once('@'));
-        if user.is_some_and(|(user, _)| user.contains(':')) {
-            return Err("--git has a password, which would be written to Cargo.toml; use a git credential helper".into());
+        if user.is_some_and(|(user, _)| is_http || user.contains(':')) {
+            return Err("--git has a password or a token before its `@`, which would be written to Cargo.toml; use a git credential helper".into());
         }
         Ok(Self::Git(url))
     }

@@ -5,6 +5,6 @@ COPY . .
 RUN cargo build --release
 
 FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /source/target/release/project-name /project-name
+COPY --from=build /source/target/release/project-name /usr/local/bin/project-name
 USER 65532:65532
-ENTRYPOINT ["/project-name"]
+ENTRYPOINT ["/usr/local/bin/project-name"]

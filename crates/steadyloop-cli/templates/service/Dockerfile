@@ -5,8 +5,8 @@ COPY . .
 RUN cargo build --release && mkdir /data
 
 FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /source/target/release/project-name /project-name
+COPY --from=build /source/target/release/project-name /usr/local/bin/project-name
 COPY --from=build --chown=65532:65532 /data /data
 USER 65532:65532
 WORKDIR /
-ENTRYPOINT ["/project-name"]
+ENTRYPOINT ["/usr/local/bin/project-name"]

@@ -57,6 +57,8 @@ fn every_template_is_written_under_the_folders_name() {
                 "{path:?}"
             );
         }
+        let dockerfile = fs::read_to_string(folder.join("Dockerfile")).unwrap();
+        assert_eq!(dockerfile.matches("/usr/local/bin/my-app-v2-x").count(), 2, "{dockerfile}");
         let package = package(&folder);
         assert_eq!(package["name"], "my-app-v2-x");
         for dependency in ours(&package) {
@@ -120,12 +122,15 @@ fn nothing_is_overwritten() {
 fn bad_input_is_refused_with_the_reason() {
     let scratch = tempfile::tempdir().unwrap();
     let too_long = "a".repeat(41);
-    let cases: [(&str, &[&str], &str); 13] = [
+    let cases: [(&str, &[&str], &str); 16] = [
         ("shop", &[], "--git"),
         ("shop", &[GIT, "--path=."], "cannot be used with"),
         ("shop", &["--git=git@git.example:steadyloop.git"], "ssh://git@HOST/PATH"),
         ("shop", &["--git=https://git.example/a\nb"], "needs a URL"),
         ("shop", &["--git=https://ada:hunter2@git.example/a"], "has a password"),
+        ("shop", &["--git=https://hunter2@git.example/a"], "or a token"),
+        ("shop", &["--git=http:///hunter2@git.example/a"], "or a token"),
+        ("shop", &["--git=ssh://ada:hunter2@git.example/a"], "has a password"),
         ("shop", &["--path=docs"], "not a clone"),
         ("shop", &["--path=missing"], "No such file"),
         ("shop", &[GIT, "--name=Shop"], "a-z"),
@@ -141,4 +146,5 @@ fn bad_input_is_refused_with_the_reason() {
     }
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
     new(&scratch.path().join("käse"), &[GIT, "--name=cheese"]).exits(0).prints("Wrote cheese");
+    new(&scratch.path().join("shop"), &["--git=ssh://git@git.example/a"]).exits(0);
 }

@@ -75,12 +75,13 @@ fn scenario(sim: &Sim) {
 
 #[test]
 fn faults_change_nothing_in_the_end() {
-    Simulation::new(scenario).compare_with_fault_free().check();
+    let simulation = Simulation::parallel(scenario).compare_with_fault_free();
+    simulation.with_all_faults().check();
 }
 
 #[test]
 fn a_crash_after_any_write_changes_nothing_in_the_end() {
-    let simulation = Simulation::new(scenario).compare_with_fault_free();
+    let simulation = Simulation::parallel(scenario).compare_with_fault_free();
     simulation.crash_after_each_write().check();
 }
 

@@ -10,6 +10,7 @@ use operator::{App, NAME, NAMESPACE};
 use serde_json::json;
 use steadyloop_cluster::sim::Simulation;
 use steadyloop_cluster::{Permissions, TestCluster};
+use steadyloop_kube::kube_core::Resource;
 use steadyloop_kube::{ObjectKey, Patch};
 
 fn permissions() -> Permissions {
@@ -61,7 +62,7 @@ fn whole_life(cluster: &TestCluster) {
 }
 
 fn simulation(permissions: &Permissions, scenario: fn(&TestCluster)) -> Simulation<'_> {
-    Simulation::new(move |sim| {
+    Simulation::parallel(move |sim| {
         // For speed, only the stock controllers that the operator relies on are run.
         let stock = ["deployment", "replicaset", "garbagecollector"];
         let cluster = TestCluster::builder().nodes(1).controllers(stock);
@@ -77,7 +78,8 @@ fn simulation(permissions: &Permissions, scenario: fn(&TestCluster)) -> Simulati
 #[test]
 fn faults_change_nothing_in_the_end_and_the_yaml_is_current() {
     let permissions = permissions();
-    simulation(&permissions, whole_life).seeds(0..5).check();
+    let simulation = simulation(&permissions, whole_life);
+    simulation.with_all_faults().seeds(0..5).check();
     deploy::assert_current(&permissions);
 }
 
@@ -103,4 +105,24 @@ fn the_webhooks_default_and_validate() {
     assert_eq!(apply("nginx:1.29").unwrap().spec.replicas, Some(1));
     let refusal = apply("registry:5000/nginx").unwrap_err();
     assert!(refusal.message().contains("needs a tag"), "{refusal}");
+}
+
+#[test]
+fn an_app_from_before_the_webhooks_can_lose_its_finalizer() {
+    let cluster = TestCluster::new();
+    cluster.install_crd::<App>();
+    cluster.apply(json!({
+        "apiVersion": App::api_version(&()),
+        "kind": "App",
+        "metadata": { "name": "old", "finalizers": ["example.com/hold"] },
+        "spec": { "image": "untagged" },
+    }));
+    cluster.webhooks(&operator::webhooks());
+    cluster.settle();
+    cluster.delete::<App>("old");
+    let apps = cluster.client().api::<App>();
+    let app = cluster.get::<App>("old").unwrap();
+    let removal = apps.remove_finalizer(cluster.context(), &app, "example.com/hold");
+    removal.unwrap();
+    assert!(cluster.get::<App>("old").is_none());
 }
