@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::io::Read;
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
 use steadyloop::observe::Observer;
 use steadyloop::{Manager, Stop, report};
 use steadyloop_http::http::{Request, Response, Uri};
@@ -81,11 +83,22 @@ impl WebhookCaller for HttpsCaller {
             .map_err(|error| error.to_string())?;
         let stop: Stop = self.stop.lock().upgrade().map_or_else(Stop::never, Arc::unwrap_or_clone);
         let client: Client = self.client(host_of(&named), &call.ca_bundle)?;
-        let answer = client.send(request, call.timeout, &stop).and_then(|response| {
-            let (head, body) = response.into_parts();
-            Ok(Response::from_parts(head, body.bytes(MAX_ANSWER)?))
-        });
-        successful_body(answer.map_err(|error| report(&error).to_string())?)
+        let answer = client.send(request, call.timeout, &stop);
+        let (head, body) = answer.map_err(|error| report(&error).to_string())?.into_parts();
+        successful_body(Response::from_parts(head, read_answer(body)?))
+    }
+}
+
+/// Some servers, such as Python's, end an answer by closing the connection without ending TLS. JSON
+/// shows by itself whether it is whole.
+fn read_answer(body: impl Read) -> Result<Vec<u8>, String> {
+    let mut bytes: Vec<u8> = Vec::new();
+    match body.take(MAX_ANSWER as u64 + 1).read_to_end(&mut bytes) {
+        Ok(length) if length > MAX_ANSWER => Err(format!("its answer is over {MAX_ANSWER} bytes")),
+        Err(error) if serde_json::from_slice::<IgnoredAny>(&bytes).is_err() => {
+            Err(report(&error).to_string())
+        }
+        _ => Ok(bytes),
     }
 }
 
@@ -108,6 +121,19 @@ pub(crate) fn successful_body(response: Response<Vec<u8>>) -> Result<Vec<u8>, St
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_answer_that_ends_abruptly_counts_only_if_it_is_whole() {
+        struct Cut;
+
+        impl Read for Cut {
+            fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+                Err(std::io::ErrorKind::UnexpectedEof.into())
+            }
+        }
+        assert_eq!(read_answer(b"{\"a\":1}".chain(Cut)).unwrap(), b"{\"a\":1}");
+        assert!(read_answer(b"{\"a\":1".chain(Cut)).is_err());
+    }
 
     #[test]
     fn only_a_loopback_host_counts_as_one() {

@@ -235,7 +235,9 @@ impl Controller for Registration {
             self.lift_taint(cx, &node)?;
         }
         self.report(cx, &node, &machine)?;
-        Ok(Action::RequeueAfter(due.saturating_duration_since(cx.now())))
+        // The writes above may have outlasted the period, and no delay at all is reported as a spin.
+        let delay: Duration = due.saturating_duration_since(cx.now());
+        Ok(Action::RequeueAfter(delay.max(Duration::from_nanos(1))))
     }
 }
 
