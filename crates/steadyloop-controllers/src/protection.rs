@@ -65,7 +65,10 @@ impl Dormant for ClaimProtection {
         let released = self.pods.map_changes_if(
             |change| match (change.before(), change.after()) {
                 (Some(before), after) if !before.spec.volumes.is_empty() => {
-                    after.is_none_or(|after| after.meta.uid != before.meta.uid)
+                    after.is_none_or(|after| {
+                        after.meta.uid != before.meta.uid
+                            || after.has_shut_down() && !before.has_shut_down()
+                    })
                 }
                 _ => false,
             },
@@ -76,7 +79,7 @@ impl Dormant for ClaimProtection {
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {
         let Some(claim) = self.claims.get(key)? else { return Ok(Action::Done) };
-        let uses = |pod: &Pod| pod.node().is_some() && pod.claims().any(|each| each == *key);
+        let uses = |pod: &Pod| pod.node().is_some() && pod.held_claims().any(|each| each == *key);
         let mut is_cache_behind = false;
         let is_in_use = || {
             if self.users.get(key)?.iter().any(|pod| uses(pod)) {

@@ -53,6 +53,19 @@ impl Pod {
         self.spec.volumes.iter().filter_map(|volume| volume.claim(&self.meta.key))
     }
 
+    /// The claims that it keeps from going. Once it has shut down, those of its ephemeral volumes are
+    /// free: a deletion in the foreground keeps the pod until they are gone.
+    pub(crate) fn held_claims(&self) -> impl Iterator<Item = ObjectKey> {
+        let volumes = self.spec.volumes.iter();
+        let held = volumes.filter(|volume| volume.ephemeral.is_none() || !self.has_shut_down());
+        held.filter_map(|volume| volume.claim(&self.meta.key))
+    }
+
+    /// Whether it is deleted, and only finalizers keep it.
+    pub(crate) fn has_shut_down(&self) -> bool {
+        self.meta.is_terminating() && self.meta.grace_seconds == Some(0)
+    }
+
     /// The node that it is bound to.
     pub(crate) fn node(&self) -> Option<&str> {
         Some(&*self.spec.node_name).filter(|name| !name.is_empty())

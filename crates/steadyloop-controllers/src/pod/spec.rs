@@ -76,7 +76,7 @@ pub(crate) struct Quantities(Box<[(Word, Amount)]>);
 pub(crate) struct Volume {
     name: Box<str>,
     persistent_volume_claim: Option<ClaimSource>,
-    ephemeral: Option<IgnoredAny>,
+    pub(super) ephemeral: Option<IgnoredAny>,
     #[serde(alias = "gcePersistentDisk", alias = "awsElasticBlockStore", alias = "azureDisk")]
     #[serde(alias = "rbd", alias = "iscsi", alias = "cinder", alias = "vsphereVolume")]
     pub(crate) inline_disk: Option<IgnoredAny>,

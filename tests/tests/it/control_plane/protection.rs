@@ -97,3 +97,28 @@ fn a_simulated_volume_grows_with_its_claim() {
         assert_eq!(all::<PersistentVolume>(&cluster)[0]["spec"]["capacity"]["storage"], size);
     }
 }
+
+#[test]
+fn a_pod_that_owns_an_ephemeral_claim_can_be_deleted_in_the_foreground() {
+    let (cluster, mut data) = (TestCluster::new(), claim("web-data"));
+    let ephemeral = json!({ "volumeClaimTemplate": { "spec": data["spec"] } });
+    cluster.apply(pod("web", json!({ "volumes": [{ "name": "data", "ephemeral": ephemeral }] })));
+    data["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "v1", "kind": "Pod", "name": "web", "controller": true, "blockOwnerDeletion": true,
+        "uid": one::<Pod>(&cluster, "web")["metadata"]["uid"],
+    }]);
+    cluster.apply(data);
+    cluster.settle();
+    cluster.delete::<PersistentVolumeClaim>("web-data");
+    cluster.settle();
+    assert_eq!(cluster.list::<PersistentVolumeClaim>().len(), 1);
+    let path = "/api/v1/namespaces/default/pods/web?propagationPolicy=Foreground";
+    let request = steadyloop_kube::transport::http::Request::delete(path).body(Vec::new()).unwrap();
+    let answer = cluster.client().transport().send(cluster.context(), request).unwrap();
+    assert!(answer.status().is_success());
+    cluster.advance(seconds(60));
+    assert_eq!(
+        (cluster.list::<Pod>().len(), cluster.list::<PersistentVolumeClaim>().len()),
+        (0, 0)
+    );
+}
