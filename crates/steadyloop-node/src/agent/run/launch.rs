@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Container, ContainerPort, EnvFromSource, EnvVarSource, Secret, Service,
+    ConfigMap, Container, ContainerPort, Endpoints, EnvFromSource, EnvVarSource, Secret, Service,
 };
-use steadyloop_kube::Typed;
+use steadyloop_kube::{Object, ObjectKey, Typed};
 use steadyloop_process::Program;
 
 use super::Turn;
@@ -115,14 +115,24 @@ fn service_links(turn: &Turn<'_>) -> Result<Variables, String> {
         return Ok(Variables::new());
     }
     let api = turn.runtime.client.api::<Service>().within(turn.tenant.id.key.namespace());
+    let services = api.list(turn.cx).map_err(|error| error.to_string())?;
+    let endpoints = turn.runtime.client.api::<Endpoints>();
+    Ok(links_to(services, |key| matches!(endpoints.get(turn.cx, key), Ok(None))))
+}
+
+/// Leaves out the embedded API server's Service, which leads nowhere: clients would take its
+/// variables to mean that they run in a cluster.
+fn links_to(services: Vec<Service>, lacks_endpoints: impl Fn(&ObjectKey) -> bool) -> Variables {
+    let api_server = ObjectKey::new("default", "kubernetes");
+    let is_linked =
+        |service: &Service| service.key() != api_server || !lacks_endpoints(&api_server);
     let links = |service: Service| {
         let (name, spec) = (service.metadata.name?.to_uppercase().replace('-', "_"), service.spec?);
         let host = spec.cluster_ip.filter(|host| host != "None")?;
         let port = spec.ports?.first()?.port.to_string();
         Some([(format!("{name}_SERVICE_HOST"), host), (format!("{name}_SERVICE_PORT"), port)])
     };
-    let services = api.list(turn.cx).map_err(|error| error.to_string())?;
-    Ok(services.into_iter().filter_map(links).flatten().collect())
+    services.into_iter().filter(is_linked).filter_map(links).flatten().collect()
 }
 
 fn all_of(turn: &Turn<'_>, source: &EnvFromSource) -> Result<Data, String> {
@@ -196,6 +206,21 @@ fn expand(text: &str, variables: &Variables) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_api_servers_service_is_linked_only_if_it_leads_somewhere() {
+        let service = |name: &str| {
+            let spec = serde_json::json!({ "clusterIP": "127.0.0.9", "ports": [{ "port": 443 }] });
+            let metadata = serde_json::json!({ "namespace": "default", "name": name });
+            serde_json::from_value(serde_json::json!({ "metadata": metadata, "spec": spec }))
+                .unwrap()
+        };
+        for lacks_endpoints in [true, false] {
+            let links = links_to(vec![service("kubernetes"), service("web")], |_| lacks_endpoints);
+            assert_eq!(links.contains_key("KUBERNETES_SERVICE_HOST"), !lacks_endpoints);
+            assert_eq!(links["WEB_SERVICE_PORT"], "443");
+        }
+    }
 
     #[test]
     fn references_expand_once_and_unknown_ones_stay() {
