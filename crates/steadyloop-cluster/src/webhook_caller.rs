@@ -63,7 +63,9 @@ impl HttpsCaller {
 
 impl WebhookCaller for HttpsCaller {
     fn call(&self, call: &WebhookCall) -> Result<Vec<u8>, String> {
-        let parse = |url: &str| url.parse::<Uri>().map_err(|error| format!("{url:?}: {error}"));
+        let parse = |url: &str| {
+            url.parse::<Uri>().map_err(|error| format!("its URL is not valid: {error}"))
+        };
         let named: Uri = parse(&call.url)?;
         let authority: &str = match &call.endpoints {
             Some(endpoints) => endpoints.first().ok_or("no endpoints available for its service")?,

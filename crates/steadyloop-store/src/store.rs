@@ -1,6 +1,7 @@
 //! The store's handle, and the way of a request through it.
 
 mod identity;
+mod protection;
 mod startup;
 
 use std::fmt;
@@ -16,6 +17,8 @@ use crate::registry::{authorize_request, execute};
 use crate::rest::{Body, Route, StreamingBody, discovery_document, document, parse, respond};
 use crate::storage::{ClusterState, Disk, DiskError, Storage};
 
+const FIRST_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+
 /// A Kubernetes API server without the network. Clones share one store.
 #[derive(Clone)]
 pub struct Store {
@@ -28,6 +31,7 @@ impl Store {
     pub fn new(options: Options) -> Self {
         let store = Self::of(ClusterState::new(options.history), None, options);
         store.create_first_namespaces();
+        store.derive_token_key();
         store
     }
 
@@ -41,6 +45,7 @@ impl Store {
             let why = "the first namespaces could not be written; is the disk full?";
             return Err(DiskError::Io(folder.as_ref().to_owned(), why.into()));
         }
+        store.derive_token_key();
         Ok(store)
     }
 
@@ -95,7 +100,7 @@ impl Store {
 
     /// Whether they all exist now.
     fn create_first_namespaces(&self) -> bool {
-        ["default", "kube-node-lease", "kube-public", "kube-system"].iter().all(|name| {
+        FIRST_NAMESPACES.iter().all(|name| {
             let body = json!({ "metadata": { "name": name } }).to_bytes();
             let request = Request::post("/api/v1/namespaces").body(body);
             !self.handle(&request.expect("the path is valid")).status().is_server_error()
@@ -188,6 +193,9 @@ impl Store {
     /// protection finalizers, and does an eviction wait for a new disruption budget's status.
     #[doc(hidden)]
     pub fn set_controllers(&self, names: Vec<&'static str>) {
+        for warning in self.stranded_finalizers(&names) {
+            log::warn!("{warning}");
+        }
         self.storage.lock().controllers = names;
     }
 

@@ -78,12 +78,31 @@ impl Admission<'_> {
                 let generation = before.parse::<u64>().unwrap_or(1).saturating_add(step);
                 new["metadata"]["annotations"].set(TEMPLATE_GENERATION, generation.to_string());
             }
-            "CustomResourceDefinition" if old["spec"] != new["spec"] => {
+            "CustomResourceDefinition"
+                if old["spec"] != new["spec"]
+                    || new.at("status.storedVersions").items().is_empty() =>
+            {
                 self.establish(new);
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// Runs after validation, whose rules are for today's form of a template.
+    pub(crate) fn match_owner(&self, new: &mut Value) {
+        if self.resource.builtin_kind() != "ReplicaSet" {
+            return;
+        }
+        let mut owners = new.at("metadata.ownerReferences").items().iter();
+        let owner =
+            owners.find(|each| each["controller"].is_true() && each["kind"] == "Deployment");
+        let place =
+            owner.map(|owner| key(new.at("metadata.namespace").text(), owner["name"].text()));
+        if let Some(owner) = place.and_then(|place| self.transaction.get("deployments.apps", place))
+        {
+            crate::rules::inherit_stored_form(&owner, new);
+        }
     }
 
     fn check_namespace(&self, new: &Value) -> Result<()> {

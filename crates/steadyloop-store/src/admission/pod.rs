@@ -131,13 +131,17 @@ fn combined(limits: &[&Value], field: &str, replaces: fn(Amount, Amount) -> bool
 /// Turns `matchLabelKeys` and `mismatchLabelKeys` into requirements on the pod's own labels.
 fn select_by_own_labels(pod: &mut Value) {
     let labels = pod.at("metadata.labels").clone();
+    // Validation refuses a longer value, but only after each key would have had a copy of it.
+    let label = |key: &Value| labels.get(key.text()).filter(|value| value.text().len() <= 63);
     let narrow = |term: &mut Value| {
         let keys = [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")].into_iter();
         let keys = keys.flat_map(|(list, operator)| {
             term.at(list).items().iter().map(move |key| (key, operator))
         });
         let added: Vec<Value> = keys
-            .filter_map(|(key, operator)| Some(json!({ "key": key, "operator": operator, "values": [labels.get(key.text())?] })))
+            .filter_map(|(key, operator)| {
+                Some(json!({ "key": key, "operator": operator, "values": [label(key)?] }))
+            })
             .collect();
         if let Some(selector) = term.get_mut("labelSelector").filter(|_| !added.is_empty()) {
             let all: Value =

@@ -23,6 +23,7 @@ impl Write<'_, '_> {
         }
         self.admission().create(&mut value)?;
         validate(resource, self.options, None, &value)?;
+        self.admission().match_owner(&mut value);
         self.validate_by_webhooks(&Value::Null, &value)?;
         let version = value.at("metadata.resourceVersion").text().parse().unwrap_or(0_u64);
         if version != 0 && !self.request.dry_run {

@@ -1,5 +1,7 @@
 //! Replace and patch.
 
+use std::collections::BTreeMap;
+
 use super::write::{Answer, Write, drop_repeated_owners, is_finalized};
 use crate::model::{Cause, Patch, Resource, Result, StatusError, Value};
 use crate::rules::{Decoder, keep_stored_form, validate};
@@ -34,8 +36,12 @@ impl Write<'_, '_> {
         self.update(old, value)
     }
 
-    /// In a patch, another UID is an attempt to change it, not a precondition.
+    /// In a patch, another UID is an attempt to change it, not a precondition. With a custom
+    /// resource's status, a real server drops it unseen.
     fn check_patched(&self, metadata: &Value, old: &Value) -> Result<()> {
+        if self.resource.custom && self.request.subresource == "status" {
+            return self.check_preconditions(&metadata.edited([("uid".into(), None)]), old);
+        }
         if metadata.get("uid").is_some_and(|uid| uid != old.at("metadata.uid")) {
             return Err(self.invalid("metadata.uid", "field is immutable"));
         }
@@ -116,6 +122,23 @@ impl Write<'_, '_> {
     }
 }
 
+/// A client need not know these fields of a pod's status to replace it.
+fn keep_unsent(old: &Value, new: &mut Value) {
+    const GENERATION: &str = "observedGeneration";
+    for field in ["qosClass", GENERATION] {
+        new.set_default(field, old[field].clone());
+    }
+    let known = old["conditions"].items().iter();
+    let known: BTreeMap<&str, &Value> =
+        known.filter_map(|each| Some((each["type"].text(), each.get(GENERATION)?))).collect();
+    if !known.is_empty() {
+        for condition in new.items_in("conditions") {
+            let generation = known.get(condition.at("type").text()).copied().cloned();
+            condition.set_default(GENERATION, generation);
+        }
+    }
+}
+
 /// Notes when a volume's phase changed, unless its writer has.
 fn date_phase(old: &Value, new: &mut Value, now: &str) {
     const FIELD: &str = "lastPhaseTransitionTime";
@@ -145,7 +168,10 @@ fn keep_protected(resource: &Resource, subresource: &str, old: &Value, new: &mut
         // Built-in kinds let annotations, and most let labels, ride along with a status.
         match kind {
             "Deployment" => new["metadata"].copy("labels", &old["metadata"]),
-            "Pod" => new["metadata"].copy("ownerReferences", &old["metadata"]),
+            "Pod" => {
+                new["metadata"].copy("ownerReferences", &old["metadata"]);
+                keep_unsent(&old["status"], &mut new["status"]);
+            }
             "" => {
                 let managed = new["metadata"].remove("managedFields");
                 new.copy("metadata", old);

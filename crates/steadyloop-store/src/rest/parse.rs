@@ -148,7 +148,8 @@ impl Parser<'_> {
             Filter::parse(info, self.text("labelSelector"), self.text("fieldSelector"))
         };
         Ok(match (self.request.method().as_str(), !info.name.is_empty(), &*info.subresource) {
-            ("GET", ..) if self.flag("watch") == Some(true) => Verb::Watch(WatchOptions {
+            // A watch sends whole objects, which the right to a subresource does not cover.
+            ("GET", _, "") if self.flag("watch") == Some(true) => Verb::Watch(WatchOptions {
                 filter: filter(info)?,
                 version: version()?,
                 send_initial_events: self.flag("sendInitialEvents"),

@@ -1,6 +1,7 @@
 //! Custom objects, whose schema can change under them.
 
 use super::cel::Transitions;
+use super::validation::excuse;
 use crate::model::{Cause, Resource, Schema, Value};
 use crate::rules::{Field, Pass, inspect};
 
@@ -13,7 +14,8 @@ impl Resource {
         };
         // No rule may keep a finalizer from being removed.
         if !old.is_some_and(is_let_go) {
-            self.schema().check_whole(object, old, Transitions::Checked);
+            let excused = || old.map(|old| self.legacy_faults(old)).unwrap_or_default();
+            self.schema().check_whole(object, old, Transitions::Checked, excused);
         }
     }
 
@@ -23,7 +25,7 @@ impl Resource {
         if !self.versions.are_inherited {
             return Vec::new();
         }
-        inspect(old, |old| self.schema().check_whole(old, None, Transitions::Skipped))
+        inspect(old, |old| self.schema().check_whole(old, None, Transitions::Skipped, Vec::new))
     }
 
     /// Gives a stored custom object today's defaults, and drops the fields that are no longer
@@ -50,7 +52,14 @@ impl Resource {
 
 impl Schema {
     /// All that a custom schema asks of a value: its constraints, its list types and its rules.
-    pub(super) fn check_whole(&self, field: Field, old: Option<&Value>, transitions: Transitions) {
+    /// The faults that are `excused` do not keep the rules from running.
+    pub(super) fn check_whole(
+        &self,
+        field: Field,
+        old: Option<&Value>,
+        transitions: Transitions,
+        excused: impl FnOnce() -> Vec<Cause>,
+    ) {
         self.check_changes(field, old);
         let had_duplicates =
             || old.is_some_and(|old| !inspect(old, |old| self.check_unique(old)).is_empty());
@@ -59,8 +68,14 @@ impl Schema {
         }
         // Rules count on the types, the bounds and the required fields.
         let blocking = ["NotSupported", "Required", "TooLong", "TooMany", "TypeInvalid"];
-        let is_blocked =
-            || field.has_fault(|reason| blocking.iter().any(|end| reason.ends_with(end)));
+        let is_blocked = || {
+            let mut faults =
+                field.faults(|reason| blocking.iter().any(|end| reason.ends_with(end)));
+            if !faults.is_empty() {
+                excuse(&mut faults, &excused());
+            }
+            !faults.is_empty()
+        };
         if self.has_rules && (transitions == Transitions::Skipped || !is_blocked()) {
             super::cel::check(self, field, old, transitions);
         }

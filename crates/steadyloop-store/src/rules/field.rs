@@ -107,9 +107,9 @@ impl Field<'_> {
         self.path
     }
 
-    /// Whether a fault with such a reason has been reported, here or elsewhere.
-    pub(crate) fn has_fault(&self, is_such: impl Fn(&str) -> bool) -> bool {
-        self.causes.borrow().iter().any(|cause| is_such(cause.reason))
+    /// The faults with such a reason that have been reported, here or elsewhere.
+    pub(crate) fn faults(&self, is_such: impl Fn(&str) -> bool) -> Vec<Cause> {
+        self.causes.borrow().iter().filter(|cause| is_such(cause.reason)).cloned().collect()
     }
 
     /// Whether `check` finds no fault here. Those that it finds are not reported.
@@ -233,10 +233,16 @@ impl Field<'_> {
         }
     }
 
-    /// Only a short scalar is repeated to the user: a map may hold secrets, or be huge.
+    /// Only a short scalar is repeated to the user: a map may hold secrets, or be huge. A URL may
+    /// hold a password or a token.
     pub(super) fn quoted(&self) -> String {
-        let scalar = !(self.is_object() || self.is_array() || self.is_null());
-        if scalar && self.text().len() <= 100 { format!(": {}", self.value) } else { String::new() }
+        let is_short =
+            !(self.is_object() || self.is_array() || self.is_null()) && self.text().len() <= 100;
+        let is_url = || matches!(self.path, Path::Field(_, "url")) || self.text().contains("://");
+        match is_short && !(is_url() && self.text().contains(['@', '?'])) {
+            true => format!(": {}", self.value),
+            false => String::new(),
+        }
     }
 }
 

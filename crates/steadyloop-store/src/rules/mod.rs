@@ -24,5 +24,5 @@ pub(crate) use defaults::first_phase;
 pub(crate) use field::{Field, MAX_CAUSES, Path, inspect};
 pub(crate) use ownership::FieldManager;
 pub(crate) use patch::merge_patch;
-pub(crate) use stored_form::keep_stored_form;
+pub(crate) use stored_form::{inherit_stored_form, keep_stored_form};
 pub(crate) use validation::{JOB_UID, validate};

@@ -4,7 +4,7 @@
 //! change to an immutable field.
 
 use super::{Pass, defaults};
-use crate::model::{Resource, Value};
+use crate::model::{Resource, Value, builtin};
 
 /// Undoes what only decoding has changed from `old` to `new`.
 pub(crate) fn keep_stored_form(resource: &Resource, old: &Value, new: &mut Value) {
@@ -35,6 +35,22 @@ pub(crate) fn keep_stored_form(resource: &Resource, old: &Value, new: &mut Value
     }
 }
 
+/// Gives a new ReplicaSet its Deployment's template as that is stored, if only decoding tells the two
+/// apart. Otherwise no controller would know the set for the one that it asked for.
+pub(crate) fn inherit_stored_form(deployment: &Value, set: &mut Value) {
+    const HASH: &str = "pod-template-hash";
+    let given: Value = set.at("spec.template").clone();
+    let hashed = |deployment: &Value| {
+        let mut template = deployment.at("spec.template").clone();
+        template["metadata"]["labels"].copy(HASH, given.at("metadata.labels"));
+        template
+    };
+    let stored = hashed(deployment);
+    if stored != given && hashed(&decoded(builtin("Deployment"), deployment)) == given {
+        set["spec"].set("template", stored);
+    }
+}
+
 fn decoded(resource: &Resource, object: &Value) -> Value {
     let mut object = object.clone();
     resource.schema().conform(&mut object, &Value::Null, Pass::Object);
@@ -46,13 +62,24 @@ fn decoded(resource: &Resource, object: &Value) -> Value {
 fn restored(old: &Value, before: &Value, after: &Value) -> Value {
     match after {
         _ if before == after => old.clone(),
-        Value::Object(_) => after.edited(old.entries().chain(after.entries()).map(|(name, _)| {
-            let value = restored(&old[name], &before[name], &after[name]);
-            (name.clone(), Some(value).filter(|value| !value.is_null()))
-        })),
+        Value::Object(_) => {
+            let only_old = old.entries().filter(|(name, _)| after.get(name).is_none());
+            after.edited(only_old.chain(after.entries()).map(|(name, _)| {
+                let value = restored(&old[name], &before[name], &after[name]);
+                (name.clone(), Some(value).filter(|value| !value.is_null()))
+            }))
+        }
         Value::Array(items) => (items.iter().enumerate())
             .map(|(index, item)| restored(&old[index], &before[index], item))
             .collect(),
         _ => after.clone(),
     }
+}
+
+#[test]
+fn a_deep_change_is_visited_once() {
+    let nested = |leaf: &str| {
+        (0..90).fold(Value::from(leaf), |inner, _| Value::from_iter([("a".into(), inner)]))
+    };
+    assert!(restored(&nested("old"), &nested("old"), &nested("new")) == nested("new"));
 }

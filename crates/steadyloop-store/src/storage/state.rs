@@ -248,6 +248,7 @@ impl ClusterState {
         copy.start_at(self.version);
         copy.catalog = self.catalog.clone();
         copy.controllers.clone_from(&self.controllers);
+        copy.secrets.token_key.clone_from(&self.secrets.token_key);
         for (resource, kind) in &self.collections {
             for (key, object) in &kind.objects {
                 copy.place(resource, key, Some(object));

@@ -4,15 +4,26 @@ use std::sync::Arc;
 
 use http::{HeaderValue, Request, Response};
 
-use super::Store;
-use crate::model::{Result, User, builtin};
+use super::{FIRST_NAMESPACES, Store};
+use crate::model::{Result, User, builtin, key};
 use crate::registry::{Attributes, authenticate, authorize, impersonate};
 use crate::rest::{StreamingBody, respond};
 use crate::storage::Secrets;
 
 impl Store {
+    /// The key of a store that no server has given one. UIDs are random already, so this draws nothing
+    /// that would shift a seed's later values, and a data folder keeps them.
+    pub(super) fn derive_token_key(&self) {
+        let mut state = self.storage.lock();
+        let namespaces =
+            FIRST_NAMESPACES.iter().filter_map(|name| state.get("namespaces", &key("", name)));
+        let uids: String = namespaces.map(|each| each.value.at("metadata.uid").text()).collect();
+        state.secrets.token_key = uids.into();
+    }
+
     /// Sets the key that signs service account tokens, and the token that a review takes for the
-    /// administrator's. A server must call it before it trusts a token: until then anyone can sign.
+    /// administrator's. A server must call it before it trusts a token: until then, whoever can read
+    /// namespaces can sign.
     #[doc(hidden)]
     pub fn set_secrets(&self, token_key: &[u8], administrator_token: &str) {
         let administrator_token = Some(administrator_token.to_owned());

@@ -158,3 +158,35 @@ fn what_an_old_folder_holds_against_the_rules_opens_and_can_be_edited_and_delete
     store.ok("PATCH", &object, &json!({ "metadata": { "finalizers": null } }));
     assert_eq!(store.send("GET", DEFINITION, &Value::Null).0, 404);
 }
+
+#[test]
+fn an_excused_fault_does_not_switch_the_rules_off() {
+    let folder = tempfile::tempdir().unwrap();
+    let integer = json!({ "type": "integer" });
+    let mut schema =
+        json!({ "type": "object", "properties": { "count": integer, "later": integer } });
+    let store = Store::open(folder.path(), options()).unwrap();
+    store.ok("POST", DEFINITIONS, &definition(schema.clone()));
+    store.ok("POST", BOXES, &json!({ "metadata": { "name": "a" }, "field": { "count": 2 } }));
+    drop(store);
+    schema["required"] = json!(["later"]);
+    schema["x-kubernetes-validations"] = json!([{ "rule": "self.count >= oldSelf.count" }]);
+    rewrite_schema(folder.path(), &schema);
+    let store = Store::open(folder.path(), options()).unwrap();
+    let set = |count| {
+        store.send("PATCH", &format!("{BOXES}/a"), &json!({ "field": { "count": count } })).0
+    };
+    assert_eq!([1, 3].map(set), [422, 200]);
+}
+
+#[test]
+fn a_long_enum_or_required_list_is_not_read_again_for_each_selection() {
+    let names = Vec::from_iter((0..50_000).map(|number| number.to_string()));
+    let list = json!({ "type": "array", "items": { "type": "object", "required": names } });
+    let rule = json!({ "rule": vec!["has(self.a) && has(self.b)"; 40].join(" || ") });
+    let schema = json!({
+        "type": "object", "x-kubernetes-validations": vec![rule; 100],
+        "properties": { "a": { "type": "string", "enum": names }, "b": list },
+    });
+    Store::new(options()).ok("POST", DEFINITIONS, &definition(schema));
+}

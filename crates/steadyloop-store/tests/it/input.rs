@@ -244,3 +244,62 @@ fn no_generated_request_panics_or_spoils_what_is_stored() {
     }
     assert!(accepted > rounds * 5, "only {accepted} requests were accepted");
 }
+
+#[test]
+fn a_long_value_is_not_copied_or_read_again_for_each_item_of_a_list() {
+    let (store, long) = (Store::new(options()), "0".repeat(1 << 20));
+    let spread = json!({
+        "maxSkew": 1, "topologyKey": "a", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {}, "matchLabelKeys": vec!["a"; 100_000],
+    });
+    let spec = json!({ "containers": [{ "name": "a", "image": "a" }], "topologySpreadConstraints": [spread] });
+    let pod = json!({ "metadata": { "name": "a", "labels": { "a": long } }, "spec": spec });
+    assert_eq!(store.send("POST", "/api/v1/namespaces/default/pods", &pod).0, 422);
+
+    let block =
+        json!({ "cidr": format!("10.0.0.0/{long}x"), "except": vec!["10.0.0.0/9"; 100_000] });
+    let spec = json!({ "podSelector": {}, "ingress": [{ "from": [{ "ipBlock": block }] }] });
+    let policies = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies";
+    let policy = json!({ "metadata": { "name": "a" }, "spec": spec });
+    assert_eq!(store.send("POST", policies, &policy).0, 422);
+}
+
+#[test]
+fn a_refused_url_is_not_quoted_with_its_secret() {
+    let store = Store::new(options());
+    for url in ["https://ada:hunter2@a.test", "ada:hunter2@a.test", "https://a.test?token=hunter2"]
+    {
+        let webhook = json!({
+            "name": "a.b.test", "sideEffects": "None", "admissionReviewVersions": ["v1"], "clientConfig": { "url": url },
+        });
+        let path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+        let (code, status) = store.send(
+            "POST",
+            path,
+            &json!({ "metadata": { "name": "a" }, "webhooks": [webhook] }),
+        );
+        assert!(code == 422 && !status.to_string().contains("hunter2"), "{status}");
+    }
+}
+
+#[test]
+fn a_token_replays_with_its_seed_and_cannot_be_signed_with_no_key() {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    use hmac::{Hmac, KeyInit, Mac};
+
+    let accounts = "/api/v1/namespaces/default/serviceaccounts";
+    let [(store, token), (_, replayed)] = [(); 2].map(|()| {
+        let store = Store::new(options());
+        store.ok("POST", accounts, &json!({ "metadata": { "name": "a" } }));
+        let issued = store.ok("POST", &format!("{accounts}/a/token"), &json!({ "spec": {} }));
+        (store, issued["status"]["token"].as_str().unwrap().to_owned())
+    });
+    assert_eq!(token, replayed);
+    let claims = token.rsplit_once('.').unwrap().0;
+    let keyless =
+        Hmac::<sha2::Sha256>::new_from_slice(&[]).unwrap().chain_update(claims).finalize();
+    let forged = format!("{claims}.{}", BASE64_URL_SAFE_NO_PAD.encode(keyless.into_bytes()));
+    for store in [store.copy_in_memory(), store] {
+        assert!(store.authenticate(&token).is_some() && store.authenticate(&forged).is_none());
+    }
+}

@@ -191,6 +191,8 @@ fn host_of(url: &str) -> io::Result<String> {
     let parsed = parsed.filter(|uri| uri.scheme_str() == Some("https") && uri.path() == "/");
     let host =
         parsed.as_ref().and_then(Uri::host).map(|host| host.trim_matches(['[', ']']).to_owned());
-    let why = || format!("the webhooks' URL must be https://HOST[:PORT], not {url:?}");
+    let shown =
+        if url.contains(['@', '?']) { "one with a user or a query" } else { &format!("{url:?}") };
+    let why = || format!("the webhooks' URL must be https://HOST[:PORT], not {shown}");
     host.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, why()))
 }

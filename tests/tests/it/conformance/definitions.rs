@@ -6,6 +6,8 @@ super::cases! {
     a_schema_must_be_structural,
     the_rest_of_a_definition_is_checked,
     a_stored_version_stays_until_it_is_taken_off_the_list,
+    a_root_that_preserves_unknown_fields_needs_no_type,
+    another_uid_is_ignored_in_a_patch_of_the_status,
     patterns_have_gos_syntax,
     strings_have_their_formats,
     an_embedded_resource_and_a_name_are_checked,
@@ -155,6 +157,38 @@ fn a_stored_version_stays_until_it_is_taken_off_the_list(s: &Session) {
     change(DEFINITION, &only_new).blames("status.storedVersions[0]");
     change(&format!("{DEFINITION}/status"), "{status: {storedVersions: [v2]}}").is(200);
     change(DEFINITION, &only_new).has("{status: {storedVersions: [v2]}}");
+    for (sent, kept) in [("[v9]", "[v9]"), ("[]", "[v2]")] {
+        let [sent, kept] =
+            [sent, kept].map(|list| format!("{{status: {{storedVersions: {list}}}}}"));
+        change(&format!("{DEFINITION}/status"), &sent).has(&kept);
+    }
+}
+
+fn a_root_that_preserves_unknown_fields_needs_no_type(s: &Session) {
+    let preserves = "x-kubernetes-preserve-unknown-fields: true";
+    for (root, code) in
+        [(preserves, 201), ("description: d", 422), (&format!("type: string, {preserves}"), 422)]
+    {
+        try_out(s, &definition("").replace("type: object, properties: {}", root)).is(code);
+    }
+}
+
+fn another_uid_is_ignored_in_a_patch_of_the_status(s: &Session) {
+    define(s, "status: {type: object, properties: {a: {type: integer}}}");
+    let created = s.unrecorded("POST", "widgets", JSON, &widget("a", "")).is(201);
+    let uid: &str = created.text("/metadata/uid");
+    for (a, media_type) in [super::session::MERGE, super::session::APPLY].into_iter().enumerate() {
+        let patch = widget("a, uid: other", &format!("status: {{a: {a}}}"));
+        let force = if a == 0 { "" } else { "&force=true" };
+        s.unrecorded(
+            "PATCH",
+            &format!("widgets/a/status?fieldManager=m{force}"),
+            media_type,
+            &patch,
+        )
+        .has(&format!("{{metadata: {{uid: '{uid}'}}, status: {{a: {a}}}}}"));
+    }
+    s.merge("widgets/a", "{metadata: {uid: other}}").blames("metadata.uid");
 }
 
 /// Each row has what follows `keyword`, a string that fits, and one that does not.

@@ -14,6 +14,8 @@ super::cases! {
     status_and_spec_are_written_separately,
     scale_reads_and_writes_the_replicas,
     a_pod_is_bound_once,
+    a_pods_status_keeps_what_an_older_client_leaves_out,
+    a_subresource_cannot_be_watched,
     a_dry_run_answers_and_changes_nothing,
     a_body_must_agree_with_its_path,
     an_event_is_one_object_in_two_groups,
@@ -164,4 +166,24 @@ fn an_autoscaler_is_one_object_in_two_versions(s: &Session) {
     );
     s.get("horizontalpodautoscalers/a")
         .has("{spec: {minReplicas: 1, metrics: [{resource: {target: {averageUtilization: 50}}}]}}");
+}
+
+fn a_pods_status_keeps_what_an_older_client_leaves_out(s: &Session) {
+    s.create("pods", &pod("web"));
+    let status = |more: &str| {
+        format!("status: {{conditions: [{{type: A, status: 'True', {more}}}], {more}}}")
+    };
+    s.merge("pods/web/status", &format!("{{{}}}", status("observedGeneration: 1"))).is(200);
+    s.put("pods/web/status", &pod("web").replacen("spec:", &format!("{}, spec:", status("")), 1))
+        .has(&format!("{{{}}}", status("observedGeneration: 1")))
+        .has("{status: {qosClass: BestEffort}}");
+    s.merge("pods/web/status", "{status: {qosClass: Burstable}}").blames("status.qosClass");
+}
+
+fn a_subresource_cannot_be_watched(s: &Session) {
+    s.create("deployments", &workload(""));
+    s.get("deployments/web/scale?watch=1").has("{kind: Scale}");
+    for path in ["pods/web/eviction", "pods/web/binding", "serviceaccounts/web/token"] {
+        s.unrecorded("GET", &format!("{path}?watch=1"), "application/json", "").is(405);
+    }
 }

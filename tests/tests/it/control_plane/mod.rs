@@ -3,6 +3,7 @@
 mod broken_kinds;
 mod cleanup;
 mod nodes;
+mod old_folder;
 mod outage;
 mod protection;
 mod quotas;

@@ -20,6 +20,10 @@ pub(crate) struct Constraints {
     pub(crate) keywords: Value,
     /// The length of their JSON.
     pub(crate) size: usize,
+    /// The bytes of the longest choice of `enum`.
+    pub(crate) longest_choice: Option<usize>,
+    /// The fewest bytes that the `required` fields take, once a rule's cost has needed them.
+    pub(crate) required_size: OnceLock<f64>,
     pub(crate) pattern: Option<Pattern>,
     pub(crate) all_of: Vec<Schema>,
     pub(crate) any_of: Vec<Schema>,
@@ -58,6 +62,8 @@ impl Constraints {
         let rule = |source: &Value| Rule { source: source.clone(), programs: OnceLock::new() };
         (nests || !keywords.fields().is_empty()).then(|| Self {
             size: keywords.to_bytes().len(),
+            longest_choice: keywords["enum"].items().iter().map(|each| each.text().len()).max(),
+            required_size: OnceLock::new(),
             keywords,
             pattern: openapi["pattern"].as_str().map(Pattern::new),
             all_of: schemas("allOf"),

@@ -32,8 +32,7 @@ impl<'a> Extent<'a> {
         let that_fit = |overhead: f64| {
             ((MAX_REQUEST - 2.0) / (least_size(schema.element()) + overhead)).floor()
         };
-        let longest_choice =
-            schema.keyword("enum").items().iter().map(|choice| choice.text().len()).max();
+        let longest_choice = schema.constraints.as_ref().and_then(|own| own.longest_choice);
         let size: f64 = match schema.shape {
             Shape::List => bound("maxItems").unwrap_or_else(|| that_fit(1.0)),
             Shape::Object if is_map(schema) => {
@@ -69,18 +68,23 @@ pub(in crate::rules) fn least_size(schema: &Schema) -> f64 {
         (Shape::Text, "date-time") => 21.0,
         (Shape::Text | Shape::Base64 | Shape::List, _) => 2.0,
         (Shape::Object, _) => {
-            let required: std::collections::BTreeSet<&str> =
-                schema.keyword("required").items().iter().map(|name| name.text()).collect();
-            let given = required.into_iter().filter(|name| schema.defaults.get(name).is_none());
-            let size = |name: &str| {
-                let property =
-                    schema.properties.get(name).filter(|property| property.shape != Shape::Any)?;
-                Some(name.len() as f64 + least_size(property) + 4.0)
-            };
-            2.0 + given.filter_map(size).sum::<f64>()
+            let known = schema.constraints.as_ref().map(|own| &own.required_size);
+            2.0 + known.map_or(0.0, |size| *size.get_or_init(|| required_size(schema)))
         }
         _ => 1.0,
     }
+}
+
+fn required_size(schema: &Schema) -> f64 {
+    let required: std::collections::BTreeSet<&str> =
+        schema.keyword("required").items().iter().map(|name| name.text()).collect();
+    let given = required.into_iter().filter(|name| schema.defaults.get(name).is_none());
+    let size = |name: &str| {
+        let property =
+            schema.properties.get(name).filter(|property| property.shape != Shape::Any)?;
+        Some(name.len() as f64 + least_size(property) + 4.0)
+    };
+    given.filter_map(size).sum()
 }
 
 /// The cost of a call with its operands, and the extent of its result, which may be a string.

@@ -41,7 +41,7 @@ pub(super) fn named(name: &str) -> fn(Field, &Site) {
 
         "one-address-per-family" => network::one_address_per_family,
         "routable-address" => network::routable_address,
-        "strict-subnet" => network::strict_subnet,
+        "strict-subnets" => network::strict_subnets,
 
         "claim-size" => storage::claim_size,
         "claim-update" => storage::claim_update,

@@ -90,7 +90,7 @@ fn faults(resource: &Resource, options: &Options, old: Option<&Value>, new: &Val
 }
 
 /// An object that was stored under laxer rules may keep its faults, though its items move.
-fn excuse(causes: &mut Vec<Cause>, earlier: &[Cause]) {
+pub(super) fn excuse(causes: &mut Vec<Cause>, earlier: &[Cause]) {
     let identity = |cause: &Cause| {
         (cause.field.replace(|c: char| c.is_ascii_digit(), ""), cause.message.clone())
     };

@@ -33,9 +33,14 @@ pub(super) fn one_address_per_family(list: Field, _: &Site) {
     }
 }
 
-pub(super) fn strict_subnet(except: Field, site: &Site) {
-    let networks = network_of(site.scope.this["cidr"].text()).zip(network_of(except.text()));
-    let Some(((outer, outer_length), (inner, inner_length))) = networks else { return };
+pub(super) fn strict_subnets(list: Field, site: &Site) {
+    if let Some(outer) = network_of(site.scope.this["cidr"].text()) {
+        list.each().for_each(|except| strict_subnet(except, outer));
+    }
+}
+
+fn strict_subnet(except: Field, (outer, outer_length): (IpAddr, u32)) {
+    let Some((inner, inner_length)) = network_of(except.text()) else { return };
     let common_bits = match (outer, inner) {
         (IpAddr::V4(outer), IpAddr::V4(inner)) => {
             Some((outer.to_bits() ^ inner.to_bits()).leading_zeros())

@@ -202,7 +202,7 @@ impl Case {
     fn prepare(&self, client: &Client) -> Value {
         let succeed = |method: &str, uri: &str, media_type: &str, body: &Value| {
             let (code, answer) = send(client, method, uri, media_type, body);
-            assert!(code < 300, "a sample of {} is refused: {answer}", self.kind);
+            assert!(super::is_success(code), "a sample of {} is refused: {answer}", self.kind);
             answer
         };
         let mut stored = succeed("POST", &self.collection, JSON, &self.object);
@@ -247,7 +247,7 @@ fn send(client: &Client, method: &str, uri: &str, media_type: &str, body: &Value
     // A few patches make the real server's handler panic, and it hangs up. That is a difference too.
     let Ok(response) = client.transport().send(&Context::background(), request.body(body).unwrap())
     else {
-        return (500, json!({ "message": "no answer" }));
+        return (0, json!({ "message": "no answer" }));
     };
     (response.status().as_u16(), serde_json::from_slice(response.body()).unwrap_or_default())
 }

@@ -34,6 +34,7 @@ fn the_store_agrees_with_the_real_server_on_99_of_100_mutations() {
     });
     let mut answers = Answers::open();
     let (mut agreed, mut accepted, mut invalid, mut same_field) = (0, 0, 0, 0);
+    let mut agreed_accepted = 0;
     for seed in seeds.clone() {
         let case = samples.case(seed);
         let theirs = answers.to(&case, || case.run(&server.1));
@@ -41,6 +42,7 @@ fn the_store_agrees_with_the_real_server_on_99_of_100_mutations() {
         let differences = differences(&case, &theirs, &ours);
         if differences.is_empty() {
             agreed += 1;
+            agreed_accepted += usize::from(is_success(theirs.0));
         } else {
             println!(
                 "seed {seed}: {:.600}\n    {:.900}",
@@ -48,7 +50,7 @@ fn the_store_agrees_with_the_real_server_on_99_of_100_mutations() {
                 differences.join("\n    ")
             );
         }
-        accepted += usize::from(theirs.0 < 300);
+        accepted += usize::from(is_success(theirs.0));
         if theirs.0 == 422 && ours.0 == 422 && !blamed(&theirs.1).is_empty() {
             invalid += 1;
             same_field +=
@@ -56,9 +58,16 @@ fn the_store_agrees_with_the_real_server_on_99_of_100_mutations() {
         }
     }
     let total = seeds.count();
-    println!("agreed on {agreed} of {total}, of which the real server accepted {accepted}");
+    println!(
+        "agreed on {agreed} of {total}, and on {agreed_accepted} of the {accepted} that the real server accepted"
+    );
     println!("both blamed a field in {invalid}, and the same one in {same_field}");
     assert!(agreed * 100 >= total * 99);
+}
+
+/// A hang-up has the code 0.
+fn is_success(code: u16) -> bool {
+    (200..300).contains(&code)
 }
 
 fn seeds() -> Range<u64> {
@@ -77,11 +86,11 @@ fn differences(case: &Case, theirs: &(u16, Value), ours: &(u16, Value)) -> Vec<S
     let mut found = Vec::new();
     if theirs.0 != ours.0 {
         let verdict = |(code, body): &(u16, Value)| {
-            let message = body["message"].as_str().filter(|_| *code >= 300);
+            let message = body["message"].as_str().filter(|_| !is_success(*code));
             format!("{code} {:.400}", message.unwrap_or_default())
         };
         found.extend([format!("there: {}", verdict(theirs)), format!("here: {}", verdict(ours))]);
-    } else if theirs.0 < 300 {
+    } else if is_success(theirs.0) {
         let sent = format!("{case:?}");
         compare("", &comparable(&theirs.1, &sent), &comparable(&ours.1, &sent), &mut found);
     }

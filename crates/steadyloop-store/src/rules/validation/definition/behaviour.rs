@@ -71,7 +71,7 @@ fn check_default(default: Field, schema: &Schema) {
         "must not have unknown fields",
     );
     default.must(findings.mistyped.is_empty(), "must have valid metadata");
-    schema.check_whole(default, None, Transitions::Skipped);
+    schema.check_whole(default, None, Transitions::Skipped, Vec::new);
 }
 
 fn check_rule(rule: Field, schema: &Schema, place: Place) {

@@ -31,8 +31,9 @@ const NOT_WITH_STATUS: &str = "allOf anyOf oneOf not enum default minProperties 
     x-kubernetes-embedded-resource x-kubernetes-map-type";
 
 pub(super) fn check(root: Field, has_status: bool) {
-    if root.field("type").required() {
-        root.field("type").must(root["type"] == "object", "must be object at the root");
+    let kind = root.field("type");
+    if kind.is_set() || !root[PRESERVES].is_true() && kind.required() {
+        kind.must(*kind == "object", "must be object at the root");
     }
     forbid(root, ["nullable"], "is not allowed at the root");
     if has_status
