@@ -29,7 +29,8 @@ impl Lock for FaultyLock {
             let before = sim.0.store.read(name, cx)?.unwrap_or_default();
             let stored = sim.0.store.write(name, record, cx)?;
             // Shard membership is stored as locks too. Those are left out of the timeline.
-            match stored.as_ref().filter(|_| !name.contains("-member-")) {
+            match stored.as_ref().filter(|_| !(name.contains("-member-") && name.contains("-of-")))
+            {
                 Some(Record { term, .. }) if *term != before.term => {
                     sim.note(format_args!("takes {name}, in term {term}"));
                 }

@@ -11,7 +11,7 @@ use steadyloop_kube::{CustomResourceExt, Kind, Typed};
 
 use crate::admission::decode;
 use crate::merge::without_new_nulls;
-use crate::partial::fill_required;
+use crate::partial::{fill_required, mark_incomplete};
 
 const LENT_UID: &str = "00000000-0000-0000-0000-000000000000";
 
@@ -29,6 +29,8 @@ pub(crate) struct Versions {
 pub(crate) struct Step {
     from: Kind,
     to: Kind,
+    /// That of `from`.
+    schema: Arc<Value>,
     convert: Arc<Convert>,
 }
 
@@ -38,13 +40,17 @@ impl Step {
     ) -> Self {
         let schema: Value =
             json!(A::crd())["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-        let convert = move |mut object: Value| {
-            fill_required(&mut object, &schema);
+        let convert = move |object: Value| {
             let converted =
                 convert(decode(&object)?).map_err(|error| report(&*error).to_string())?;
             to_value(converted).map_err(|error| error.to_string())
         };
-        Self { from: A::served_as(), to: B::served_as(), convert: Arc::new(convert) }
+        Self {
+            from: A::served_as(),
+            to: B::served_as(),
+            schema: Arc::new(schema),
+            convert: Arc::new(convert),
+        }
     }
 
     fn take(&self, object: &Value) -> Result<Value, String> {
@@ -103,12 +109,20 @@ impl Versions {
     }
 
     /// Converts by the fewest steps.
-    pub(crate) fn convert(&self, object: Value, to: &str) -> Result<Value, String> {
-        let from: &str = object["apiVersion"].as_str().unwrap_or_default();
+    pub(crate) fn convert(&self, sent: Value, to: &str) -> Result<Value, String> {
+        let from: &str = sent["apiVersion"].as_str().unwrap_or_default();
         let route = self
             .route(from, to)
             .ok_or_else(|| format!("no handler leads from {from:?} to {to:?}"))?;
-        route.into_iter().try_fold(object, |object, step| step.take(&object))
+        let mut object: Value = sent.clone();
+        if let Some(step) = route.first() {
+            fill_required(&mut object, &step.schema);
+        }
+        let is_incomplete: bool = object != sent;
+        let mut converted: Value =
+            route.into_iter().try_fold(object, |object, step| step.take(&object))?;
+        mark_incomplete(&mut converted, is_incomplete);
+        Ok(converted)
     }
 
     fn route(&self, from: &str, to: &str) -> Option<Vec<&Step>> {

@@ -12,6 +12,7 @@ use steadyloop_kube::{Kind, Typed};
 use crate::admission::{Admission, Request, decode};
 use crate::denial::Denial;
 use crate::merge::merge;
+use crate::partial::was_filled_in;
 
 /// The most that Kubernetes allows.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,6 +49,9 @@ impl AdmissionHook {
         handler: impl Fn(&mut K, &Admission<'_, K>) -> Result<(), Denial> + Send + Sync + 'static,
     ) -> Self {
         Self::new::<K>(Purpose::Default, move |request| {
+            if was_filled_in(request.json) {
+                return Ok(None);
+            }
             let sent = &request.json["object"];
             let mut object: K = decode(sent).map_err(Denial::undecodable)?;
             let before = to_value(&object).map_err(Denial::failure)?;

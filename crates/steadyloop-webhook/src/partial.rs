@@ -2,8 +2,33 @@
 //!
 //! To learn what an apply removes, it takes out the fields of the previous apply, converts the
 //! rest, and looks only at which fields are there. A type with required fields cannot decode that.
+//!
+//! A user's write that lacks a required field looks the same, if it is converted for a hook in another
+//! version. So a converted object is marked when it was filled in, and a defaulting hook leaves it
+//! alone. The server then validates what the user sent, and not the empty values.
 
 use serde_json::{Value, json};
+
+const INCOMPLETE: &str = "steadyloop/incomplete";
+
+/// Every conversion sets or clears the mark, so a writer cannot forge it.
+pub(crate) fn mark_incomplete(object: &mut Value, is_incomplete: bool) {
+    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return };
+    if is_incomplete {
+        metadata.entry("annotations").or_insert(json!({}));
+    }
+    if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
+        annotations.remove(INCOMPLETE);
+        annotations.extend(is_incomplete.then(|| (INCOMPLETE.to_owned(), "true".into())));
+    }
+}
+
+/// Whether the object of an admission request was filled in by its conversion.
+pub(crate) fn was_filled_in(request: &Value) -> bool {
+    let is_converted: bool =
+        request.get("requestKind").is_some_and(|kind| *kind != request["kind"]);
+    is_converted && request["object"]["metadata"]["annotations"].get(INCOMPLETE).is_some()
+}
 
 /// Gives `value` an empty value for each field that `schema` requires and it lacks.
 pub(crate) fn fill_required(value: &mut Value, schema: &Value) {

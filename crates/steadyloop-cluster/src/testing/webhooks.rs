@@ -57,7 +57,8 @@ impl TestCluster {
             *handlers.client.lock() = client.clone();
             succeeded(handlers.webhooks.simulated_manager(client))
         });
-        self.advance(Duration::ZERO);
+        // The certificates take a few steps, each a millisecond after the last.
+        self.advance(Duration::from_millis(10));
         process
     }
 }

@@ -115,6 +115,21 @@ fn a_watch_of_one_object_is_granted_for_that_object_alone() {
 }
 
 #[test]
+fn a_write_to_an_object_that_is_watched_alone_keeps_its_name_beside_a_wider_watch() {
+    let rules = recorded(|client| {
+        let one = client.api::<Secret>().within("default").fields("metadata.name=s");
+        let labeller = Reconciler::new(one, |_, cx| {
+            let label = Patch::Merge(json!({ "metadata": { "labels": { "seen": "yes" } } }));
+            cx.client().api::<Secret>().patch(cx, cx.key(), label).map(|_| Action::Done)
+        });
+        let all = Reconciler::new(client.api::<Secret>(), |_, _| Ok(Action::Done));
+        let manager = marking(client.api(), Recorder::log_only("m")).controller(labeller);
+        manager.controller(all.with_config(Config::new().name("all")))
+    });
+    assert!(rules.iter().any(|rule| rule.ends_with("secrets s get,patch")), "{rules:?}");
+}
+
+#[test]
 fn shards_need_every_lease_of_their_namespace() {
     let rules = recorded(|client| {
         marking(client.api(), Recorder::log_only("m")).election(client.election("lock").shards(2))

@@ -27,7 +27,8 @@ use crate::webhooks::Webhooks;
 const SECRET_FIELD: &str = "rotation.json";
 /// Timers stand still while a machine is suspended, and certificates do not.
 const CLOCK_CHECK: Duration = Duration::from_secs(3600);
-const AT_ONCE: Action = Action::RequeueAfter(Duration::ZERO);
+/// No delay at all would be reported as a spin.
+const AT_ONCE: Action = Action::RequeueAfter(Duration::from_millis(1));
 
 pub(crate) struct Keeper {
     secrets: Api<Secret>,

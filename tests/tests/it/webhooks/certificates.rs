@@ -384,6 +384,16 @@ fn an_apply_can_move_an_object_to_another_version(connect: &dyn Fn() -> Client) 
     client.api().apply(cx, &backup("db", 3000)).unwrap();
     let stored = client.api::<v1::Backup>().get(cx, &key("db")).unwrap().unwrap().spec;
     assert_eq!((stored.gigabytes, stored.class.as_deref()), (3, Some("cold")));
+    assert_eq!(
+        client.api::<v1::Backup>().get(cx, &key("db")).unwrap().unwrap().metadata.annotations,
+        None
+    );
+
+    // What lets such an object be converted must not let it be stored, once it has been defaulted.
+    let blank = steadyloop_kube::json!({ "spec": { "megabytes": null, "class": null } });
+    let patched =
+        client.api::<v2::Backup>().patch(cx, &key("db"), steadyloop_kube::Patch::Merge(blank));
+    assert!(patched.unwrap_err().message().contains("spec.megabytes: Required value"));
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn new_metadata_adds_to_the_original_and_moved_metadata_replaces_it() {
     let cluster = bare().build();
     let convert = |metadata: &Value, from: &str, to: &str| {
         let [from, to] = [from, to].map(|version| format!("example.com/{version}"));
-        let object = json!({ "apiVersion": from, "kind": "Backup", "metadata": metadata });
+        let object = json!({ "apiVersion": from, "kind": "Backup", "metadata": metadata, "spec": { "gigabytes": 0, "megabytes": 0 } });
         let request = json!({ "uid": "1", "desiredAPIVersion": to, "objects": [object] });
         let review = json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request });
         let (path, body) = ("/convert.backups.example.com", review.to_string());

@@ -22,6 +22,10 @@ spec:
         - name: WEBHOOK_ADDRESS
           value: "0.0.0.0:9443"
         image: "registry.example/project-name:0.1.0"
+        lifecycle:
+          preStop:
+            sleep:
+              seconds: 3
         livenessProbe:
           httpGet:
             path: /healthz

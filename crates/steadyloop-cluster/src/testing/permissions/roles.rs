@@ -51,9 +51,9 @@ fn grants(home: &str, needed: &BTreeSet<Access>) -> Vec<Access> {
         // Other names come from the test's objects, and say nothing about those of a real cluster.
         let is_name_fixed = match (&*access.resource, &*access.verb) {
             ("clusterroles", "bind") => true,
-            _ if is_watched_as("") => false,
-            ("leases" | "customresourcedefinitions", _) => is_namespace_fixed,
-            _ => is_watched_as(&access.name),
+            _ if is_watched_as(&access.name) => true,
+            ("leases" | "customresourcedefinitions", _) => is_namespace_fixed && !is_watched_as(""),
+            _ => false,
         };
         if !is_name_fixed {
             access.name.clear();

@@ -11,6 +11,7 @@ const REGISTRY: &str = "registry.example";
 
 /// The files are numbered because kubectl applies a folder in the order of its names.
 pub fn assert_current(permissions: &Permissions) {
+    // With a second version and `Webhooks::converting`, use `operator::webhooks().definitions()`.
     assert_manifest("deploy/1-crd.yaml", [App::crd()]);
     assert_manifest("deploy/2-rbac.yaml", permissions.manifests());
     assert_manifest("deploy/3-deployment.yaml", [deployment()]);
@@ -30,6 +31,8 @@ fn deployment() -> Value {
             { "name": "observe", "containerPort": OBSERVE_PORT },
             { "name": "webhooks", "containerPort": Webhooks::PORT },
         ],
+        // So that a pod has left the webhooks' Service before it stops serving.
+        "lifecycle": { "preStop": { "sleep": { "seconds": 3 } } },
         "livenessProbe": { "httpGet": { "path": "/healthz", "port": "observe" } },
         "readinessProbe": Webhooks::readiness_probe(),
         "resources": { "requests": { "cpu": "50m", "memory": "64Mi" } },
