@@ -51,7 +51,7 @@ impl Harm {
         Self { store: store.clone(), first_at: Arc::default() }
     }
 
-    /// Whether they may have made a Job fail, or had a pod evicted that nobody will replace.
+    /// Whether they may have made a Job fail or overshoot, or had a pod evicted that nobody will replace.
     pub(super) fn is_lasting(&self) -> bool {
         let is_loss = |change: &Change| {
             let object: &Value = change.object().tree();
@@ -61,7 +61,11 @@ impl Harm {
                     .any(|condition| condition["type"] == kind && condition["status"] == "True")
             };
             match change.resource() {
-                "jobs.batch" => has("Failed"),
+                "jobs.batch" => {
+                    // A late create can bring back a pod that was deleted, beside its replacement.
+                    let wanted: i64 = object["spec"]["completions"].as_i64().unwrap_or(i64::MAX);
+                    has("Failed") || object["status"]["succeeded"].int() > wanted
+                }
                 "pods" => {
                     has("DisruptionTarget") && object["metadata"]["ownerReferences"].is_null()
                 }
