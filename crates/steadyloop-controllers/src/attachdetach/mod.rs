@@ -57,6 +57,8 @@ pub struct AttachDetachController {
     attachments_of: Index<ObjectKey, Attachment>,
     /// For each volume, the nodes that have it and no longer need it.
     unwanted_since: Mutex<BTreeMap<ObjectKey, BTreeMap<String, Instant>>>,
+    /// For each volume, the UIDs of attachments whose deletion may still land. They are not used again.
+    detaches_in_doubt: Mutex<BTreeMap<ObjectKey, BTreeSet<Box<str>>>>,
 }
 
 /// One volume on one node.
@@ -65,6 +67,7 @@ struct Site {
     node: Option<Arc<Node>>,
     pods: Vec<Arc<Pod>>,
     attachment: Option<Arc<Attachment>>,
+    is_detach_in_doubt: bool,
 }
 
 /// What a Node's status calls the volume.
@@ -88,7 +91,7 @@ impl Site {
             Some(_) => Actual::Attaching,
         };
         Link {
-            is_wanted: !self.pods.is_empty() && self.node.is_some(),
+            is_wanted: !self.pods.is_empty() && self.node.is_some() && !self.is_detach_in_doubt,
             actual,
             is_reported: has(&|node| node.status.volumes_attached.iter().any(|it| it.name == name)),
             is_mounted: has(&|node| node.status.volumes_in_use.iter().any(|it| it == name)),
@@ -121,6 +124,7 @@ impl AttachDetachController {
             attachments_of: attachments.index(Attachment::volume),
             attachments,
             unwanted_since: Mutex::default(),
+            detaches_in_doubt: Mutex::default(),
         }
     }
 
@@ -156,9 +160,12 @@ impl AttachDetachController {
                 sites.entry(pod.spec.node_name.to_string()).or_default().pods.push(pod);
             }
         }
-        for attachment in self.attachments_of.get(&volume.meta.key)? {
-            let node = attachment.spec.node_name.clone();
-            sites.entry(node).or_default().attachment = Some(attachment);
+        let attachments: Vec<Arc<Attachment>> = self.attachments_of.get(&volume.meta.key)?;
+        let in_doubt: BTreeSet<Box<str>> = self.still_in_doubt(&volume.meta.key, &attachments);
+        for attachment in attachments {
+            let site: &mut Site = sites.entry(attachment.spec.node_name.clone()).or_default();
+            site.is_detach_in_doubt = in_doubt.contains(&attachment.meta.uid);
+            site.attachment = Some(attachment);
         }
         for node in self.reporting.get(&unique_name(csi))? {
             sites.entry(node.meta.name().to_owned()).or_default();
@@ -171,6 +178,19 @@ impl AttachDetachController {
                 || site.node.as_ref().is_some_and(|it| it.has_managed_attachments())
         });
         Ok(sites)
+    }
+
+    /// Forgets the deletions in doubt whose attachments have gone, and gives the others.
+    fn still_in_doubt(
+        &self,
+        volume: &ObjectKey,
+        attachments: &[Arc<Attachment>],
+    ) -> BTreeSet<Box<str>> {
+        let mut all = self.detaches_in_doubt.lock();
+        let mut uids: BTreeSet<Box<str>> = all.remove(volume).unwrap_or_default();
+        uids.retain(|uid| attachments.iter().any(|attachment| attachment.meta.uid == *uid));
+        all.extend((!uids.is_empty()).then(|| (volume.clone(), uids.clone())));
+        uids
     }
 
     fn attach(&self, cx: &Context, volume: &Volume, csi: &CsiSource, node: &str) -> Result<()> {
@@ -209,10 +229,18 @@ impl AttachDetachController {
             return Ok(false);
         }
         let options = Delete::new().if_uid(&attachment.meta.uid);
-        self.client
-            .api::<Attachment>()
-            .delete_with(cx, &attachment.meta.key, &options)
-            .map(|_| true)
+        let deleted =
+            self.client.api::<Attachment>().delete_with(cx, &attachment.meta.key, &options);
+        if let (Err(error), Some(volume)) = (&deleted, attachment.volume())
+            && error.status().is_none_or(|status| status.code >= 500)
+        {
+            self.detaches_in_doubt
+                .lock()
+                .entry(volume)
+                .or_default()
+                .insert(attachment.meta.uid.clone());
+        }
+        deleted.map(|_| true)
     }
 
     fn time_unwanted(
@@ -243,6 +271,7 @@ impl AttachDetachController {
             volume.as_deref().and_then(|it| Some((it, it.spec.csi.as_ref()?)))
         else {
             self.unwanted_since.lock().remove(key);
+            self.detaches_in_doubt.lock().remove(key);
             return Ok(Action::Done);
         };
         let (name, sites) = (unique_name(csi), self.sites(volume, csi)?);

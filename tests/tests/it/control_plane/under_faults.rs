@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node};
-use steadyloop_cluster::sim::{Simulation, ensure};
+use steadyloop_cluster::sim::{Fault, Simulation, ensure};
 use steadyloop_kube::Propagation;
 
 use super::cleanup::{config_map, delete};
@@ -80,4 +80,21 @@ fn a_volume_moves_with_a_pod_that_is_evicted() {
         cluster.settle();
         cluster.delete::<ReplicaSet>("web");
     });
+}
+
+#[test]
+fn a_detach_that_lands_late_takes_no_volume_from_a_pod() {
+    let simulation = Simulation::new(|sim| {
+        let stock = ["attachdetach", "simulated-attacher", "simulated-binder"];
+        let cluster = TestCluster::builder().nodes(1).controllers(stock);
+        let cluster = cluster.test_stock_controllers().build_within(sim);
+        cluster.apply(claim("data"));
+        for _ in 0..4 {
+            cluster.delete::<k8s_openapi::api::core::v1::Pod>("db");
+            cluster.advance(Duration::from_millis(1));
+            cluster.apply(pod("db", mounting("data")));
+            cluster.advance(seconds(1));
+        }
+    });
+    simulation.only([Fault::LateWrite]).seeds(0..30).check();
 }
