@@ -15,7 +15,7 @@ pub(crate) enum Twin {
     Corrected,
 }
 
-/// A bug that needs an opt-in fault meets `only` that one. `STEADYLOOP_SEEDS` tries more seeds.
+/// A bug that needs an opt-in or a rare fault meets `only` that one. `STEADYLOOP_SEEDS` tries more seeds.
 #[track_caller]
 fn tells_apart(scenario: fn(&Sim, Twin), kind: FailureKind, faults: usize, only: Option<Fault>) {
     let simulate = |twin: Twin| {
@@ -54,7 +54,8 @@ gallery! {
     rivals::wakes_itself_by_writing => HotLoop, faults: 0;
     rivals::fights_another_controller => NotQuiet, faults: 0;
     rivals::writes_on_after_being_deposed => Differs, faults: 1;
-    rivals::deletes_its_successors_work_by_name => Differs, faults: 1;
+    // The first freeze only picks the leader that the second one strikes.
+    rivals::deletes_its_successors_work_by_name => Differs, faults: 2, only: Freeze;
     rivals::follows_the_order_of_a_hash_map => NotDeterministic, faults: 0;
     lasting::gives_up_during_an_outage => Differs, faults: 1, only: Outage;
     lasting::is_overtaken_by_its_own_late_write => Differs, faults: 1, only: LateWrite;
