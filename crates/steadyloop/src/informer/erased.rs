@@ -86,9 +86,13 @@ where
         let cache = self.cache.read();
         let unreadable =
             || cache.unreadable.values().next().map(|problem| problem.object.to_string());
+        let last_error = self.last_error().or_else(unreadable);
+        let state = self.state.lock();
         SourceStatus {
             synced: cache.synced,
-            last_error: self.last_error().or_else(unreadable),
+            last_error,
+            lists: state.lists_begun,
+            watch_restarts: state.watches_opened.saturating_sub(1),
             objects: Some(cache.objects.len()),
             ..SourceStatus::healthy(&self.name)
         }

@@ -120,6 +120,7 @@ where
         let mut state = shared.state.lock();
         if token.is_none() {
             state.list_wanted = false;
+            state.lists_begun += 1;
             state.barriers.list_began();
         }
         let idle_timeout = state.idle_timeout;
@@ -187,6 +188,7 @@ where
         shared.activity.clear_error();
         let mut state = shared.state.lock();
         state.is_watching = true;
+        state.watches_opened += 1;
         state.barriers.watch_opened();
         Ok(())
     }

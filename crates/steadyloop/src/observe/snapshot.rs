@@ -98,6 +98,10 @@ pub struct SourceStatus {
     pub busy_for: Option<Duration>,
     /// Whether that is longer than [`Config::stuck_after`](crate::Config::stuck_after).
     pub stuck: bool,
+    /// How many lists it has begun, failed ones included, if it is an informer. Pages are not counted.
+    pub lists: u64,
+    /// How many watches it has opened after its first, if it is an informer.
+    pub watch_restarts: u64,
 }
 
 /// One task at one moment.
@@ -143,7 +147,16 @@ pub struct HelperStatus {
 impl SourceStatus {
     pub(crate) fn healthy(name: &Arc<str>) -> Self {
         let name = Arc::clone(name);
-        Self { name, synced: true, last_error: None, objects: None, busy_for: None, stuck: false }
+        Self {
+            name,
+            synced: true,
+            last_error: None,
+            objects: None,
+            busy_for: None,
+            stuck: false,
+            lists: 0,
+            watch_restarts: 0,
+        }
     }
 }
 

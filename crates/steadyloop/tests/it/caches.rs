@@ -229,7 +229,31 @@ fn a_silent_connection_is_replaced_after_the_idle_time_out() {
     table.state().silent = true;
     table.put("missed", 1);
     assert_eq!(ran(&stepper, secs(59)), "");
+    assert_eq!(lists_and_restarts(&manager), (1, 0));
     assert_eq!(ran(&stepper, secs(1)), "missed");
+    assert_eq!(lists_and_restarts(&manager), (1, 1));
+}
+
+fn lists_and_restarts(manager: &Manager<'_>) -> (u64, u64) {
+    let source = &manager.handle().snapshot().controllers[0].sources[0];
+    (source.lists, source.watch_restarts)
+}
+
+#[test]
+fn each_list_is_counted_once_whether_it_fails_or_has_many_pages() {
+    let table = Table::default();
+    table.state().scripted_lists.extend([
+        Err(WatchError::failed("down")),
+        Ok(Page::new(vec![], 0).next_token("two")),
+        Ok(Page::new(vec![], 0)),
+    ]);
+    let manager = on_keys(&Informer::new(table.clone())).manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    ran(&stepper, secs(5));
+    assert_eq!((table.state().lists.len(), lists_and_restarts(&manager)), (3, (2, 0)));
+    stepper.relist("rows");
+    ran(&stepper, secs(5));
+    assert_eq!(lists_and_restarts(&manager), (3, 1));
 }
 
 #[test]
