@@ -12,5 +12,6 @@ mod node;
 mod permissions;
 mod sharding;
 mod streams;
+mod tutorial;
 mod webhooks;
 mod workloads;
