@@ -45,6 +45,18 @@ struct ObservingGuide;
 struct KubernetesGuide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/client.md")]
+struct ClientGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/informers.md")]
+struct InformersGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rbac.md")]
+struct RbacGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/webhooks.md")]
 struct WebhooksGuide;
 
