@@ -11,3 +11,4 @@ mod simulated;
 mod stepped;
 mod store;
 mod triggers;
+mod tutorial;
