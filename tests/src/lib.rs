@@ -29,6 +29,10 @@ struct Readme;
 struct Guide;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/extending.md")]
+struct ExtendingGuide;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/replicas.md")]
 struct ReplicasGuide;
 
