@@ -159,7 +159,7 @@ impl Controller for PodGarbageCollector {
                 self.pods
                     .map_changes_if(arrives_or_leaves, |change| self.pod_changed(change.after()?)),
             )
-            .with(self.wake.source())
+            .with(self.wake.source().named("count of finished pods"))
     }
 
     fn reconcile(&self, key: &PodGarbageKey, cx: &Context) -> Result<Action> {

@@ -202,7 +202,7 @@ impl Controller for Registration {
             Some(self.nodes_mounting(&claim))
         };
         Sources::new()
-            .with(self.wake.source())
+            .with(self.wake.source().named("machines"))
             .with(self.nodes.keys())
             .with(self.pods.map_changes_if(
                 |change| change.objects().any(|pod| mounts_on(pod).is_some()),

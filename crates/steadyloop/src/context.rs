@@ -9,6 +9,9 @@ use crate::stop::{Stop, Stopped, Trigger};
 use crate::term::Term;
 use crate::write_log::WriteLog;
 
+/// Notes are cut to this many bytes, since many are kept.
+const NOTE_LIMIT: usize = 256;
+
 /// The stop signal, the time and the randomness of one piece of work. Cheap to clone.
 ///
 /// A reconcile is handed one. Work that takes these from here, and not from the system, runs
@@ -140,6 +143,17 @@ impl Context {
     /// 1 for a first try, and one more for each failure of this key in a row.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Leaves a short note on the key that is being reconciled, such as "waiting for 2 of 3 replicas".
+    /// The live page and [snapshots](crate::observe::PastReconcile::note) show it.
+    ///
+    /// A reconcile's last note counts, and is cut to 256 bytes. Outside a reconcile this does nothing.
+    pub fn note(&self, text: impl fmt::Display) {
+        if let Some(writes) = &self.writes {
+            let text = text.to_string();
+            writes.lock().note = Some(text[..text.floor_char_boundary(NOTE_LIMIT)].into());
+        }
     }
 
     /// The fencing token of the leadership or the shard under which this work runs. It grows with

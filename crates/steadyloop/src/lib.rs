@@ -58,6 +58,7 @@ mod action;
 mod backoff;
 mod clock;
 mod context;
+mod control_error;
 mod controller;
 pub mod durable;
 pub mod election;
@@ -89,6 +90,7 @@ pub use action::{Action, Retry};
 pub use backoff::Backoff;
 pub use clock::{Clock, ManualClock};
 pub use context::Context;
+pub use control_error::ControlError;
 pub use controller::{Config, Controller};
 #[doc(inline)]
 pub use election::Election;

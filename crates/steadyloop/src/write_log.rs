@@ -21,6 +21,8 @@ pub(crate) struct Writes {
     pub(crate) by_cache: Vec<Box<dyn CacheWrites>>,
     /// The low bits of each version, to recognise the events that these writes cause.
     pub(crate) versions: Vec<u16>,
+    /// From `Context::note`. It is kept here so that a worker collects everything under one lock.
+    pub(crate) note: Option<Arc<str>>,
 }
 
 /// One reconcile's writes to one cache.

@@ -135,7 +135,7 @@ impl Controller for EndpointsController {
             .with(services)
             .with(self.backends.pod_changes())
             .with(self.endpoints.keys())
-            .with(self.wake.source())
+            .with(self.wake.source().named("search for leftovers"))
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

@@ -196,7 +196,7 @@ impl Controller for GarbageCollector {
     fn sources(&self) -> Sources<'_, GarbageKey> {
         self.kinds_in_use.iter().for_each(|it| it.subscribe(&self.announced, self.wake.clone()));
         self.wake.add(GarbageKey::Kinds);
-        Sources::new().with(self.watches.source()).with(self.wake.source())
+        Sources::new().with(self.watches.source()).with(self.wake.source().named("kinds in use"))
     }
 
     /// Nothing is collected until the kinds are known, so their discovery does not back off.

@@ -282,7 +282,7 @@ impl Controller for NodeLifecycleController {
             .with(nodes)
             .with(self.leases.read_only())
             .with(self.pods.read_only())
-            .with(self.wake.source())
+            .with(self.wake.source().named("heartbeat review"))
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

@@ -313,7 +313,7 @@ impl Controller for Scheduler {
             .with(self.pods.map_changes_if(affects_scheduling, |change| self.pod_changed(change)))
             .with(self.claims.map(|claim| self.pending_on(Some(claim.meta.key.clone()))))
             .with(self.volumes.map(|volume| self.pending_on(volume.claim())))
-            .with(self.wake.source())
+            .with(self.wake.source().named("unschedulable pods"))
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

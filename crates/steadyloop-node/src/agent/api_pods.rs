@@ -150,7 +150,9 @@ impl Controller for ApiPods {
     }
 
     fn sources(&self) -> Sources<'_, ObjectKey> {
-        Sources::new().with(self.pods.keys()).with(self.roster.wake_status.source())
+        Sources::new()
+            .with(self.pods.keys())
+            .with(self.roster.wake_status.source().named("local pod statuses"))
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

@@ -202,7 +202,7 @@ impl Controller for Pods {
             let mut sides = [change.before(), change.after()].into_iter().flatten();
             sides.any(|pod| self.concerns(pod)).then(|| change.key().clone())
         });
-        Sources::new().with(changes).with(self.wake.source())
+        Sources::new().with(changes).with(self.wake.source().named("simulated machines"))
     }
 
     fn reconcile(&self, key: &ObjectKey, cx: &Context) -> Result<Action> {

@@ -13,12 +13,14 @@ use parking_lot::Mutex;
 
 use super::intake::{Intake, PAGE, TimerPosition};
 use super::ledger::{StoredKey, StoredQueue};
+use super::store::Store;
 use super::sweep::Sweep;
 use crate::backoff::Backoff;
-use crate::clock::{Alarm, after};
+use crate::clock::{Alarm, FOREVER, after};
 use crate::context::Context;
 use crate::failure::{BoxError, report};
 use crate::notify::Notify;
+use crate::observe::SCHEDULED_SHOWN;
 use crate::queue::{EnqueueReason, Priority, ReasonKind};
 use crate::source::{Host, Producer, ProducerStatus, Sink};
 use crate::stop::{Stop, StopHook};
@@ -272,8 +274,23 @@ impl<'a, K: StoredKey> Feed<'a, K> {
         // On a standby this is the only call, so it is what shows the store's health.
         let is_standby = is_standby(&(self.host.terms)());
         let saves = queue.saves.load(Ordering::SeqCst);
-        match queue.call(cx, |store, cx| store.summary(&queue.name, FAILING_SHOWN, cx)) {
-            Ok(summary) => {
+        let read = |store: &dyn Store, cx: &Context| {
+            let summary = store.summary(&queue.name, FAILING_SHOWN, cx)?;
+            let upcoming = match summary.timers {
+                0 => Vec::new(),
+                _ => store.timers(
+                    &queue.name,
+                    (UNIX_EPOCH, ""),
+                    cx.wall() + FOREVER,
+                    SCHEDULED_SHOWN,
+                    cx,
+                )?,
+            };
+            Ok((summary, upcoming))
+        };
+        match queue.call(cx, read) {
+            Ok((summary, upcoming)) => {
+                *queue.upcoming.lock() = upcoming;
                 *queue.summary.lock() = (summary, saves);
                 let gap = ((cx.now() - began) * COUNT_GAP_PER_TIME_TAKEN).max(SHORTEST_COUNT_GAP);
                 pace.not_before = after(cx.now(), gap.min(LONGEST_COUNT_GAP));

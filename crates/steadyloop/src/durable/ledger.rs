@@ -14,10 +14,10 @@ use super::window::{Found, Window};
 use crate::clock::Clock;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report, safe_log};
-use crate::key::{Key, key_text};
+use crate::key::{Key, has_text, key_text};
 use crate::notify::Notify;
-use crate::observe::{ControllerStatus, FailingKey};
-use crate::queue::{EnqueueReason, Priority, ReasonKind, Release};
+use crate::observe::{Cause, ControllerStatus, FailingKey, SCHEDULED_SHOWN, ScheduledKey};
+use crate::queue::{EnqueueReason, Release};
 use crate::source::{Host, Ledger, Producer, Turn};
 use crate::stop::StopHook;
 
@@ -49,6 +49,8 @@ pub(super) struct StoredQueue<K> {
     pub(super) saves: AtomicU64,
     /// The latest summary, and how many of those saves it shows.
     pub(super) summary: Mutex<(Summary, u64)>,
+    /// The keys with the earliest timers, read with the summary.
+    pub(super) upcoming: Mutex<Vec<(String, KeyState)>>,
     started: OnceLock<(Clock, StopHook)>,
     stopped_at: Arc<OnceLock<Instant>>,
 }
@@ -62,6 +64,7 @@ impl<K: StoredKey> StoredQueue<K> {
             notify: Notify::default(),
             is_behind: AtomicBool::new(true),
             summary: Mutex::default(),
+            upcoming: Mutex::default(),
             saves: AtomicU64::new(0),
             started: OnceLock::new(),
             stopped_at: Arc::default(),
@@ -115,6 +118,14 @@ impl<K: StoredKey> StoredQueue<K> {
         answer.map(|_| timers.into_iter().min())
     }
 
+    /// Looks among the keys that reports name.
+    fn reported(&self, is_wanted: impl Fn(&K) -> bool) -> Option<(K, KeyState)> {
+        let rows = [self.summary.lock().0.failing.clone(), self.upcoming.lock().clone()];
+        rows.into_iter()
+            .flatten()
+            .find_map(|(text, state)| Some((parse(&text).ok().filter(&is_wanted)?, state)))
+    }
+
     /// Reads the state of a key that another source queued.
     fn look_up(&self, text: String, cx: &Context) -> Option<Found> {
         match self.call(cx, |store, cx| store.state(&self.name, &text, cx)) {
@@ -139,7 +150,6 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
     }
 
     fn begin(&self, key: &K, reason: EnqueueReason, cx: &Context) -> Turn {
-        let is_changed = reason.priority == Priority::Fresh && reason.kind != ReasonKind::Stored;
         let mut window = self.window.lock();
         let mut found: Option<Found> = None;
         if !window.knows(key, cx.term.as_ref()) {
@@ -155,7 +165,7 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
                 return Turn::Postpone;
             }
         }
-        let failures = window.begin(key, found, is_changed, cx.wall());
+        let failures = window.begin(key, found, reason, cx.wall());
         drop(window);
         failures.map(|failures| Turn::Run { failures }).unwrap_or_else(|| {
             self.notify.notify();
@@ -199,8 +209,10 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
             return;
         };
         let Summary { changes, timers, failing, failing_count } = self.summary.lock().0.clone();
+        let shown =
+            |text: &str| parse::<K>(text).map_or_else(|_| key_text(&text), |key| key_text(&key));
         let describe = |(text, state): (String, KeyState)| FailingKey {
-            key: parse::<K>(&text).map_or_else(|_| key_text(&text), |key| key_text(&key)),
+            key: shown(&text),
             error: state.error.unwrap_or_default(),
             failures: state.failures,
             failing_for: now.duration_since(state.failing_since.unwrap_or(now)).unwrap_or_default(),
@@ -211,6 +223,31 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
         status.delayed += timers;
         status.failing = failing.into_iter().map(describe).collect();
         status.failing_count = failing_count;
+
+        let upcoming = self.upcoming.lock().clone();
+        status.scheduled.extend(upcoming.iter().map(|(text, state)| ScheduledKey {
+            key: shown(text),
+            due_in: state.due.and_then(|due| due.duration_since(now).ok()).unwrap_or_default(),
+            cause: if state.failures > 0 { Cause::Retry } else { Cause::Requeue },
+        }));
+        status.scheduled.sort_by_key(|scheduled| scheduled.due_in);
+        status.scheduled.truncate(SCHEDULED_SHOWN);
+    }
+
+    fn find(&self, text: &str) -> Option<K> {
+        self.reported(|key| has_text(key, text)).map(|(key, _)| key)
+    }
+
+    fn next_run(&self, key: &K) -> Option<Duration> {
+        let due = self.reported(|other| other == key)?.1.due?;
+        Some(due.duration_since(self.started.get()?.0.wall()).unwrap_or_default())
+    }
+
+    fn pass_on(&self, key: &K, cx: &Context) {
+        let (queue, text) = (&*self.name, key.to_string());
+        if let Err(error) = self.call(cx, |store, cx| store.enqueue(queue, &[&text], cx)) {
+            safe_log!(log::Level::Warn, queue, key:?; "cannot pass a retry on to the key's replica: {}", report(&*error));
+        }
     }
 }
 

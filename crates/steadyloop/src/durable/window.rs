@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use super::store::{KeyState, Settled, Settlement};
 use crate::clock::FOREVER;
 use crate::key::Key;
-use crate::queue::Release;
+use crate::queue::{EnqueueReason, Priority, ReasonKind, Release};
 use crate::term::{Term, TermWork};
 
 pub(super) struct Window<K> {
@@ -108,12 +108,12 @@ impl<K: Key> Window<K> {
     }
 
     /// Returns the key's failures so far if it is to run. `found` is for a key that is not
-    /// [known](Self::knows), and `is_changed` says that another source saw it change.
+    /// [known](Self::knows).
     pub(super) fn begin(
         &mut self,
         key: &K,
         found: Option<Found>,
-        is_changed: bool,
+        reason: EnqueueReason,
         now: SystemTime,
     ) -> Option<u32> {
         let entry = match found {
@@ -122,10 +122,11 @@ impl<K: Key> Window<K> {
         };
         entry.is_queued = false;
         let change = entry.waiting.take();
-        let is_changed = is_changed || change.is_some();
+        let is_news = reason.priority == Priority::Fresh && reason.kind != ReasonKind::Stored;
+        let is_changed = is_news || change.is_some();
         let state = entry.state.clone().unwrap_or_default();
         let gave_up = entry.state.is_some() && state.due.is_none();
-        let is_due = state.due.is_some_and(|due| due <= now);
+        let is_due = reason.kind == ReasonKind::Manual || state.due.is_some_and(|due| due <= now);
 
         if let Some(until) = state.not_before.filter(|until| *until > now && !is_due) {
             entry.answered.extend(change);

@@ -53,6 +53,7 @@ impl Campaign {
                 index,
                 on_loss: Arc::clone(on_loss),
                 reporter: reporter.clone(),
+                clock: cx.clock().clone(),
             };
             LeaseHolder::new(&election.lock_name(index), slot)
         };
@@ -60,7 +61,7 @@ impl Campaign {
             leases: (0..count).map(lease).collect(),
             membership: election
                 .shards
-                .map(|count| Membership::new(&election, count, reporter, cx.now())),
+                .map(|count| Membership::new(&election, count, reporter, cx)),
             reporter: reporter.clone(),
             _lock_watch: held_leases.activity.watch(subject, cx.clock()),
             held_leases,

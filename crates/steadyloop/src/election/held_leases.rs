@@ -23,6 +23,7 @@ struct Published {
     terms: Vec<Option<Term>>,
     /// The same, with those that are retiring or over.
     latest: Vec<Option<Term>>,
+    lost_at: Vec<Option<Instant>>,
     status: ElectionStatus,
     subscribers: Vec<WeakNotify>,
 }
@@ -33,6 +34,7 @@ impl HeldLeases {
         let state = Published {
             terms: vec![None; count],
             latest: vec![None; count],
+            lost_at: vec![None; count],
             status: election.initial_status(count),
             subscribers: Vec::new(),
         };
@@ -72,8 +74,9 @@ impl HeldLeases {
         let stuck = busy_for >= Some(self.stuck_after);
         let state = self.state.lock();
         let mut status = ElectionStatus { busy_for, stuck, ..state.status.clone() };
-        for (lease, term) in status.seats.iter_mut().zip(&state.terms) {
-            lease.mine = term.is_some();
+        for (index, lease) in status.seats.iter_mut().enumerate() {
+            lease.mine = state.terms[index].is_some();
+            lease.lost_ago = state.lost_at[index].map(|at| now.saturating_duration_since(at));
         }
         status
     }
@@ -97,6 +100,10 @@ impl HeldLeases {
         let was_held = state.terms[lease].take_if(|held| held.is(term)).is_some();
         state.notify();
         was_held
+    }
+
+    pub(super) fn record_loss(&self, lease: usize, now: Instant) {
+        self.state.lock().lost_at[lease] = Some(now);
     }
 
     /// Has the controllers look at their terms again.

@@ -7,7 +7,7 @@ use super::Election;
 use super::elector::Elector;
 use super::held_leases::HeldLeases;
 use super::lock::Record;
-use crate::clock::{Alarm, after};
+use crate::clock::{Alarm, Clock, after};
 use crate::context::Context;
 use crate::failure::BoxError;
 use crate::observe::{NoticeKind, Reporter, SeatStatus};
@@ -23,6 +23,7 @@ pub(super) struct LeaseSlot {
     pub(super) index: usize,
     pub(super) on_loss: OnLoss,
     pub(super) reporter: Reporter,
+    pub(super) clock: Clock,
 }
 
 pub(super) struct LeaseHolder {
@@ -46,6 +47,7 @@ impl LeaseSlot {
     fn depose(&self, name: &Arc<str>, term: &Term) {
         term.end();
         if self.held_leases.remove(self.index, term) {
+            self.held_leases.record_loss(self.index, self.clock.now());
             (self.on_loss)(name);
         }
     }
@@ -72,7 +74,12 @@ impl LeaseHolder {
     pub(super) fn status(&self, cx: &Context) -> SeatStatus {
         let holder = self.elector.holder(cx.now()).map(str::to_owned);
         let kept_because = self.term().and_then(Term::handover_waits_for);
-        SeatStatus { holder, term: self.elector.record().term, mine: false, kept_because }
+        SeatStatus {
+            holder,
+            term: self.elector.record().term,
+            kept_because,
+            ..SeatStatus::default()
+        }
     }
 
     pub(super) fn read(&mut self, election: &Election, cx: &Context) -> Result<(), BoxError> {

@@ -38,13 +38,15 @@ impl Membership {
         election: &Election,
         shards: usize,
         reporter: &Reporter,
-        now: Instant,
+        cx: &Context,
     ) -> Self {
+        let now = cx.now();
         let held_leases = HeldLeases::new(election, None);
         let slot = LeaseSlot {
             held_leases,
             index: 0,
             on_loss: Arc::new(|_| ()),
+            clock: cx.clock().clone(),
             reporter: reporter.clone(),
         };
         Self {

@@ -8,8 +8,10 @@ use crossbeam_channel::Sender;
 
 use super::registry::{Registry, RegistryState};
 use super::{Message, Registered};
+use crate::control_error::ControlError;
 use crate::controller::Controller;
-use crate::observe::Snapshot;
+use crate::failure::safe_log;
+use crate::observe::{KeyStatus, Snapshot};
 use crate::stop::{Stop, Trigger};
 use crate::wait_error::WaitError;
 
@@ -52,6 +54,43 @@ impl ManagerHandle {
     /// What every controller is doing now.
     pub fn snapshot(&self) -> Snapshot {
         self.registry.snapshot()
+    }
+
+    /// One key's place in the queue and its latest reconciles, if the controller
+    /// [knows it](ControlError::UnknownKey).
+    ///
+    /// `key` is the key's `Debug` text, as snapshots give it. A string's quotes may be left out. For a
+    /// key that has not run or failed lately, this reads through the whole queue.
+    pub fn key_status(&self, controller: &str, key: &str) -> Option<KeyStatus> {
+        self.registry.monitor(controller).ok()?.key(key)
+    }
+
+    /// Queues a key ahead of all others, whatever its backoff or [`Retry::NotBefore`](crate::Retry::NotBefore).
+    /// A key that gave up gets a new set of attempts. `key` is as for [`key_status`](Self::key_status).
+    ///
+    /// With shards, ask the replica that holds the key's shard. Another drops the key, unless the
+    /// controller has a [durable source](crate::durable), which is then given a change of it.
+    pub fn retry(&self, controller: &str, key: &str) -> Result<(), ControlError> {
+        self.registry.monitor(controller)?.retry(key)
+    }
+
+    /// Starts no more of a controller's reconciles until [`resume`](Self::resume). Those that are
+    /// running finish, and keys go on being queued.
+    ///
+    /// It holds for this manager only, which keeps its leadership. A drain runs nothing while paused.
+    pub fn pause(&self, controller: &str) -> Result<(), ControlError> {
+        if self.registry.set_paused(controller, true)? {
+            safe_log!(log::Level::Warn, controller; "paused: no key runs until it is resumed");
+        }
+        Ok(())
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self, controller: &str) -> Result<(), ControlError> {
+        if self.registry.set_paused(controller, false)? {
+            safe_log!(log::Level::Info, controller; "resumed");
+        }
+        Ok(())
     }
 
     /// Starts another controller, which shares informers and the election with the rest.

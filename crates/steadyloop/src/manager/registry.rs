@@ -1,6 +1,7 @@
 //! The state of a manager and its controllers that handles can see and wait on.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::task::TaskRecord;
 use crate::clock::{Clock, FOREVER};
+use crate::control_error::ControlError;
 use crate::election::HeldLeases;
 use crate::observe::{HelperStatus, Mailbox, Snapshot};
 use crate::runtime::Monitor;
@@ -45,8 +47,10 @@ pub(super) enum Phase {
 
 pub(super) struct Member {
     name: Arc<str>,
-    pub(super) monitor: Option<Arc<dyn Monitor>>,
+    monitor: Option<Arc<dyn Monitor>>,
     pub(super) ready: bool,
+    /// Kept here too, so that a controller can be paused before it starts.
+    paused: bool,
     /// One that was started through a handle does not hold up the manager's readiness.
     is_essential: bool,
 }
@@ -75,14 +79,40 @@ impl Registry {
         }
         let id = state.next_id;
         state.next_id += 1;
-        let member =
-            Member { name: Arc::clone(&unique), monitor: None, ready: false, is_essential };
+        let member = Member {
+            name: Arc::clone(&unique),
+            monitor: None,
+            ready: false,
+            paused: false,
+            is_essential,
+        };
         state.members.insert(id, member);
         (id, unique)
     }
 
     pub(super) fn update_member(&self, id: u64, update: impl FnOnce(&mut Member)) {
         self.update(|state| state.members.get_mut(&id).map(update));
+    }
+
+    pub(super) fn attach(&self, id: u64, monitor: Arc<dyn Monitor>) {
+        self.update_member(id, |member| {
+            monitor.set_paused(member.paused);
+            (member.monitor, member.ready) = (Some(monitor), false);
+        });
+    }
+
+    pub(super) fn monitor(&self, controller: &str) -> Result<Arc<dyn Monitor>, ControlError> {
+        self.state.lock().member(controller)?.monitor.clone().ok_or(ControlError::NotRunning)
+    }
+
+    /// Returns whether that changed anything.
+    pub(super) fn set_paused(&self, controller: &str, paused: bool) -> Result<bool, ControlError> {
+        let mut state = self.state.lock();
+        let member = state.member(controller)?;
+        if let Some(monitor) = &member.monitor {
+            monitor.set_paused(paused);
+        }
+        Ok(mem::replace(&mut member.paused, paused) != paused)
     }
 
     /// Blocks until `answer` gives one, for at most `timeout` of real time.
@@ -154,6 +184,13 @@ impl Registry {
 }
 
 impl RegistryState {
+    fn member(&mut self, name: &str) -> Result<&mut Member, ControlError> {
+        self.members
+            .values_mut()
+            .find(|member| &*member.name == name)
+            .ok_or(ControlError::UnknownController)
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         self.phase == Phase::Running
             && self.members.values().all(|member| member.ready || !member.is_essential)

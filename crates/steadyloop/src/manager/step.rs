@@ -134,9 +134,7 @@ impl Manager<'_> {
             let (leases, random) = (campaign.as_ref().map(Campaign::leases), cx.random.fork());
             let instance =
                 registered.launch(workers, &reporter, leases, Context { random, ..cx.clone() })?;
-            registry.update_member(registered.id, |member| {
-                (member.monitor, member.ready) = (Some(instance.monitor()), false);
-            });
+            registry.attach(registered.id, instance.monitor());
             controllers.push(Stepped {
                 id: registered.id,
                 name: Arc::clone(&registered.name),

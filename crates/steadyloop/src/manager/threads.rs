@@ -263,7 +263,7 @@ impl Run<'_> {
         let instance =
             &*registered.launch(self.workers, &self.reporter, self.leases.clone(), cx.clone())?;
         let registry = &self.settings.handle.registry;
-        registry.update_member(registered.id, |member| member.monitor = Some(instance.monitor()));
+        registry.attach(registered.id, instance.monitor());
 
         let monitor = instance.monitor();
         let reporting = (&self.reporter, cx.clock());

@@ -17,9 +17,10 @@ pub(crate) use activity::{Activity, ActivityWatch, LASTING_FAILURES, Subject};
 pub(crate) use mailbox::Mailbox;
 pub use notice::{Notice, NoticeKind};
 pub(crate) use reporter::{OnNotice, Reporter};
+pub(crate) use snapshot::SCHEDULED_SHOWN;
 pub use snapshot::{
-    ControllerStatus, ElectionStatus, FailingKey, HeldKey, HelperStatus, PastReconcile, SeatStatus,
-    Snapshot, SourceStatus, TaskState, TaskStatus, Totals,
+    ControllerStatus, ElectionStatus, FailingKey, HeldKey, HelperStatus, KeyStatus, PastReconcile,
+    ScheduledKey, SeatStatus, Snapshot, SourceStatus, TaskState, TaskStatus, Totals,
 };
 
 /// Hears of each reconcile and of anything unusual.
@@ -107,6 +108,8 @@ pub enum Cause {
     Retry,
     /// This replica became the leader, or won the key's shard.
     Leadership,
+    /// Someone asked for it, through [`ManagerHandle::retry`](crate::ManagerHandle::retry).
+    Manual,
 }
 
 impl Outcome {
@@ -139,6 +142,7 @@ impl fmt::Display for Cause {
             Self::Requeue => f.write_str("requeue"),
             Self::Retry => f.write_str("retry"),
             Self::Leadership => f.write_str("leadership"),
+            Self::Manual => f.write_str("a manual retry"),
         }
     }
 }

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use super::mailbox::HELPER_STUCK_AFTER;
 use super::{Cause, Outcome};
 
+pub(crate) const SCHEDULED_SHOWN: usize = 20;
+
 /// A manager at one moment. Made by [`ManagerHandle::snapshot`](crate::ManagerHandle::snapshot).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -34,15 +36,22 @@ pub struct ControllerStatus {
     pub name: Arc<str>,
     /// Whether its sources are synced and their first keys queued.
     pub ready: bool,
+    /// Whether it has been [paused](crate::ManagerHandle::pause).
+    pub paused: bool,
     /// How many keys it can reconcile at once.
     pub workers: usize,
     /// How many keys wait for a worker. On a standby none does, except that a
     /// [durable source](crate::durable) counts its stored changes on every replica.
     pub depth: usize,
+    /// For how long the key that has waited longest for a worker has waited. A durable source's
+    /// changes count from when they were read.
+    pub oldest_wait: Option<Duration>,
     /// How many keys are kept in case this replica becomes their leader.
     pub deferred: usize,
     /// How many keys have a timer, for a retry, a debounce or another look.
     pub delayed: usize,
+    /// Up to 20 of the keys that have a timer, the soonest first. Debounced keys are left out.
+    pub scheduled: Vec<ScheduledKey>,
     /// What it has done since it started.
     pub totals: Totals,
     /// Its sources.
@@ -60,6 +69,8 @@ pub struct ControllerStatus {
     pub hot: Vec<String>,
     /// The latest reconciles, the newest first: about 500, shared among the workers.
     pub recent: Vec<PastReconcile>,
+    /// The last reconcile of up to 100 keys, where it succeeded and left a note, the newest first.
+    pub noted: Vec<PastReconcile>,
 }
 
 /// A controller's counters, which only grow.
@@ -177,6 +188,34 @@ pub struct HeldKey {
     pub held_for: Duration,
     /// Whether that is longer than [`Config::stuck_after`](crate::Config::stuck_after).
     pub stuck: bool,
+    /// The latest [note](crate::Context::note) of the reconcile, if that is still running.
+    pub note: Option<Arc<str>>,
+}
+
+/// A key that has a timer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ScheduledKey {
+    /// The key.
+    pub key: String,
+    /// How long until it is queued.
+    pub due_in: Duration,
+    /// Why it will run.
+    pub cause: Cause,
+}
+
+/// One key at one moment. Made by [`ManagerHandle::key_status`](crate::ManagerHandle::key_status).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KeyStatus {
+    /// The key.
+    pub key: String,
+    /// For how long it has waited for a worker, if it is queued.
+    pub waiting_for: Option<Duration>,
+    /// How long until its timer queues it, if it has one.
+    pub next_run: Option<Duration>,
+    /// Its latest reconciles on this replica, the newest first and with none missing in between.
+    pub timeline: Vec<PastReconcile>,
 }
 
 /// A key whose last reconcile failed.
@@ -201,6 +240,8 @@ pub struct FailingKey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PastReconcile {
+    /// Tells it from the controller's other reconciles, from one snapshot to the next.
+    pub id: u64,
     /// The key.
     pub key: String,
     /// Why it ran.
@@ -215,6 +256,8 @@ pub struct PastReconcile {
     pub took: Duration,
     /// How it ended.
     pub outcome: Outcome,
+    /// The [note](crate::Context::note) that it left.
+    pub note: Option<Arc<str>>,
 }
 
 /// An election at one moment, as this replica last saw it.
@@ -248,4 +291,6 @@ pub struct SeatStatus {
     pub mine: bool,
     /// Why this replica still has a shard that it should hand over.
     pub kept_because: Option<Arc<str>>,
+    /// How long ago this replica last lost it, if it ever has. A handover is not a loss.
+    pub lost_ago: Option<Duration>,
 }

@@ -1,5 +1,8 @@
 //! The order of the queue's timers: a heap from which any timer can be taken, by its position.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::slots::SlotId;
 
 pub(super) type Position = u32;
@@ -35,6 +38,18 @@ impl Deadlines {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (u64, SlotId)> {
         self.0.iter().map(unpack)
+    }
+
+    /// The earliest first. The cost grows with how many are taken, not with how many there are.
+    pub(super) fn in_order(&self) -> impl Iterator<Item = (u64, SlotId)> {
+        let candidate = |index: usize| Some(Reverse((unpack(self.0.get(index)?), index)));
+        let mut candidates = BinaryHeap::from_iter(candidate(0));
+        std::iter::from_fn(move || {
+            let Reverse((timer, index)) = candidates.pop()?;
+            candidates
+                .extend((1..=CHILDREN).filter_map(|child| candidate(index * CHILDREN + child)));
+            Some(timer)
+        })
     }
 
     pub(super) fn insert(&mut self, at: u64, id: SlotId, moved: impl FnMut(SlotId, Position)) {
@@ -107,5 +122,6 @@ mod tests {
             }
             assert_eq!((heap.get(0), heap.len()), (sorted.first().copied(), sorted.len()));
         }
+        assert_eq!(Vec::from_iter(heap.in_order()), Vec::from_iter(sorted));
     }
 }

@@ -1,7 +1,7 @@
 //! The first-in first-out lists of keys, doubly linked through one vector. A key that only waits for
 //! its timer is in no list, and so has no node.
 
-use super::reason::Priority;
+use super::reason::{EnqueueReason, ReasonKind};
 use super::slots::SlotId;
 
 pub(super) type NodeId = u32;
@@ -13,6 +13,7 @@ pub(super) enum List {
     Resync,
     Retry,
     Fresh,
+    Manual,
     Processing,
     Parked,
 }
@@ -37,27 +38,30 @@ pub(super) struct Lists {
     nodes: Vec<Node>,
     /// The first of the unused nodes, which are linked through `next`.
     vacant: NodeId,
-    ends: [Ends; 5],
+    ends: [Ends; List::ALL.len()],
 }
 
 impl List {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Resync, Self::Retry, Self::Fresh, Self::Processing, Self::Parked];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Resync, Self::Retry, Self::Fresh, Self::Manual, Self::Processing, Self::Parked];
     /// The lists of keys that wait for a worker, from the lowest priority to the highest.
-    pub(super) const WAITING: [Self; 3] = [Self::Resync, Self::Retry, Self::Fresh];
+    pub(super) const WAITING: [Self; 4] = [Self::Resync, Self::Retry, Self::Fresh, Self::Manual];
 
-    pub(super) fn of(priority: Priority) -> Self {
-        Self::WAITING[priority as usize]
+    pub(super) fn of(reason: EnqueueReason) -> Self {
+        match reason.kind {
+            ReasonKind::Manual => Self::Manual,
+            _ => Self::WAITING[reason.priority as usize],
+        }
     }
 
     pub(super) fn is_waiting(self) -> bool {
-        self <= Self::Fresh
+        self <= Self::Manual
     }
 }
 
 impl Lists {
     pub(super) fn new() -> Self {
-        let ends = [Ends { first: NO_NODE, last: NO_NODE, len: 0 }; 5];
+        let ends = [Ends { first: NO_NODE, last: NO_NODE, len: 0 }; List::ALL.len()];
         Self { nodes: Vec::new(), vacant: NO_NODE, ends }
     }
 

@@ -30,6 +30,8 @@ pub(crate) enum ReasonKind {
     Retry,
     /// A relist may have hidden a write of its last reconcile.
     HiddenWrite,
+    /// Someone asked for it to run now, so it goes ahead of every other key.
+    Manual,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,9 +54,11 @@ impl ReasonKind {
 impl EnqueueReason {
     pub(crate) fn new(kind: ReasonKind) -> Self {
         let priority = match kind {
-            ReasonKind::Sent | ReasonKind::Changed | ReasonKind::Stored | ReasonKind::Vanished => {
-                Priority::Fresh
-            }
+            ReasonKind::Sent
+            | ReasonKind::Changed
+            | ReasonKind::Stored
+            | ReasonKind::Vanished
+            | ReasonKind::Manual => Priority::Fresh,
             ReasonKind::Retry => Priority::Retry,
             _ => Priority::Resync,
         };

@@ -56,6 +56,9 @@ struct Inner<K> {
     phase: Phase,
     /// How many fresh keys `add_all` has brought since the queue stopped taking any.
     refused: usize,
+    /// Set until the caches are synced, and on a standby.
+    gated: bool,
+    /// Set by `ManagerHandle::pause`.
     paused: bool,
     sleepers: usize,
     /// A sleeper has been woken and has not looked yet. It will wake the next if there is more, so
@@ -85,6 +88,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
                 state: QueueState::new(retry_priority),
                 phase: Phase::Open,
                 refused: 0,
+                gated: false,
                 paused: false,
                 sleepers: 0,
                 waking: false,
@@ -160,6 +164,16 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         }
     }
 
+    /// Queues the key ahead of all others. Returns false if the queue takes no more keys.
+    pub(crate) fn add_first(&self, key: K) -> bool {
+        let (hash, now, mut is_added) = (self.hash(&key), self.stamp(), false);
+        self.change_if_open(|state| {
+            state.add_first(key, hash, now);
+            is_added = true;
+        });
+        is_added
+    }
+
     pub(crate) fn add_after(&self, key: K, timer: Timer) {
         let (hash, now) = (self.hash(&key), self.now());
         self.change_if_open(|state| state.add_after(key, hash, timer, now));
@@ -214,7 +228,18 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         own.max(self.retry_budget.lock().reserve(self.clock.now()))
     }
 
-    /// A paused queue takes keys in and hands none out.
+    /// A gated queue takes keys in and hands none out.
+    pub(crate) fn set_gated(&self, gated: bool) {
+        let mut inner = self.lock();
+        inner.gated = gated;
+        self.after_change(inner);
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.lock().paused
+    }
+
+    /// Has the same effect as the gate, and is independent of it.
     pub(crate) fn set_paused(&self, paused: bool) {
         let mut inner = self.lock();
         inner.paused = paused;
@@ -281,6 +306,31 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         self.lock().state.timer_of(key, hash).map(|at| self.instant(at))
     }
 
+    pub(crate) fn scheduled(&self, limit: usize) -> Vec<(K, Instant, EnqueueReason)> {
+        let with_instant = |(key, at, reason)| (key, self.instant(at), reason);
+        self.lock().state.scheduled(limit).map(with_instant).collect()
+    }
+
+    /// Since when the key has waited for a worker, and when its timer will queue it.
+    pub(crate) fn schedule_of(&self, key: &K) -> [Option<Instant>; 2] {
+        let hash = self.hash(key);
+        self.lock().state.schedule_of(key, hash).map(|at| Some(self.instant(at?)))
+    }
+
+    pub(crate) fn longest_waiting_since(&self) -> Option<Instant> {
+        self.lock().state.longest_waiting_since().map(|since| self.instant(since))
+    }
+
+    /// Looks at every key, a batch at a time, so one that moves meanwhile may be missed.
+    pub(crate) fn find(&self, is_wanted: impl Fn(&K) -> bool) -> Option<K> {
+        (0..)
+            .step_by(BATCH)
+            .map_while(|start| {
+                Some(self.lock().state.keys_from(start, BATCH)?.find(|key| is_wanted(key)).cloned())
+            })
+            .find_map(|found| found)
+    }
+
     fn lock(&self) -> MutexGuard<'_, Inner<K>> {
         let mut inner = self.inner.lock();
         self.empty_inbox(&mut inner);
@@ -325,7 +375,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         keys.map(|(key, since)| (key, self.instant(since))).collect()
     }
 
-    fn hash(&self, key: &K) -> u32 {
+    pub(crate) fn hash(&self, key: &K) -> u32 {
         self.hasher.hash_one(key) as u32
     }
 
@@ -426,11 +476,11 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
 
 impl<K: Clone + Eq> Inner<K> {
     fn has_work(&self) -> bool {
-        self.phase != Phase::Ended && !self.paused && self.state.waiting() > 0
+        self.phase != Phase::Ended && !self.gated && !self.paused && self.state.waiting() > 0
     }
 
     fn is_drained(&self) -> bool {
-        self.phase == Phase::Draining && (self.paused || self.state.is_idle())
+        self.phase == Phase::Draining && (self.gated || self.paused || self.state.is_idle())
     }
 
     fn release(&mut self, checkout: &Checkout<K>, mut release: Release, now: u64) -> Option<K> {

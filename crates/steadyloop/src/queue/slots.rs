@@ -65,6 +65,11 @@ impl<K: Eq, V: Default> Slots<K, V> {
         self.slab.get(id as usize)?.as_ref()
     }
 
+    /// The keys in `count` slots from position `start` on, or `None` past the end.
+    pub(super) fn range(&self, start: usize, count: usize) -> Option<impl Iterator<Item = &K>> {
+        Some(self.slab.get(start..)?.iter().take(count).flatten().map(|slot| &slot.key))
+    }
+
     pub(super) fn find_or_insert(&mut self, key: K, hash: u32) -> SlotId {
         self.find(&key, hash)
             .unwrap_or_else(|| self.insert(Slot { key, hash, value: V::default() }))

@@ -227,7 +227,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         let ControllerState { gate, queue, ready, .. } = &*self.state;
         let is_ready = ready.load(Ordering::Acquire);
         if gate.is_some() || !is_ready {
-            queue.set_paused(gate.as_ref().is_some_and(LeaderGate::is_standby));
+            queue.set_gated(gate.as_ref().is_some_and(LeaderGate::is_standby));
         }
         if !is_ready && self.named().all(|binding| binding.probe.is_synced()) {
             ready.store(true, Ordering::Release);

@@ -131,6 +131,10 @@ impl<K: Key> Failures<K> {
         self.table.lock().tallies.len()
     }
 
+    pub(super) fn keys(&self) -> Vec<Arc<K>> {
+        self.table.lock().tallies.keys().map(|hashed| Arc::clone(&hashed.key)).collect()
+    }
+
     /// In no particular order.
     pub(super) fn details(&self) -> Vec<(Arc<K>, Failure)> {
         let table = self.table.lock();

@@ -126,7 +126,9 @@ impl<C: Controller> AnyController for C {
         Ok(Box::new(Running {
             controller: self,
             dispatcher: Mutex::new(dispatcher),
-            contexts: (0..workers).map(|_| Mutex::new(worker_context(&cx))).collect(),
+            contexts: (state.history.in_progress.iter())
+                .map(|running| Mutex::new(worker_context(&cx, &running.log)))
+                .collect(),
             stuck_watch: StuckWatch::new(&state),
             fatal: Mutex::new(None),
             state,

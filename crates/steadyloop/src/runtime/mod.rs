@@ -13,6 +13,7 @@ mod hashed;
 mod history;
 mod hot_loops;
 mod instance;
+mod key_lookup;
 mod leader_gate;
 mod owed_keys;
 mod recent_keys;
@@ -22,6 +23,7 @@ mod state;
 mod status;
 mod stuck;
 mod time_limit;
+mod timelines;
 mod waiters;
 mod worker;
 

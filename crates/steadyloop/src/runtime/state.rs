@@ -76,7 +76,7 @@ impl<K: Key> ControllerState<K> {
         cx: &Context,
     ) -> Self {
         let queue = SharedQueue::new(cx, config.backoff, config.retry_rate, Consumer::Controller);
-        queue.set_paused(true);
+        queue.set_gated(true);
         let notify = Notify::default();
         Self {
             name,

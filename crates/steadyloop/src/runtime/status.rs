@@ -7,15 +7,23 @@ use std::time::{Duration, Instant};
 use super::failures::Failure;
 use super::leader_gate::LeaderGate;
 use super::state::ControllerState;
+use crate::control_error::ControlError;
 use crate::informer::AnyInformer;
 use crate::key::{Key, key_text};
-use crate::observe::{Activity, ControllerStatus, FailingKey, HeldKey, SourceStatus};
+use crate::observe::{
+    Activity, ControllerStatus, FailingKey, HeldKey, KeyStatus, PastReconcile, SCHEDULED_SHOWN,
+    ScheduledKey, SourceStatus,
+};
 use crate::source::ProducerStatus;
 
 const PARKED_SHOWN: usize = 100;
+const NOTED_SHOWN: usize = 100;
 
 pub(crate) trait Monitor: Send + Sync {
     fn status(&self) -> ControllerStatus;
+    fn key(&self, text: &str) -> Option<KeyStatus>;
+    fn retry(&self, text: &str) -> Result<(), ControlError>;
+    fn set_paused(&self, paused: bool);
     fn sources(&self) -> Vec<SourceStatus>;
     fn is_idle(&self) -> bool;
     /// The keys and the sources that are in a call now.
@@ -92,11 +100,31 @@ impl SourceProbe {
 
 impl<K: Key> ControllerState<K> {
     fn held(&self, keys: Vec<(K, Instant)>, now: Instant) -> Vec<HeldKey> {
+        let notes = self.history.running_notes();
+        let note_of = |key: &K| {
+            let hash = notes.first().and_then(|_| self.guarding(|| self.queue.hash(key)))?;
+            notes.iter().find(|(other, _)| *other == hash).map(|(_, note)| Arc::clone(note))
+        };
         let describe = |(key, since): (K, Instant)| {
             let held_for = now.saturating_duration_since(since);
-            HeldKey { key: key_text(&key), held_for, stuck: held_for >= self.config.stuck_after }
+            let stuck = held_for >= self.config.stuck_after;
+            HeldKey { key: key_text(&key), held_for, stuck, note: note_of(&key) }
         };
         keys.into_iter().map(describe).collect()
+    }
+
+    fn scheduled(&self, now: Instant) -> Vec<ScheduledKey> {
+        let describe = |(key, at, reason): (K, Instant, _)| ScheduledKey {
+            key: key_text(&key),
+            due_in: at.saturating_duration_since(now),
+            cause: self.history.cause(reason, false),
+        };
+        self.queue.scheduled(SCHEDULED_SHOWN).into_iter().map(describe).collect()
+    }
+
+    fn noted(&self, now: Instant) -> Vec<PastReconcile> {
+        let noted = self.history.timelines.noted(NOTED_SHOWN);
+        noted.iter().map(|(key, entry)| self.history.describe(key, entry, now)).collect()
     }
 
     fn failing(&self, now: Instant) -> Vec<FailingKey> {
@@ -141,13 +169,17 @@ impl<K: Key> Monitor for ControllerState<K> {
         totals.dropped = forgotten + self.left_at_stop.load(Ordering::Relaxed);
         let is_standby = self.gate.as_ref().is_some_and(LeaderGate::is_standby);
         let depth = if is_standby { 0 } else { counts.waiting };
+        let waiting_since = self.queue.longest_waiting_since().filter(|_| !is_standby);
         let mut status = ControllerStatus {
             name: Arc::clone(&self.name),
             ready: self.ready.load(Ordering::Acquire),
+            paused: self.queue.is_paused(),
             workers: self.history.workers(),
             depth,
+            oldest_wait: waiting_since.map(|since| now.saturating_duration_since(since)),
             deferred: remembered + counts.waiting - depth,
             delayed: counts.delayed + self.debouncer.len(),
+            scheduled: self.scheduled(now),
             totals,
             sources: self.sources(),
             in_hand: self.held(self.queue.processing(), now),
@@ -156,11 +188,24 @@ impl<K: Key> Monitor for ControllerState<K> {
             failing_count: self.failures.count(),
             hot: self.hot_loops.hot(now),
             recent,
+            noted: self.noted(now),
         };
         if let Some(ledger) = &self.ledger {
             ledger.report(&mut status);
         }
         status
+    }
+
+    fn key(&self, text: &str) -> Option<KeyStatus> {
+        self.guarding(|| self.key_status(text))?
+    }
+
+    fn retry(&self, text: &str) -> Result<(), ControlError> {
+        self.guarding(|| self.retry_now(text)).unwrap_or(Err(ControlError::UnknownKey))
+    }
+
+    fn set_paused(&self, paused: bool) {
+        self.queue.set_paused(paused);
     }
 
     fn sources(&self) -> Vec<SourceStatus> {

@@ -23,7 +23,7 @@ use crate::queue::{Checkout, Priority, ReasonKind, Release};
 use crate::source::{Ledger, Turn};
 use crate::term::TermWork;
 use crate::wait_error::WaitError;
-use crate::write_log::{BarrierEnd, CacheWrites, WriteLog};
+use crate::write_log::{BarrierEnd, CacheWrites, WriteLog, Writes};
 
 /// Error texts are cut to this many bytes, since many are kept.
 const ERROR_LIMIT: usize = 4096;
@@ -60,8 +60,8 @@ pub(super) struct Parked<K> {
 }
 
 /// Each worker's own context, which is reused from one reconcile to the next.
-pub(super) fn worker_context(cx: &Context) -> Context {
-    Context { random: cx.random.fork(), writes: Some(WriteLog::default()), ..cx.clone() }
+pub(super) fn worker_context(cx: &Context, log: &WriteLog) -> Context {
+    Context { random: cx.random.fork(), writes: Some(log.clone()), ..cx.clone() }
 }
 
 /// The key's shard. If `shard_bytes` panics it is the same on every replica, so the key still has
@@ -108,6 +108,7 @@ impl<C: Controller> Worker<'_, C> {
     pub(super) fn process(&self, checkout: &Checkout<C::Key>, cx: &mut Context) -> Finished {
         let (state, key) = (self.state, &checkout.key);
         state.made_room();
+        state.history.in_progress[self.number].key_hash.store(checkout.hash, Ordering::Relaxed);
         self.stuck_watch.reconcile_began(state.queue.started(checkout));
         let given_up_after = state.guarding_keys(|| {
             state.waiters.beginning(key);
@@ -145,6 +146,12 @@ impl<C: Controller> Worker<'_, C> {
                 state.guarding_keys(|| {
                     state.waiters.answer(key, &Err(WaitError::OtherReplica));
                     state.failures.forget(key);
+                    state.history.timelines.forget(key);
+                    if let Some(ledger) = &state.ledger
+                        && checkout.reason.kind == ReasonKind::Manual
+                    {
+                        ledger.pass_on(key, cx);
+                    }
                 });
                 Verdict::NotOurs
             }
@@ -259,8 +266,7 @@ impl<C: Controller> Worker<'_, C> {
             state.guarding_keys(|| ledger.finish(key, ending.release, outcome.error(), cx));
         }
         let mut writes = cx.writes.as_ref().map(WriteLog::take).unwrap_or_default();
-        state
-            .guarding(|| self.record(checkout, &outcome, &ending, mem::take(&mut writes.versions)));
+        state.guarding(|| self.record(checkout, &outcome, &ending, &mut writes));
         state.guarding(|| self.report(key, &outcome, &ending, cx));
         Finished { ending, writes: writes.by_cache, panic, was_reconciled: true }
     }
@@ -278,17 +284,19 @@ impl<C: Controller> Worker<'_, C> {
         checkout: &Checkout<C::Key>,
         outcome: &Outcome,
         ending: &Ending,
-        versions_written: Vec<u16>,
+        writes: &mut Writes,
     ) {
         let Checkout { ref key, reason, waited, depth, .. } = *checkout;
         let state = self.state;
         let started = state.queue.started(checkout);
+        let versions_written = mem::take(&mut writes.versions);
         let hot_loop = state.hot_loops.record(key, reason.version, versions_written, ending.at);
         if hot_loop.just_turned_hot {
             state.announce(NoticeKind::HotLoop, vec![key_text(key)]);
         }
         let took = ending.at.saturating_duration_since(started);
         let entry = Entry {
+            id: 0,
             reason,
             woken_by_own_write: hot_loop.woken_by_own_write,
             attempt: ending.history.failures.saturating_add(1),
@@ -296,8 +304,10 @@ impl<C: Controller> Worker<'_, C> {
             waited,
             took,
             outcome: outcome.clone(),
+            note: writes.note.take(),
         };
-        state.history.record(self.number, key, entry, ending.release.next_run().is_some());
+        let was_alarming = hot_loop.just_turned_hot || took >= state.config.stuck_after;
+        state.history.record(self.number, key, entry, ending.release.next_run(), was_alarming);
         let controller = &*state.name;
         state.reporter.reconciled(&Reconciled {
             controller,

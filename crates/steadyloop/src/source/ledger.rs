@@ -1,6 +1,7 @@
 //! What the runtime and a durable source ask of each other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Producer;
 use crate::context::Context;
@@ -30,6 +31,15 @@ pub(crate) trait Ledger<K>: Send + Sync {
 
     /// Adds what is stored to what the runtime knows.
     fn report(&self, status: &mut ControllerStatus);
+
+    /// The key that has this text, among those that [`report`](Self::report) names.
+    fn find(&self, text: &str) -> Option<K>;
+
+    /// How long until the stored timer of such a key.
+    fn next_run(&self, key: &K) -> Option<Duration>;
+
+    /// Stores a change, for the replica that holds the key's shard.
+    fn pass_on(&self, key: &K, cx: &Context);
 }
 
 /// What a ledger needs to know of its controller.

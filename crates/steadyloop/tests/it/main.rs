@@ -3,6 +3,7 @@
 mod broken_sources;
 mod caches;
 mod controllers;
+mod controls;
 mod elections;
 mod fake_table;
 #[cfg(unix)]

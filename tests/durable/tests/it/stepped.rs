@@ -448,3 +448,55 @@ fn a_key_that_was_not_utf8_gives_up_and_runs_under_no_other_name() {
     assert_eq!(keys(reconciles), ["B"]);
     assert!(status.failing[0].gave_up && status.failing[0].error.contains("UTF-8"));
 }
+
+#[test]
+fn a_stored_timer_is_listed_and_a_retry_on_request_does_not_wait_for_it() {
+    let world = World::owing(&["a"]);
+    let mut probe = world.answering(Err("slow down"));
+    probe.retry = Retry::NotBefore(DAY);
+    world.live(&probe, MINUTE);
+    // A new process, which knows the key only from the store.
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    stepper.run_for(MINUTE).unwrap();
+    let scheduled = manager.handle().snapshot().controllers.remove(0).scheduled.remove(0);
+    let left = DAY - 2 * MINUTE;
+    assert_eq!((&*scheduled.key, scheduled.due_in, scheduled.cause), ("\"a\"", left, Cause::Retry));
+    assert_eq!(manager.handle().key_status("Probe", "a").unwrap().next_run, Some(left));
+    manager.handle().retry("Probe", "a").unwrap();
+    let runs = stepper.run_for(DAY - SECOND).unwrap();
+    assert_eq!(
+        Vec::from_iter(runs.iter().map(|run| (&run.cause, run.attempt))),
+        [(&Cause::Manual, 2)]
+    );
+}
+
+#[test]
+fn a_retry_on_any_replica_reaches_the_one_that_holds_the_shard() {
+    let world = World::owing(&[]);
+    let replicas = ["one", "two"].map(|name| {
+        let mut probe = world.answering(Err("no"));
+        probe.retry = Retry::OnChange;
+        let election = Election::new(world.store.clone(), "work").identity(name).shards(2);
+        Manager::new().controller(probe).election(election)
+    });
+    let steppers = replicas.each_ref().map(|replica| replica.stepper(1, &world.time, 0).unwrap());
+    let runs_in_a_minute = || {
+        let mut runs = [0; 2];
+        for _ in 0..120 {
+            for (stepper, runs) in steppers.iter().zip(&mut runs) {
+                *runs += stepper.run_for(Duration::ZERO).unwrap().len();
+            }
+            world.time.advance(SECOND / 2);
+        }
+        runs
+    };
+    runs_in_a_minute();
+    world.enqueue(&["a"]);
+    let on_its_holder = runs_in_a_minute();
+    assert_eq!(on_its_holder.iter().sum::<usize>(), 1);
+    for replica in &replicas {
+        replica.handle().retry("Probe", "a").unwrap();
+        assert_eq!(runs_in_a_minute(), on_its_holder);
+    }
+}

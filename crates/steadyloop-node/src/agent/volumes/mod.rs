@@ -111,7 +111,7 @@ impl Controller for Volumes {
 
     fn sources(&self) -> Sources<'_, String> {
         Sources::new()
-            .with(self.roster.wake_volumes.source())
+            .with(self.roster.wake_volumes.source().named("local pods"))
             .with(source::poll(SWEEP_PERIOD, |_| self.roster.folder.pods()).named("folders"))
             .with(self.pods.map(local_uid))
             .with(self.users_of(&self.claims))

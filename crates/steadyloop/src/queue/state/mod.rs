@@ -2,13 +2,15 @@
 //!
 //! Times are nanoseconds since the queue was made: half the size of an `Instant`, and cheaper.
 
+mod inspection;
+
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::Duration;
 
 use super::deadlines::{Deadlines, Position, UNSET};
 use super::lists::{List, Lists, NO_NODE, Node, NodeId};
-use super::reason::{EnqueueReason, Priority};
+use super::reason::{EnqueueReason, Priority, ReasonKind};
 use super::slots::{SlotId, Slots};
 use crate::clock::FOREVER;
 
@@ -22,7 +24,7 @@ pub(super) struct QueueState<K> {
     lists: Lists,
     timers: Deadlines,
     /// How often in a row each of [`List::WAITING`] has been passed over.
-    skips: [u8; 3],
+    skips: [u8; List::WAITING.len()],
     /// Where retries wait.
     retry_priority: Priority,
     adds: u64,
@@ -74,7 +76,7 @@ pub(crate) struct Checkout<K> {
     pub(super) started: u64,
     /// How many other keys were waiting.
     pub(crate) depth: usize,
-    hash: u32,
+    pub(crate) hash: u32,
     slot: SlotId,
     compactions: u32,
 }
@@ -117,7 +119,7 @@ impl<K: Clone + Eq> QueueState<K> {
             slots: Slots::new(),
             lists: Lists::new(),
             timers: Deadlines::default(),
-            skips: [0; 3],
+            skips: Default::default(),
             retry_priority,
             adds: 0,
             compactions: 0,
@@ -142,6 +144,17 @@ impl<K: Clone + Eq> QueueState<K> {
         batch.drain(..).map(add).fold(Ok(()), Result::and)
     }
 
+    /// Queues the key ahead of all others, even if its timer defers adds.
+    pub(super) fn add_first(&mut self, key: K, hash: u32, now: u64) {
+        let (id, reason) =
+            (self.slots.find_or_insert(key, hash), EnqueueReason::new(ReasonKind::Manual));
+        if self.slots[id].value.timer.defers_adds() {
+            self.clear_timer(id);
+        }
+        self.enqueue(id, reason, now);
+        self.slots[id].value.reason = reason;
+    }
+
     pub(super) fn add_after(&mut self, key: K, hash: u32, timer: Timer, now: u64) {
         let id = self.slots.find_or_insert(key, hash);
         self.set_timer(id, timer, now);
@@ -158,6 +171,10 @@ impl<K: Clone + Eq> QueueState<K> {
             self.clear_timer(id);
         }
         let Entry { failures, reason, .. } = self.slots[id].value;
+        if list == List::Manual {
+            // A timer from `add_after` outlives this run, and must not jump the queue too.
+            self.slots[id].value.reason = EnqueueReason::new(ReasonKind::Sent);
+        }
         let key = catch_unwind(AssertUnwindSafe(|| self.slots[id].key.clone()));
         let key = key.unwrap_or_else(|panic| {
             self.set_timer(
@@ -260,13 +277,6 @@ impl<K: Clone + Eq> QueueState<K> {
         }
     }
 
-    /// The keys in a list, oldest first, each with the moment it joined. One whose `Clone` panics is
-    /// left out.
-    pub(super) fn keys_in(&self, list: List) -> impl Iterator<Item = (K, u64)> {
-        let clone = |id: SlotId| catch_unwind(AssertUnwindSafe(|| self.slots[id].key.clone())).ok();
-        self.lists.iter(list).filter_map(move |node| Some((clone(node.slot)?, node.since)))
-    }
-
     #[cfg(test)]
     pub(super) fn capacity(&self) -> usize {
         self.slots.capacity().max(self.lists.capacity()).max(self.timers.capacity())
@@ -314,7 +324,7 @@ impl<K: Clone + Eq> QueueState<K> {
         if reason.priority == Priority::Retry {
             reason.priority = self.retry_priority;
         }
-        let target = List::of(reason.priority);
+        let target = List::of(reason);
         let entry = &mut self.slots[id].value;
         match self.lists.get(entry.node).copied() {
             Some(node) if node.list.is_waiting() => {

@@ -1,0 +1,282 @@
+//! Notes, timelines, retrying a key on request, and pausing a controller.
+
+use std::time::Duration;
+
+use steadyloop::crossbeam_channel::unbounded;
+use steadyloop::election::MemoryLock;
+use steadyloop::observe::{Cause, NoticeKind};
+use steadyloop::{Action, Backoff, Config, ControlError, Election, Manager, ManualClock, Retry};
+
+use crate::probe::{Probe, Threaded, numbered, ran, run_all, status, with_notices};
+use crate::{PATIENT, ms, secs};
+
+const NOW: Duration = Duration::ZERO;
+
+fn fails_on_bad(probe: Probe) -> Probe {
+    probe.doing(|key, _| if key.starts_with("bad") { Err("no".into()) } else { Ok(Action::Done) })
+}
+
+fn attempts(manager: &Manager<'_>, key: &str) -> Vec<u32> {
+    let status = manager.handle().key_status("Probe", key);
+    status.iter().flat_map(|status| &status.timeline).map(|run| run.attempt).collect()
+}
+
+#[test]
+fn a_note_stays_with_its_own_reconcile_however_busy_the_controller_is() {
+    let (probe, handle) = Probe::on_handle();
+    let manager = probe
+        .doing(|key, cx| {
+            if key == "web" {
+                cx.note("replaced by the next");
+                cx.note("é".repeat(1000));
+            }
+            Ok(Action::Done)
+        })
+        .manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    handle.add("web");
+    numbered("other", 2000).into_iter().for_each(|key| handle.add(key));
+    let runs = stepper.run_for(NOW).unwrap();
+    assert_eq!(runs.iter().filter(|run| run.note.is_some()).count(), 1);
+    assert_eq!(runs[0].note.as_deref(), Some(&*"é".repeat(128)));
+    assert_eq!(status(&manager).noted, runs[..1]);
+    assert_eq!(manager.handle().key_status("Probe", "web").unwrap().timeline, runs[..1]);
+}
+
+#[test]
+fn a_reconcile_that_hangs_shows_its_note_on_its_own_key() {
+    let (probe, handle) = Probe::on_handle();
+    let (began, beginnings) = unbounded();
+    let probe = probe.doing(move |key, cx| {
+        if key != "silent" {
+            cx.note(format_args!("calling {key}"));
+        }
+        began.send(())?;
+        cx.stop().wait();
+        Ok(Action::Done)
+    });
+    let running = Threaded::start(probe.manager(), 3);
+    for key in ["bank", "silent", "mail"] {
+        handle.add(key);
+        beginnings.recv_timeout(PATIENT).unwrap();
+    }
+    let held = running.handle.snapshot().controllers.remove(0).in_hand;
+    let notes = Vec::from_iter(held.iter().map(|held| held.note.as_deref()));
+    assert_eq!(notes, [Some("calling bank"), None, Some("calling mail")]);
+    running.stop().unwrap();
+}
+
+#[test]
+fn busy_keys_leave_a_failing_key_its_latest_tries_in_a_row() {
+    let (probe, handle) = Probe::on_handle();
+    let config = Config::new().backoff(Backoff::new(secs(1), secs(1)));
+    let manager = fails_on_bad(probe).configured(config).manager();
+    let stepper = manager.stepper(4, &ManualClock::new(), 1).unwrap();
+    handle.add("bad");
+    let busy = numbered("busy", 600);
+    for _ in 0..30 {
+        ran(&stepper, secs(1));
+        busy.iter().for_each(|key| handle.add(key));
+        ran(&stepper, NOW);
+    }
+    assert_eq!(attempts(&manager, "bad"), Vec::from_iter((16..=31).rev()));
+    assert_eq!(attempts(&manager, "\"bad\""), attempts(&manager, "bad"));
+    assert_eq!([attempts(&manager, "ba"), attempts(&manager, "BAD")], [[0; 0]; 2]);
+}
+
+#[test]
+fn a_healthy_keys_timeline_stops_where_a_worker_has_forgotten_a_run() {
+    let (probe, handle) = Probe::on_handle();
+    let ((began, beginnings), (finish, finishes)) = (unbounded(), unbounded());
+    let probe = probe.doing(move |key, _| {
+        if key == "slow" {
+            began.send(())?;
+            finishes.recv()?;
+        }
+        Ok(Action::Done)
+    });
+    let running = Threaded::start(probe.manager(), 2);
+    let others = numbered("other", 300);
+    for _ in 0..20 {
+        handle.add_and_wait("web", PATIENT).unwrap();
+    }
+    // One worker keeps its early runs of the key, while the other runs it again and forgets that.
+    handle.add("slow");
+    beginnings.recv_timeout(PATIENT).unwrap();
+    for key in ["web"].into_iter().chain(others).chain(["web"]) {
+        handle.add_and_wait(key, PATIENT).unwrap();
+    }
+    assert_eq!(running.handle.key_status("Probe", "web").unwrap().timeline.len(), 1);
+    finish.send(()).unwrap();
+    running.stop().unwrap();
+}
+
+#[test]
+fn more_failing_keys_than_timelines_do_not_wipe_each_other_out() {
+    let (probe, handle) = Probe::on_handle();
+    let config = Config::new()
+        .backoff(Backoff::new(secs(1), secs(1)))
+        .retry_rate(steadyloop::Rate::per_second(1e9).burst(100_000));
+    let manager = fails_on_bad(probe).configured(config).manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    numbered("bad", 3000).into_iter().for_each(|key| handle.add(key));
+    ran(&stepper, ms(2500));
+    assert_eq!(attempts(&manager, "bad0"), [3, 2, 1]);
+    // One that got no timeline can still be found, and retried.
+    assert_eq!(attempts(&manager, "bad2100"), [0; 0]);
+    manager.handle().retry("Probe", "bad2100").unwrap();
+    assert_eq!(ran(&stepper, NOW), "bad2100");
+}
+
+#[test]
+fn a_timeline_outlasts_its_keys_recovery_by_ten_minutes() {
+    let (probe, handle) = Probe::on_handle();
+    let probe = probe.doing(|key, cx| match (key, cx.attempt()) {
+        ("flaky", tries @ ..3) => Err(tries.to_string().repeat(5000).into()),
+        _ => Ok(Action::Done),
+    });
+    let manager = probe.manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    let busy_after = |delay| {
+        ran(&stepper, delay);
+        numbered("busy", 600).into_iter().for_each(|key| handle.add(key));
+        ran(&stepper, NOW);
+        manager.handle().key_status("Probe", "flaky")
+    };
+    handle.add("flaky");
+    let timeline = busy_after(secs(590)).unwrap().timeline;
+    let sizes =
+        Vec::from_iter(timeline.iter().map(|run| run.outcome.error().map(|text| text.len())));
+    assert_eq!(sizes, [None, Some(256), Some(256)]);
+    assert!(busy_after(secs(70)).is_none());
+}
+
+#[test]
+fn a_retry_on_request_runs_first_whatever_holds_the_key_back() {
+    for (retry, attempt) in
+        [(Retry::Backoff, 2), (Retry::NotBefore(secs(900)), 2), (Retry::OnChange, 1)]
+    {
+        let (probe, handle) = Probe::on_handle();
+        let config = Config::new().backoff(Backoff::new(secs(900), secs(900))).debounce(ms(1));
+        let manager = fails_on_bad(probe).retrying(retry).configured(config).manager();
+        let (stepper, controls) =
+            (manager.stepper(1, &ManualClock::new(), 1).unwrap(), manager.handle());
+        handle.add("bad \"one\" it's");
+        ran(&stepper, secs(1));
+        controls.pause("Probe").unwrap();
+        handle.add("backlog");
+        ran(&stepper, secs(1));
+
+        controls.retry("Probe", "bad \"one\" it's").unwrap();
+        controls.resume("Probe").unwrap();
+        let runs = stepper.run_for(secs(899)).unwrap();
+        let runs = Vec::from_iter(runs.iter().map(|run| (run.cause.clone(), run.attempt)));
+        assert_eq!(
+            runs,
+            [(Cause::Manual, attempt), (Cause::Source("handle".into()), 1)],
+            "{retry:?}"
+        );
+    }
+}
+
+#[test]
+fn a_key_that_is_only_queued_or_scheduled_is_found_and_says_so() {
+    let (probe, handle) = Probe::on_handle();
+    let manager = probe.manager();
+    let (stepper, controls) =
+        (manager.stepper(1, &ManualClock::new(), 1).unwrap(), manager.handle());
+    for (number, key) in numbered("later", 1000).into_iter().enumerate() {
+        handle.add_after(key, secs(2000 - number as u64));
+    }
+    controls.pause("Probe").unwrap();
+    handle.add("now");
+    ran(&stepper, secs(5));
+    let schedule =
+        |key| controls.key_status("Probe", key).map(|key| (key.waiting_for, key.next_run));
+    assert_eq!(schedule("now"), Some((Some(secs(5)), None)));
+    assert_eq!(schedule("later900"), Some((None, Some(secs(1095)))));
+    let status = status(&manager);
+    assert_eq!(
+        (status.paused, status.oldest_wait, status.scheduled.len()),
+        (true, Some(secs(5)), 20)
+    );
+    assert_eq!(
+        (&*status.scheduled[1].key, status.scheduled[1].due_in),
+        ("\"later998\"", secs(997))
+    );
+
+    // The timer still fires, as the handle's own.
+    controls.retry("Probe", "later999").unwrap();
+    controls.resume("Probe").unwrap();
+    let causes = stepper.run_for(secs(996)).unwrap().into_iter().map(|run| run.cause.to_string());
+    assert_eq!(Vec::from_iter(causes), ["a manual retry", "handle", "handle"]);
+}
+
+#[test]
+fn a_request_that_cannot_be_met_says_why() {
+    let (time, lock) = (ManualClock::new(), MemoryLock::new());
+    let [leader, standby] = ["a", "b"].map(|name| {
+        Probe::on_handle().0.manager().election(Election::new(lock.clone(), "work").identity(name))
+    });
+    assert_eq!(leader.handle().retry("Probe", "x"), Err(ControlError::NotRunning));
+    let leading = leader.stepper(1, &time, 1).unwrap();
+    ran(&leading, secs(1));
+    run_all(&[&leading, &standby.stepper(1, &time, 1).unwrap()], &time, secs(1));
+    assert_eq!(leader.handle().retry("Probe", "x"), Err(ControlError::UnknownKey));
+    assert_eq!(leader.handle().pause("probe"), Err(ControlError::UnknownController));
+    let refusal = standby.handle().retry("Probe", "x");
+    assert_eq!(refusal, Err(ControlError::Standby("another replica leads: a".into())));
+}
+
+#[test]
+fn a_pause_holds_from_before_the_start_and_through_an_election_and_loses_no_key() {
+    let (probe, handle) = Probe::on_handle();
+    let manager = probe.manager().election(Election::new(MemoryLock::new(), "work"));
+    manager.handle().pause("Probe").unwrap();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    for key in ["a", "b", "a"] {
+        handle.add(key);
+        assert_eq!(ran(&stepper, secs(60)), "");
+    }
+    let snapshot = manager.handle().snapshot();
+    assert!(snapshot.ready && snapshot.election.unwrap().seats[0].mine);
+    let refusal = handle.add_and_wait("a", NOW).unwrap_err();
+    assert_eq!(refusal.to_string(), "timed out: the controller is paused");
+    manager.handle().resume("Probe").unwrap();
+    assert_eq!(ran(&stepper, NOW), "a b");
+}
+
+#[test]
+fn sleeping_workers_wake_on_a_resume_and_a_paused_drain_reports_what_it_left() {
+    let (probe, handle) = Probe::on_handle();
+    let (ran, runs) = unbounded();
+    let probe = probe.doing(move |key, _| Ok(ran.send(key).map(|()| Action::Done)?));
+    let (manager, notices) = with_notices(probe.manager().drain_on_stop(PATIENT));
+    let running = Threaded::start(manager, 2);
+    running.handle.wait_ready(PATIENT).unwrap();
+    running.handle.pause("Probe").unwrap();
+    handle.add("first");
+    running.handle.resume("Probe").unwrap();
+    assert_eq!(runs.recv_timeout(PATIENT), Ok("first"));
+
+    running.handle.pause("Probe").unwrap();
+    handle.add("left");
+    running.stop().unwrap();
+    assert_eq!(notices.recv_timeout(PATIENT).unwrap().kind, NoticeKind::KeysDropped(1));
+    assert!(runs.is_empty());
+}
+
+#[test]
+fn a_lost_leadership_is_remembered_after_it_is_won_back() {
+    let time = ManualClock::new();
+    let election = Election::new(MemoryLock::new(), "work").stand_again();
+    let manager = Probe::on_handle().0.manager().election(election);
+    let stepper = manager.stepper(1, &time, 1).unwrap();
+    let lease = || manager.handle().snapshot().election.unwrap().seats.remove(0);
+    ran(&stepper, NOW);
+    assert_eq!((lease().mine, lease().lost_ago), (true, None));
+    // The process stands still, past its renew deadline of 10 s.
+    time.advance(secs(30));
+    ran(&stepper, secs(60));
+    assert_eq!((lease().mine, lease().lost_ago), (true, Some(secs(80))));
+}
