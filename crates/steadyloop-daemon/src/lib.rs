@@ -2,7 +2,7 @@
 //!
 //! | to | see |
 //! |---|---|
-//! | queue a key by the calendar | [`Cron`], [`Schedule`] |
+//! | queue a key on a cron schedule | [`Cron`], [`Schedule`] |
 //! | queue the files of a folder as they change, on Unix | [`Folder`] |
 //! | stop on SIGINT and SIGTERM, on Unix | [`stop_on_signals`] |
 

@@ -1,4 +1,4 @@
-//! The way to one etcd cluster, and its settings.
+//! The client of one etcd cluster, and its settings.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::gateway::{Gateway, Login};
 use crate::lock::LeaseLock;
 use crate::prefix::{Entry, Prefix};
 
-/// The way to one etcd cluster. Its clones share their connections and their login.
+/// The client of one etcd cluster. Its clones share their connections and their login.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Gateway>);
 
@@ -50,8 +50,9 @@ impl Client {
         self.prefix_with(prefix, Ok::<_, BoxError>)
     }
 
-    /// Like [`prefix`](Self::prefix), but caches what `decode` makes of each entry. An entry that
-    /// it refuses is reported by its key, and the cache keeps what it last knew of that key.
+    /// Like [`prefix`](Self::prefix), but caches the result of `decode` for each entry. An entry
+    /// that fails to decode is reported with its key, and the cache keeps the last value that
+    /// decoded.
     pub fn prefix_with<T: Send + Sync + 'static, E: Into<BoxError>>(
         &self,
         prefix: &str,
@@ -67,7 +68,7 @@ impl Client {
 }
 
 impl ClientBuilder {
-    /// Trusts only the authorities in this PEM text, in place of the system's.
+    /// Trusts only the CA certificates in this PEM text, in place of the system's.
     pub fn roots(self, pem: impl Into<Vec<u8>>) -> Self {
         Self { roots: Some(pem.into()), ..self }
     }

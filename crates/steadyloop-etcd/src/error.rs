@@ -25,7 +25,7 @@ pub enum ErrorKind {
     Conflict,
     /// The revision is older than etcd's history.
     Compacted,
-    /// The context's leadership or shard is over, so nothing was written.
+    /// The replica has lost the context's leadership or shard, so nothing was written.
     Deposed,
     /// The context stopped.
     Stopped,
@@ -60,7 +60,7 @@ impl Error {
         self.kind
     }
 
-    /// Whether this was a write that etcd may have stored all the same.
+    /// Whether this was a write that etcd may have stored despite the error.
     pub fn is_outcome_unknown(&self) -> bool {
         self.outcome_unknown
     }

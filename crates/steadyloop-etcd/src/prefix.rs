@@ -14,9 +14,9 @@ use crate::wire::{self, Range, Transaction, encode};
 
 /// The keys under one prefix, cached as `T`. Clones share one cache and one watch.
 ///
-/// Every key that it takes or gives is without the prefix. After a reconcile writes through it, that
-/// reconcile's key does not run again until the cache shows the write. A reconcile whose leadership
-/// or shard is over is refused.
+/// Keys are always relative to the prefix. After a reconcile writes through it, that reconcile's
+/// key does not run again until the cache shows the write. Writes fail with [`ErrorKind::Deposed`]
+/// once the replica has lost its leadership or the key's shard.
 pub struct Prefix<T = Entry> {
     gateway: Arc<Gateway>,
     prefix: Arc<str>,

@@ -54,7 +54,7 @@ pub(crate) enum Caller {
 }
 
 impl Database {
-    /// The database at `location`, which is only checked here, and not yet reached.
+    /// The database at `location`, which is validated here without connecting.
     ///
     /// A `postgres://` or `postgresql://` URL, or settings such as `host=db dbname=app`, are read
     /// as libpq reads them, with its `PG*` variables. Anything else is the path of a SQLite file,
@@ -73,20 +73,22 @@ impl Database {
         Ok(Self { backend, pools: Arc::new(pools), only_poll_every: None })
     }
 
-    /// Looks for keys once per `period`, a millisecond at least, and does not `LISTEN`. Use it
+    /// Polls for keys once per `period`, a millisecond at least, and does not `LISTEN`. Use it
     /// behind a transaction pooler, which delivers no notifications.
     ///
-    /// By default PostgreSQL is listened to and also asked once a second, and SQLite every 50 ms.
+    /// By default it uses `LISTEN` on PostgreSQL and also polls once a second, and it polls SQLite
+    /// every 50 ms.
     #[must_use]
     pub fn poll_every(self, period: Duration) -> Self {
         Self { only_poll_every: Some(period.max(Duration::from_millis(1))), ..self }
     }
 
-    /// Has every insert, update, delete and `TRUNCATE` of `table` enqueue the row's `column`, as
-    /// text, to `queue`. An update of that column enqueues both values, and NULL is no key.
+    /// Adds a trigger that makes every insert, update, delete and `TRUNCATE` of `table` enqueue the
+    /// row's `column`, as text, to `queue`. An update of that column enqueues both values, and a
+    /// NULL is not enqueued.
     ///
-    /// The first call also enqueues the rows that are there, in the same transaction. Later calls
-    /// do nothing, so call it at every start. `table` and `column` are exact names, not SQL.
+    /// The first call also enqueues the existing rows, in the same transaction. Later calls do
+    /// nothing, so call it at every start. `table` and `column` are exact names, not SQL.
     pub fn install_trigger(
         &self,
         cx: &Context,
@@ -117,9 +119,9 @@ impl Database {
     /// Runs one statement of your own in a transaction of its own, and returns its rows. `params`
     /// are sent as text, for `$1`, `$2` and so on.
     ///
-    /// It suits a reconcile's small reads and writes, since it ends at a stop. For transactions
-    /// and typed values, use any driver beside it. At a cutoff PostgreSQL is asked to cancel the
-    /// statement, but a write may still land.
+    /// It suits a reconcile's small reads and writes, since a stop cancels it. For transactions and
+    /// typed values, use any other driver alongside it. At a cutoff PostgreSQL is asked to cancel
+    /// the statement, but a write may still be committed.
     pub fn query(
         &self,
         cx: &Context,

@@ -13,7 +13,8 @@ pub struct Error {
 
 impl Error {
     /// Whether the same call may succeed later: the database was unreachable, restarting or busy,
-    /// or the call was cut off. A write that failed in this way may still have been stored.
+    /// or the call was cancelled or timed out. A write that failed in this way may still have been
+    /// stored.
     pub fn is_transient(&self) -> bool {
         self.is_transient
     }

@@ -8,8 +8,8 @@
 //! INSERT INTO steadyloop_changes (queue, key) VALUES ('tenants', 'acme');
 //! ```
 //!
-//! [`Database::install_trigger`] has a table do that by itself. The features `sqlite` and
-//! `postgres` choose the back ends, and both are on by default.
+//! [`Database::install_trigger`] adds a trigger that does so for every write to a table. The
+//! features `sqlite` and `postgres` choose the back ends, and both are on by default.
 
 mod backend;
 mod database;

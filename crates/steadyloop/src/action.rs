@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-/// What a successful reconcile wants next. It replaces what the one before asked for.
+/// Whether to requeue a key after a successful reconcile. It replaces the previous reconcile's
+/// choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Action {
-    /// Nothing, until a source queues the key again.
+    /// Do not requeue. The key runs again only when a source queues it.
     Done,
-    /// Another look after this long, or sooner if a source queues the key.
+    /// Requeue after this long, or sooner if a source queues the key.
     RequeueAfter(Duration),
 }
 
@@ -18,7 +19,7 @@ pub enum Action {
 pub enum Retry {
     /// After a delay that grows with each failure, or sooner if a source queues the key.
     Backoff,
-    /// Only when a source queues the key: trying again as it is would not help.
+    /// Only when a source queues the key: retrying with the same input would not help.
     OnChange,
     /// After this long, and no sooner even if a source queues the key.
     NotBefore(Duration),

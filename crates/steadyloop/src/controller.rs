@@ -12,7 +12,7 @@ use crate::failure::BoxError;
 use crate::rate::Rate;
 use crate::source::Sources;
 
-/// Brings what is into line with what should be, one key at a time.
+/// Brings the actual state into line with the desired state, one key at a time.
 ///
 /// See the [crate's front page](crate) for a whole example. Several workers call it at once, so
 /// state that changes belongs in a `Mutex` or an atomic.
@@ -113,25 +113,26 @@ impl Config {
         Self { workers: Some(workers), ..self }
     }
 
-    /// How each key's retries slow down. By default from 5 ms to 5 minutes.
+    /// The backoff between one key's retries. By default from 5 ms to 5 minutes.
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff, ..self }
     }
 
-    /// Limits the retries of all keys together; a retry waits for the larger of this and its key's
-    /// backoff. By default there is no limit.
+    /// A rate limit on the retries of all keys together. A retry waits for this or for its key's
+    /// backoff, whichever is longer. By default there is no limit.
     pub fn retry_rate(self, retry_rate: Rate) -> Self {
         Self { retry_rate, ..self }
     }
 
-    /// After this many failures in a row a key gives up: a change gives it as many again, and a poll
-    /// or a resync one try. By default it never gives up.
+    /// After this many failures in a row a key gives up, and is no longer retried. A change then
+    /// gives it a full set of attempts again, and a poll or a resync gives it a single attempt. By
+    /// default it never gives up.
     pub fn max_attempts(self, attempts: u32) -> Self {
         Self { max_attempts: Some(attempts), ..self }
     }
 
-    /// Queues every key that the sources know once per `period`, behind fresh changes. By default,
-    /// or with a period of zero, it never does.
+    /// Queues every key that the sources know once per `period`, at a lower priority than changes.
+    /// By default, or with a period of zero, it never does.
     pub fn resync(self, period: Duration) -> Self {
         Self { resync: Some(period).filter(|period| !period.is_zero()), ..self }
     }
@@ -143,9 +144,9 @@ impl Config {
     }
 
     /// Stops taking keys from [channels](crate::source::channel) while this many sent or changed
-    /// keys wait for a worker or a debounce, so that a bounded channel holds its senders back. Lists,
-    /// retries and requeues do not count, and other sources are never held. A standby runs nothing, so
-    /// its senders wait until it leads. By default there is no limit.
+    /// keys wait for a worker or a debounce, so that a bounded channel blocks its senders. Lists,
+    /// retries and requeues do not count, and other sources are never paused. A standby runs
+    /// nothing, so its senders wait until it leads. By default there is no limit.
     pub fn max_waiting(self, keys: usize) -> Self {
         Self { max_waiting: Some(keys.max(1)), ..self }
     }
@@ -172,8 +173,8 @@ impl Config {
         Self { stuck_after, ..self }
     }
 
-    /// Stops a reconcile's [`Context`], and cuts off its requests, once it has run this long. By
-    /// default, or with zero, there is no limit.
+    /// Stops a reconcile's [`Context`], and cancels its requests in flight, once it has run this
+    /// long. By default, or with zero, there is no limit.
     ///
     /// A reconcile that overruns has failed, even if it returns `Ok`. It is retried with backoff,
     /// unless its error asks for [`Retry::NotBefore`]. A thread cannot be killed, so one that ignores

@@ -1,8 +1,8 @@
 //! Control loops on OS threads, with no async.
 //!
-//! A control loop compares what should be with what is, and acts until they agree. Implement
-//! [`Controller`], give it to a [`Manager`], and run that on a thread of your service. The manager
-//! queues keys without duplicates, retries failures with backoff, and survives panics.
+//! A control loop compares the desired state with the actual state, and acts until they agree.
+//! Implement [`Controller`], give it to a [`Manager`], and run that on a thread of your service.
+//! The manager queues keys without duplicates, retries failures with backoff, and survives panics.
 //!
 //! ```
 //! use std::{fs, io, path::PathBuf, thread};
@@ -47,12 +47,13 @@
 //! | get keys from channels, timers and polls | [`source`] |
 //! | cache a collection that can be watched | [`Informer`] |
 //! | keep keys, retries and timers in a database | [`durable`] |
-//! | run one replica at a time, or share the keys | [`Election`] |
+//! | run one replica at a time, or shard the keys | [`Election`] |
 //! | find out why a key is stuck | [`observe`] |
 //! | test without threads or sleeps | [`ManualClock`], [`step`] |
 //! | use the parts on their own | [`WorkQueue`], [`Loop`], [`Stop`], [`Limiter`], [`service`] |
 //!
-//! A [`Context`] comes first among the arguments of what you call, and last in what you implement.
+//! A [`Context`] is the first argument of the functions that you call, and the last argument of the
+//! trait methods that you implement.
 
 mod action;
 mod backoff;

@@ -103,7 +103,7 @@ impl<'a> Loop<'a> {
         Self { nudge: Some(nudge.clone()), ..self }
     }
 
-    /// Adds a handler that hears of each panic.
+    /// Adds a handler that is called for each panic.
     pub fn on_panic(mut self, handler: impl Fn(&Panic) + Send + Sync + 'a) -> Self {
         self.panic_handlers.push(Box::new(handler));
         self
@@ -126,7 +126,7 @@ impl<'a> Loop<'a> {
         self.repeat(cx, &mut || condition().ok_or(None))
     }
 
-    /// Calls `work` until it returns `Ok`. To end on an error that no retry can mend, return it
+    /// Calls `work` until it returns `Ok`. To end on an error that a retry cannot fix, return it
     /// inside the `Ok`.
     pub fn retry<T, E: Into<BoxError>>(
         &self,

@@ -70,7 +70,7 @@ impl TokenBucket {
     }
 }
 
-/// Protects an outside service from the threads that share it. Clones share one bucket.
+/// A token bucket that rate-limits the threads that share it. Clones share one bucket.
 ///
 /// ```
 /// use std::time::Duration;
@@ -105,7 +105,7 @@ impl Limiter {
         Self(Arc::new(Mutex::new(Admission { bucket, paused_until: None })))
     }
 
-    /// Waits for a turn. A stopped wait gives its token back.
+    /// Waits for a token. A stopped wait gives its token back.
     pub fn acquire(&self, cx: &Context) -> Result<(), Stopped> {
         loop {
             let now = cx.now();
@@ -131,7 +131,7 @@ impl Limiter {
         }
     }
 
-    /// Takes a turn if there is one now, or says how long until there is, so that a reconcile can
+    /// Takes a token if there is one now, or says how long until there is, so that a reconcile can
     /// requeue its key instead of holding a worker.
     pub fn try_acquire(&self, cx: &Context) -> Result<(), Duration> {
         let now = cx.now();
@@ -144,7 +144,8 @@ impl Limiter {
         Ok(())
     }
 
-    /// Gives no turn for `duration`, even to those who already wait. The longest pause wins.
+    /// Gives out no token for `duration`, even to callers that are already waiting. The longest
+    /// pause wins.
     pub fn pause(&self, cx: &Context, duration: Duration) {
         let until = Some(after(cx.now(), duration));
         let mut admission = self.0.lock();

@@ -20,7 +20,8 @@ pub enum RunErrorKind {
     Setup,
     /// A cache did not sync in time.
     NotSynced,
-    /// A controller panicked where that cannot be retried, or asked that it not be.
+    /// A controller panicked where that cannot be retried, or has
+    /// [`fatal_panics`](crate::Config::fatal_panics) set.
     Panicked,
     /// The leadership was lost, and the election was not set to stand again.
     LeadershipLost,
@@ -69,7 +70,7 @@ impl fmt::Display for RunError {
     }
 }
 
-/// The whole story in one line, since this is what a `main` that returns the error prints.
+/// The error and its causes in one line, since this is what a `main` that returns the error prints.
 impl fmt::Debug for RunError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", crate::failure::report(self))

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use crate::failure::contain;
 
-/// Tells work that it should end. Cheap to clone.
+/// A cancellation signal, which tells work that it should end. Cheap to clone.
 ///
 /// ```
 /// use steadyloop::Stop;

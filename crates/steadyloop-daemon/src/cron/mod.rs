@@ -49,7 +49,7 @@ pub struct Cron<'a> {
 #[non_exhaustive]
 pub enum Missed {
     /// One run makes up for them all. Without [`Cron::last_run`], a replica that takes over cannot
-    /// know that the last leader made them, and a restart cannot know that any were missed.
+    /// know that the previous leader ran them, and a restart cannot know that any were missed.
     RunOnce,
     /// They are dropped. A run that is noticed within a minute still counts as on time.
     Skip,

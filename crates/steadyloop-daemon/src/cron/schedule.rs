@@ -13,12 +13,12 @@ const LONGEST_TEXT: usize = 1024;
 
 /// A cron expression in a time zone. Cheap to clone.
 ///
-/// It has five fields (minute, hour, day, month, weekday), six with seconds first, or is a word such
-/// as `@daily`. If day and weekday are both given, either may fit.
+/// It has five fields (minute, hour, day, month, weekday), six with seconds first, or is a word
+/// such as `@daily`. If day and weekday are both given, a date that matches either one counts.
 ///
-/// When daylight saving begins or ends, a schedule that names its times of day runs once for each:
-/// at the end of the gap, or the first time round. One with `*` or `/` in its time of day follows
-/// the clock: it has no run in the gap, and runs in both of the repeated hours.
+/// When daylight saving begins or ends, a schedule with fixed times of day runs once for each:
+/// right after the skipped hour, or in the first of the repeated hours. One with `*` or `/` in its
+/// time of day follows the clock: it has no run in the gap, and runs in both of the repeated hours.
 ///
 /// ```
 /// use std::time::{Duration, UNIX_EPOCH};
@@ -73,7 +73,8 @@ impl Schedule {
         next.timestamp().try_into().ok()
     }
 
-    /// The last run that is not later than `time`. A reconcile can name its run by this.
+    /// The last run that is not later than `time`. A reconcile can use it to identify the current
+    /// run.
     pub fn latest_by(&self, time: SystemTime) -> Option<SystemTime> {
         let latest: ZonedDateTime =
             self.rule.find_previous_occurrence(&self.local(time)?, true).ok()?;

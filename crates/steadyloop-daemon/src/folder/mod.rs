@@ -27,8 +27,8 @@ const MISSING_PERIOD: Duration = Duration::from_secs(1);
 /// A source that queues each file of a folder at the start, and when it is made, changed or removed.
 /// A rename queues both names.
 ///
-/// Only regular files count. Links are followed, and one that leads nowhere is no file. A folder that
-/// is missing is reported, and counts as empty until it is there.
+/// Only regular files count. Links are followed, and a broken link is ignored. A folder that is
+/// missing is reported, and counts as empty until it is there.
 ///
 /// ```
 /// use steadyloop_daemon::Folder;
@@ -58,12 +58,12 @@ impl Folder {
         }
     }
 
-    /// Takes in its subfolders too. On Linux each costs one of the user's inotify watches.
+    /// Includes its subfolders too. On Linux each costs one of the user's inotify watches.
     pub fn recursive(self) -> Self {
         Self { is_recursive: true, ..self }
     }
 
-    /// Takes in names that begin with `.` or end with `~`, as editors' scratch files do. Those that
+    /// Includes names that begin with `.` or end with `~`, as editors' scratch files do. Those that
     /// begin with `..`, where Kubernetes keeps a volume's versions, are always left out.
     pub fn include_hidden(self) -> Self {
         Self { includes_hidden: true, ..self }
@@ -74,7 +74,7 @@ impl Folder {
         Self { period, ..self }
     }
 
-    /// Asks the system for no events, and relies on [`rescan`](Self::rescan). A simulation needs
+    /// Turns off file system events, and relies on [`rescan`](Self::rescan). A simulation needs
     /// this to replay, since events come in real time.
     pub fn without_events(self) -> Self {
         Self { uses_events: false, ..self }

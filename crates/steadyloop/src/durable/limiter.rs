@@ -12,7 +12,8 @@ use crate::rate::Rate;
 
 /// A [`Limiter`](crate::Limiter) that all replicas share, and that a restart does not refill.
 ///
-/// Every try is a write to the store. While the store is unreachable, nobody gets a turn.
+/// Every attempt to take a token is a write to the store. While the store is unreachable, no
+/// replica gets a token.
 ///
 /// ```
 /// use steadyloop::durable::{MemoryStore, SharedLimiter};
@@ -37,7 +38,8 @@ impl SharedLimiter {
         Self { store: Arc::new(store), name: name.into(), rate }
     }
 
-    /// Waits for a turn. Waiters are not served in order. It fails if the store does, or on a stop.
+    /// Waits for a token. Waiters are not served in order. It fails if the store does, or on a
+    /// stop.
     pub fn acquire(&self, cx: &Context) -> Result<(), BoxError> {
         while let Err(wait) = self.try_acquire(cx)? {
             // With jitter, so that the replica nearest to the store does not always win.
@@ -46,7 +48,7 @@ impl SharedLimiter {
         Ok(())
     }
 
-    /// Takes a turn if there is one now, or says how long until there is, so that a reconcile can
+    /// Takes a token if there is one now, or says how long until there is, so that a reconcile can
     /// requeue its key instead of holding a worker. The outer error is the store's.
     pub fn try_acquire(&self, cx: &Context) -> Result<Result<(), Duration>, BoxError> {
         let mut wait = Duration::ZERO;
@@ -58,8 +60,8 @@ impl SharedLimiter {
         Ok(if wait.is_zero() { Ok(()) } else { Err(wait) })
     }
 
-    /// Gives no replica a turn for `duration`, and then goes on with no burst. The longest pause
-    /// wins.
+    /// Gives no replica a token for `duration`, and then resumes with an empty bucket. The longest
+    /// pause wins.
     pub fn pause(&self, cx: &Context, duration: Duration) -> Result<(), BoxError> {
         let paused = duration.saturating_add(self.rate.allowed_debt());
         self.store.update_debt(&self.name, &mut |debt| debt.max(paused), cx)

@@ -19,7 +19,7 @@ use crate::failure::BoxError;
 /// the managers that use it.
 ///
 /// [`begin`](Self::begin) and [`set_reachable`](Self::set_reachable) stage faults by hand. The
-/// simulator has one whose calls fail by seed.
+/// simulator has one whose calls fail as its seed decides.
 #[derive(Clone, Default)]
 pub struct MemoryStore {
     contents: Arc<Mutex<Contents>>,

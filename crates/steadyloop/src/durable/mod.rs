@@ -1,13 +1,13 @@
 //! Keys, retries and timers that outlive the process.
 //!
-//! Add [`source`] to a controller's sources, and a [`Store`] records what the controller owes:
+//! Add [`source`] to a controller's sources, and a [`Store`] records its pending work:
 //!
 //! - Every change that was committed is followed by a reconcile of its key. A crash may repeat a
 //!   reconcile, and never skips one.
 //! - Attempts, backoff, `RequeueAfter`, the last error and having given up are kept, for the keys
 //!   of all its sources. A timer takes no memory until it is due.
-//! - Only a change revives a key that gave up. A restart, a handover and a resync do not.
-//! - A replica that has been deposed stores nothing.
+//! - A key that gave up is retried only after a change, not after a restart, handover or resync.
+//! - A replica that has lost its lease cannot store results, if the store is also the lock.
 //!
 //! `steadyloop-sql` has the stores for SQLite and PostgreSQL.
 //!

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use crate::context::Context;
 use crate::failure::BoxError;
 
-/// The record of what controllers still owe. It holds two things for each named queue:
+/// The record of controllers' pending work. It holds two things for each named queue:
 ///
 /// - **Changes.** Every enqueue adds one, under a stamp that is never used again. Stamps need not
 ///   become visible in their order.
@@ -17,7 +17,7 @@ use crate::failure::BoxError;
 /// bytes, and times are kept to the microsecond. Test an implementation with
 /// [`check_store`](super::check_store).
 pub trait Store: Send + Sync {
-    /// Adds a change for each of `keys`, all or none. That also revives a key that gave up.
+    /// Adds a change for each of `keys`, all or none. A key that gave up is then retried.
     #[doc(alias = "revive")]
     fn enqueue(&self, queue: &str, keys: &[&str], cx: &Context) -> Result<(), BoxError>;
 
@@ -58,8 +58,9 @@ pub trait Store: Send + Sync {
     /// Counts what is stored, and lists up to `limit` keys that are failing.
     fn summary(&self, queue: &str, limit: usize, cx: &Context) -> Result<Summary, BoxError>;
 
-    /// Replaces the debt of the limiter `name` with what `update` makes of it, while no other
-    /// caller can. A debt starts at zero, and runs down to zero with the time.
+    /// Atomically replaces the debt of the rate limiter `name` with the result of `update`. The
+    /// debt is the time until its token bucket is full again. It starts at zero, and falls towards
+    /// zero as time passes.
     fn update_debt(
         &self,
         name: &str,
@@ -69,7 +70,7 @@ pub trait Store: Send + Sync {
 
     /// Calls `hint` soon after an enqueue, until the result is dropped. Neither may block.
     ///
-    /// Hints may be lost or needless; by default there are none.
+    /// Hints may be lost or spurious; by default there are none.
     fn subscribe(
         &self,
         queue: &str,
@@ -80,13 +81,14 @@ pub trait Store: Send + Sync {
         Box::new(())
     }
 
-    /// How often to look when no hint comes. By default once a second.
+    /// How often to poll when no hint comes. By default once a second.
     fn poll_period(&self) -> Duration {
         Duration::from_secs(1)
     }
 }
 
-/// One enqueue that has not been settled. Start from [`Change::default`] and set the fields.
+/// One enqueue whose reconcile has not been recorded yet. Start from [`Change::default`] and set
+/// the fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Change {
@@ -104,7 +106,8 @@ pub struct Change {
 pub struct KeyState {
     /// When it runs again, or `None` if it gave up and waits for a change.
     pub due: Option<SystemTime>,
-    /// Until when even a change waits, as [`Retry::NotBefore`](crate::Retry::NotBefore) asks.
+    /// The time before which the key must not run even if it changes, as
+    /// [`Retry::NotBefore`](crate::Retry::NotBefore) asks.
     pub not_before: Option<SystemTime>,
     /// How many reconciles have failed in a row.
     pub failures: u32,

@@ -8,8 +8,8 @@ use crate::failure::BoxError;
 
 /// A store of named records that can be replaced only if they have not changed.
 ///
-/// Every call must end when [`cx.cutoff()`](Context::cutoff) fires. No clock is compared with
-/// another: a record has expired once it has been seen unchanged for its own `duration`.
+/// Every call must end when [`cx.cutoff()`](Context::cutoff) fires. Replicas never compare their
+/// clocks: a record has expired once it has been seen unchanged for its own `duration`.
 ///
 /// Test an implementation with [`check_lock`](super::check_lock).
 pub trait Lock: Send + Sync {
@@ -47,7 +47,7 @@ pub trait Lock: Send + Sync {
 pub struct Record {
     /// The holder's identity, or `None` if the lock is free.
     pub holder: Option<String>,
-    /// How long the holder's claim lasts without a renewal.
+    /// How long the holder's lease lasts without a renewal.
     pub duration: Duration,
     /// Grows with each new holder, and is kept while the lock is free.
     pub term: u64,

@@ -63,7 +63,7 @@ pub struct Election {
 }
 
 impl Election {
-    /// An election among those who use the same `name` in the same `lock`.
+    /// An election among the replicas that use the same `name` in the same `lock`.
     pub fn new(lock: impl Lock + 'static, name: &str) -> Self {
         Self {
             lock: Arc::new(lock),
@@ -83,13 +83,15 @@ impl Election {
         Self { identity: identity.into(), ..self }
     }
 
-    /// How long others wait for a silent holder. By default 15 seconds.
+    /// How long other replicas wait before they take over a lease that is not being renewed. By
+    /// default 15 seconds.
     pub fn lease_duration(self, lease_duration: Duration) -> Self {
         Self { lease_duration: lease_duration.min(FOREVER), ..self }
     }
 
-    /// How long a holder works without a renewal. By default 10 seconds. What the lease lasts
-    /// beyond this is the time that the work has to stop.
+    /// How long a holder keeps working without a successful renewal. By default 10 seconds. The
+    /// rest of the lease duration is the time that its work has to stop before another replica can
+    /// take over.
     pub fn renew_deadline(self, renew_deadline: Duration) -> Self {
         Self { renew_deadline, ..self }
     }
@@ -99,7 +101,8 @@ impl Election {
         Self { retry_period, ..self }
     }
 
-    /// Makes a deposed leader a standby again. By default its manager ends with an error.
+    /// Makes a leader that loses its lease a standby, which can be elected again. By default its
+    /// manager ends with an error.
     pub fn stand_again(self) -> Self {
         Self { stands_again: true, ..self }
     }
@@ -107,15 +110,15 @@ impl Election {
     /// Divides the keys into `count` shards, up to 1,024, which the replicas share evenly.
     ///
     /// A key's shard is [`shard_of`] its [`shard_bytes`](crate::Controller::shard_bytes). A replica
-    /// passes over the keys of other replicas' shards, and queues a newly won shard whole, so each
-    /// controller needs a source that can list. It waits while others run with another count, or
-    /// with no shards.
+    /// skips the keys of other replicas' shards, and queues all the keys of a shard when it
+    /// acquires it, so each controller needs a source that can list. It waits while others run with
+    /// another count, or with no shards.
     pub fn shards(self, count: usize) -> Self {
         Self { shards: Some(count), stands_again: true, ..self }
     }
 
-    /// Reads who is named in the lock, or in each shard's, without being a candidate. A holder
-    /// that has died is named until another takes over.
+    /// Returns the holder of the lease, or of each shard's lease, without joining the election. A
+    /// holder that has died is returned until another takes over.
     pub fn holders(&self, cx: &Context) -> Result<Vec<Option<String>>, BoxError> {
         let holder = |shard: usize| {
             Ok(self.lock.read(&self.lock_name(shard), cx)?.and_then(|record| record.holder))

@@ -106,9 +106,9 @@ pub trait ListWatch: Send + Sync + 'static {
     /// The version at which the object under `key` last changed, or `None` if the collection has no
     /// such object. Like a list, it must show every write that was finished before the call.
     ///
-    /// It settles a [write in doubt](super::Wrote::in_doubt) while the watch stays open, and `cx`
-    /// stops after ten seconds. If it is [refused](WatchError::refused), as it is by default, or has
-    /// failed for 30 seconds, the informer lists instead.
+    /// It resolves a [write with an unknown outcome](super::Wrote::in_doubt) while the watch stays
+    /// open, and `cx` stops after ten seconds. If it is [refused](WatchError::refused), as it is by
+    /// default, or has failed for 30 seconds, the informer lists instead.
     fn current_version(&self, key: &Self::Key, cx: &Context) -> Result<Option<u64>, WatchError> {
         let _ = (key, cx);
         Err(WatchError::refused("this source cannot read one object"))
@@ -238,18 +238,18 @@ impl<K, T> Page<K, T> {
 }
 
 impl WatchError {
-    /// A passing fault. After a backoff, a watch resumes where it was and a list starts over.
+    /// A transient error. After a backoff, a watch resumes where it was and a list starts over.
     pub fn failed(cause: impl Into<BoxError>) -> Self {
         Self { kind: FailureKind::Failed, cause: cause.into() }
     }
 
-    /// The server cannot go on from this version or token. After a backoff, the informer lists.
+    /// The server cannot resume from this version or token. After a backoff, the informer relists.
     pub fn expired(cause: impl Into<BoxError>) -> Self {
         Self { kind: FailureKind::Expired, cause: cause.into() }
     }
 
-    /// The caller is not allowed. It is retried like any fault, but a controller that waits for
-    /// its first sync gives up after ten seconds.
+    /// Access is denied. It is retried like any error, but a controller that waits for its first
+    /// sync gives up after ten seconds.
     pub fn refused(cause: impl Into<BoxError>) -> Self {
         Self { kind: FailureKind::Refused, cause: cause.into() }
     }

@@ -1,9 +1,9 @@
 //! Caches that a list and a watch keep up to date.
 //!
-//! - A reader never sees half of a list, and the cache goes back in time only after a restore.
+//! - A list is applied atomically, and the cache goes back in time only after a restore.
 //! - What changed while the watch was down is reported by the next list.
 //! - After a reconcile writes, its key does not run again until the cache shows that write.
-//! - A write in doubt costs a read of its object. Lists are the last resort, and are paced.
+//! - A write with an unknown outcome costs one read. Relists are a last resort, and rate-limited.
 //! - A failing source is retried with backoff, never in a hot loop.
 //! - A slow subscriber slows the informer down, and no backlog grows without bound.
 
@@ -80,8 +80,8 @@ use writes::{Effect, Expectations};
 #[doc(alias = "SharedInformer", alias = "Reflector", alias = "Lister")]
 pub struct Informer<K, T>(Arc<Shared<K, T>>);
 
-/// A cache cannot answer: its first list is not in, it has stopped, or the object that was asked
-/// for has never decoded.
+/// A cache cannot be read: it has not synced yet, it has stopped, or the object that was asked for
+/// has never decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NotSynced {
     name: Arc<str>,
@@ -173,8 +173,8 @@ where
     /// Tells the informer of a write to its collection. If `cx` is a reconcile's, that key is
     /// parked afterwards, holding no worker, until the cache shows the write.
     ///
-    /// If the watch comes no nearer for two seconds, the informer lists again. Such lists are paced:
-    /// the first is at once, and the gaps then double from 1 to 15 seconds.
+    /// If the watch makes no progress towards the write for two seconds, the informer relists. The
+    /// first such relist is immediate, and later ones back off from 1 to 15 seconds.
     pub fn wrote(&self, cx: &Context, wrote: Wrote<K>) {
         let Some(log) = &cx.writes else {
             return;

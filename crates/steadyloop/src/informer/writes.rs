@@ -28,7 +28,7 @@ impl<K> Wrote<K> {
     }
 
     /// Like [`deleted`](Self::deleted), for the object with this [`uid`](super::Item::uid), so that
-    /// a successor under the same key is not waited for.
+    /// a new object under the same key is not waited for.
     pub fn deleted_uid(key: K, uid: impl Hash) -> Self {
         Self(Effect::Deleted(key, Some(digest(uid))))
     }
@@ -41,8 +41,8 @@ impl<K> Wrote<K> {
         Self(Effect::InDoubt(key))
     }
 
-    /// A write may or may not have been stored, and only a new list can tell. Such lists are paced,
-    /// so prefer [`in_doubt`](Self::in_doubt) when the key is known.
+    /// A write may or may not have been stored, and only a new list can tell. Such relists are
+    /// rate-limited, so prefer [`in_doubt`](Self::in_doubt) when the key is known.
     pub fn unknown() -> Self {
         Self(Effect::Unknown)
     }

@@ -12,7 +12,8 @@ use crate::context::Context;
 
 /// Sends each value to every subscriber, in one order, and never blocks. Clones share their subscribers.
 ///
-/// A subscriber whose buffer is full is cut off: it reads what it had been sent, and is then told.
+/// A subscriber whose buffer is full is disconnected: it receives the values in its buffer, and
+/// then an error.
 ///
 /// ```
 /// use steadyloop::Context;
@@ -42,7 +43,8 @@ pub struct Subscriber<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RecvError {
-    /// Its buffer was full, so it has missed values. It should read the state afresh and subscribe anew.
+    /// Its buffer was full, so it has missed values. It should subscribe again and reload the
+    /// state.
     TooSlow,
     /// Every clone of the broadcaster was dropped.
     Closed,
@@ -67,7 +69,7 @@ impl<T: Clone> Broadcaster<T> {
         Subscriber { values, was_cut_off }
     }
 
-    /// Sends `value` to every subscriber that has room, and cuts off the others.
+    /// Sends `value` to every subscriber that has room, and disconnects the others.
     pub fn send(&self, value: T) {
         let Subscribers { subscribers, high_water, .. } = &mut *self.0.lock();
         subscribers.retain(|(sender, was_cut_off)| {

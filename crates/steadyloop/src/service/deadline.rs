@@ -12,9 +12,9 @@ use crate::failure::BoxError;
 
 /// Gives a deadline to calls that take no stop signal, such as a read from a hung network mount.
 ///
-/// A call that overruns is abandoned, and its thread is counted until it ends. While too many are,
-/// new calls are refused, so that a service that hangs cannot use up the process's threads. Clones
-/// share one count.
+/// A call that overruns is abandoned, and its thread is counted until it ends. While too many are
+/// abandoned, new calls are refused, so that a service that hangs cannot use up the process's
+/// threads. Clones share one count.
 ///
 /// ```
 /// use std::{fs, time::Duration};

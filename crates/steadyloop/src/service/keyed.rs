@@ -19,7 +19,8 @@ use crate::stop::Trigger;
 use crate::thread_name::thread_name;
 
 /// Hands each key's latest update to a thread of that key's own, so that work which takes minutes
-/// holds up no other key. A kill is never overwritten. Clones share their keys.
+/// holds up no other key. A kill, which is a request to tear a key down, is never overwritten by a
+/// later update. Clones share their keys.
 ///
 /// One key's calls never overlap. A call that fails or panics is retried with backoff.
 ///
@@ -77,8 +78,8 @@ where
         Self { name: name.into(), state: Arc::new(Mutex::new(state)) }
     }
 
-    /// How each key's retries slow down, from the next [`run`](Self::run) of any clone. By default
-    /// from 5 ms to 5 minutes.
+    /// The backoff between one key's retries, from the next [`run`](Self::run) of any clone. By
+    /// default from 5 ms to 5 minutes.
     #[must_use]
     pub fn backoff(self, backoff: Backoff) -> Self {
         self.state.lock().backoff = backoff;
@@ -96,13 +97,14 @@ where
         self.order(key, last, true)
     }
 
-    /// The keys that have been given an order, and whose kill has not finished. In no set order.
+    /// The keys that have had an update or a kill, except those whose kill has finished. Their
+    /// order is unspecified.
     pub fn keys(&self) -> Vec<K> {
         self.state.lock().orders.keys().cloned().collect()
     }
 
-    /// Carries out orders until `cx` stops, and then joins every thread. Run it once at a time, as
-    /// a [task](crate::Manager::task) for instance.
+    /// Processes updates and kills until `cx` stops, and then joins every thread. Run it once at a
+    /// time, as a [task](crate::Manager::task) for instance.
     pub fn run<E: Into<BoxError>>(
         &self,
         cx: &Context,

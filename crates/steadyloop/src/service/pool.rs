@@ -39,9 +39,10 @@ impl<'a, T, E: From<Stopped>> Pool<'a, T, E> {
         Self { open: Box::new(open), idle: unbounded(), vacancies }
     }
 
-    /// Runs `work` with a resource to itself, waiting for one until `cx` stops.
+    /// Runs `work` with exclusive use of a resource, waiting for one until `cx` stops.
     ///
-    /// To keep the resource after an error that says nothing of it, return that inside the `Ok`.
+    /// To keep the resource after an error that does not mean that it is broken, return the error
+    /// inside the `Ok`.
     pub fn with<R>(&self, cx: &Context, work: impl FnOnce(&mut T) -> Result<R, E>) -> Result<R, E> {
         let idle: Option<T> = select_biased! {
             recv(self.idle.1) -> resource => resource.ok(),

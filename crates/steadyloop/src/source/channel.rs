@@ -16,7 +16,8 @@ const BATCH: usize = 1024;
 
 /// Queues each key that arrives on `keys`. If the channel closes, the other sources go on.
 ///
-/// To have a bounded channel hold its senders back, set [`Config::max_waiting`](crate::Config::max_waiting).
+/// For backpressure on the senders of a bounded channel, set
+/// [`Config::max_waiting`](crate::Config::max_waiting).
 pub fn channel<'a, K>(keys: Receiver<K>) -> Source<'a, K>
 where
     K: Clone + Eq + Hash + Debug + Send + Sync + 'static,

@@ -11,9 +11,9 @@ use crate::notify::Notify;
 
 /// A changing set of sources, each under a label. Cheap to clone; it serves one controller.
 ///
-/// The controller does not wait for these to sync, and goes on if one never does, so reading such
-/// a cache can fail with [`NotSynced`](crate::informer::NotSynced). One that gets no thread is
-/// reported and tried again, and the others go on.
+/// The controller does not wait for these to sync, and goes on if one never does, so reading such a
+/// cache can fail with [`NotSynced`](crate::informer::NotSynced). If a thread cannot be spawned for
+/// one, that is reported and retried, and the others keep running.
 ///
 /// ```
 /// use std::time::Duration;

@@ -1,14 +1,14 @@
 //! Where a controller's keys come from.
 //!
-//! | the world tells you by | source |
+//! | you learn of changes by | source |
 //! |---|---|
-//! | sending on a channel | [`channel`] |
-//! | nothing, so you ask it | [`poll_versions`], [`poll`], [`every`] |
-//! | a hint that it is worth asking, or a calendar | [`poll_with`] |
-//! | calling you, and perhaps waiting | [`Handle`] |
+//! | receiving from a channel | [`channel`] |
+//! | polling | [`poll_versions`], [`poll`], [`every`] |
+//! | polling, when a notification or a schedule says so | [`poll_with`] |
+//! | a call from your own code, which may wait for the result | [`Handle`] |
 //! | a list and a watch | [`Informer::keys`](crate::Informer::keys) and its neighbours |
-//! | writing to your database | [`durable::source`](crate::durable::source) |
-//! | sources that come and go | [`Dynamic`] |
+//! | writes to your database | [`durable::source`](crate::durable::source) |
+//! | sources that are added and removed at run time | [`Dynamic`] |
 
 mod channel;
 mod dynamic;

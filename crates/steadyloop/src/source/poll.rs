@@ -36,7 +36,7 @@ where
 /// is retried with backoff. The controller is ready once a call has succeeded. A period is at
 /// least a millisecond.
 ///
-/// Each call cuts every key's backoff short, and gives a key that gave up one more try. To leave
+/// Each call ends every key's backoff early, and gives a key that gave up one more try. To leave
 /// unchanged keys alone, use [`poll_versions`].
 ///
 /// If nothing in `list` tells the compiler its error type, name one:
@@ -90,8 +90,8 @@ where
 }
 
 /// Like [`poll_versions`], for writing a new kind of source. Through its [`PollCall`], `list` can
-/// be called sooner than `period`, report trouble that spoils only a part, and send keys that no
-/// list names.
+/// be called sooner than `period`, report a partial failure, and queue keys that are not in its
+/// list.
 ///
 /// ```
 /// use std::time::Duration;

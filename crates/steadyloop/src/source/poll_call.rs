@@ -28,18 +28,18 @@ pub struct PollWaker {
 }
 
 impl<K> PollCall<'_, K> {
-    /// Has the next call come no later than `delay` after this one returns.
+    /// Schedules the next call for no later than `delay` after this one returns.
     pub fn again_within(&mut self, delay: Duration) {
         self.pause = self.pause.min(delay);
     }
 
-    /// A waker for whatever hears that the list has changed.
+    /// A waker, for the code that is notified when the list changes.
     pub fn waker(&self) -> PollWaker {
         PollWaker { alarm: Arc::new(self.due.alarm(self.clock)), clock: self.clock.clone() }
     }
 
-    /// Has the call reported and retried as a failure, though its list still counts. The first
-    /// problem of a call is the one shown.
+    /// Reports a partial failure. The call is retried as if it had failed, but its list is still
+    /// used. The first problem of a call is the one shown.
     pub fn report(&mut self, problem: impl fmt::Display) {
         self.problem.get_or_insert_with(|| problem.to_string());
     }
@@ -65,8 +65,8 @@ impl<K> PollCall<'_, K> {
 }
 
 impl PollWaker {
-    /// Has the poll called no later than `delay` from now, so that a burst of hints costs one call.
-    /// Dropping the waker's last clone withdraws that.
+    /// Schedules the poll for no later than `delay` from now, so that a burst of hints costs one
+    /// call. Dropping the waker's last clone cancels that request.
     pub fn wake_within(&self, delay: Duration) {
         self.alarm.fire_by(self.clock.deadline(delay));
     }
