@@ -15,6 +15,7 @@ use steadyloop::{
     Action, BoxError, Config, Context, Controller, Election, Informer, Loop, Manager, Sources,
     Stop, source,
 };
+use steadyloop_observe::Observe;
 
 const ACCOUNTS: usize = 200;
 const FAILING: &str = "account-17";
@@ -99,7 +100,10 @@ impl Controller for Invoices {
     fn reconcile(&self, account: &String, cx: &Context) -> Result<Action, BoxError> {
         match account.as_str() {
             FAILING => return Err("cannot charge the card: 402 Payment Required".into()),
-            STUCK => cx.stop().wait(),
+            STUCK => {
+                cx.note("asking the tax service for a rate");
+                cx.stop().wait();
+            }
             _ => cx.sleep(Duration::from_millis(5 + cx.random().below(60) as u64))?,
         }
         Ok(Action::Done)
@@ -154,7 +158,9 @@ fn main() -> Result<(), BoxError> {
             });
             Ok(())
         });
-    let manager = steadyloop_observe::serve(manager, address.as_deref().unwrap_or("127.0.0.1:0"))?;
+    let observe =
+        Observe::new().controls(true).listen(address.as_deref().unwrap_or("127.0.0.1:0"))?;
+    let (manager, _) = observe.attach(manager);
     let (handle, (shutdown, stop)) = (manager.handle(), Stop::new());
     if let Some(address) = address {
         println!("open http://{address}/");

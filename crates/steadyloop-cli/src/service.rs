@@ -27,6 +27,9 @@ pub(crate) struct ServiceFlags {
     /// Show keys and errors on an --observe address that is not loopback
     #[arg(long, switch = false, requires = "observe")]
     observe_show_keys: bool,
+    /// Let everyone who can reach the live page retry keys, and pause and resume controllers
+    #[arg(long, switch = false, requires = "observe")]
+    observe_controls: bool,
 }
 
 /// A process that SIGINT and SIGTERM stop cleanly. A second signal ends it at once.
@@ -53,7 +56,8 @@ impl ServiceFlags {
     }
 
     fn listen(&self, address: SocketAddr) -> Result<Observe, Failure> {
-        let observe = Observe::new().show_keys(self.observe_show_keys);
+        let observe =
+            Observe::new().show_keys(self.observe_show_keys).controls(self.observe_controls);
         let observe = observe.listen(address).map_err(|error| {
             Failure::bad_input(format!("cannot listen on --observe {address}: {error}"))
         })?;

@@ -7,23 +7,19 @@ use std::sync::Arc;
 use steadyloop::ManagerHandle;
 use steadyloop::observe::Snapshot;
 use steadyloop_http::http::header::{self, HeaderValue};
-use steadyloop_http::http::uri::Authority;
 use steadyloop_http::http::{Method, Request, Response, StatusCode};
 
+use crate::controls::{Command, host_of, is_loopback};
 use crate::health::Verdict;
 use crate::history::History;
-use crate::{Observe, health, metrics, state};
+use crate::query::Query;
+use crate::search::Search;
+use crate::state::View;
+use crate::{Observe, health, metrics, page};
 
-const PAGE: &str = concat!(
-    include_str!("page/index.html"),
-    "<style>\n",
-    include_str!("page/style.css"),
-    "</style>\n<script type=\"module\">\n",
-    include_str!("page/script.js"),
-    "</script>\n",
-);
-const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; \
+const PAGE_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self' 'unsafe-inline'; \
                            connect-src 'self'; img-src data:; frame-ancestors 'none'";
+const NOT_LOCAL: &str = "open this page as localhost, or by its loopback address";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// Answers requests about one manager, in any HTTP server. Cheap to clone.
@@ -66,35 +62,62 @@ impl Audience {
 impl Handlers {
     /// Answers a request. To mount the handlers under a prefix that ends in `/`, strip it first.
     pub fn respond<B>(&self, request: &Request<B>) -> Response<Vec<u8>> {
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "this is read-only\n");
-            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
-            return response;
+        let site = &self.0;
+        let is_local = host_of(request).is_some_and(|host| is_loopback(&host));
+        let (is_foreign, show_keys) = match site.audience {
+            Audience::Loopback => (!is_local, is_local),
+            Audience::Anyone { show_keys } => (false, show_keys),
+        };
+        let (path, query) =
+            (request.uri().path(), Query(request.uri().query().unwrap_or_default()));
+        let command = Command::at(path).filter(|_| site.extras.controls.are_on);
+        let forbidden = |why: &str| reply(StatusCode::FORBIDDEN, TEXT, format!("{why}\n"));
+        match (request.method(), command) {
+            (&Method::GET | &Method::HEAD, None)
+                if is_foreign && matches!(path, "/" | "/state.json") =>
+            {
+                forbidden(NOT_LOCAL)
+            }
+            (&Method::GET | &Method::HEAD, None) => site.read(path, &query, show_keys),
+            (_, None) => not_allowed("GET, HEAD", "this is read-only\n"),
+            (&Method::POST, Some(_)) if is_foreign => forbidden(NOT_LOCAL),
+            // The answer would tell which keys exist.
+            (&Method::POST, Some(Command::Retry)) if !show_keys => {
+                forbidden("Keys are hidden on this address, so none can be retried.")
+            }
+            (&Method::POST, Some(command)) => site.extras.controls.refusal(request).map_or_else(
+                || {
+                    let (status, text) = command.run(&site.manager, &query);
+                    reply(status, TEXT, text + "\n")
+                },
+                forbidden,
+            ),
+            (_, Some(_)) => not_allowed("POST", "use POST\n"),
         }
-        let host = request.headers().get(header::HOST);
-        self.0.route(request.uri().path(), request.uri().query().unwrap_or_default(), host)
     }
 }
 
 impl Site {
-    fn route(&self, path: &str, query: &str, host: Option<&HeaderValue>) -> Response<Vec<u8>> {
-        let (is_foreign, show_keys) = match self.audience {
-            Audience::Loopback => (!is_loopback(host), is_loopback(host)),
-            Audience::Anyone { show_keys } => (false, show_keys),
-        };
+    fn read(&self, path: &str, query: &Query<'_>, show_keys: bool) -> Response<Vec<u8>> {
         match path {
-            "/" | "/state.json" if is_foreign => reply(
-                StatusCode::FORBIDDEN,
-                TEXT,
-                "open this page as localhost, or by its loopback address\n",
-            ),
-            "/" => reply(StatusCode::OK, "text/html; charset=utf-8", PAGE),
+            "/" => match page::file(&query.get("file").unwrap_or_default()) {
+                Some((content_type, text)) => reply(StatusCode::OK, content_type, text),
+                None => reply(StatusCode::NOT_FOUND, TEXT, "the page has no such file\n"),
+            },
             "/state.json" => {
-                let search =
-                    form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "key");
-                let search = search.map(|(_, text)| text).unwrap_or_default();
-                let state = state::describe(&self.snapshot(), &self.history, &search, show_keys);
-                reply(StatusCode::OK, "application/json", state.to_string())
+                let view = View {
+                    manager: &self.manager,
+                    history: &self.history,
+                    // A search among hidden keys would reveal them, a letter at a time.
+                    search: Search::of(query).filter(|_| show_keys),
+                    show_keys,
+                    has_controls: self.extras.controls.are_on,
+                };
+                reply(
+                    StatusCode::OK,
+                    "application/json",
+                    view.describe(&self.snapshot()).to_string(),
+                )
             }
             "/metrics" => {
                 let text = metrics::render(&self.snapshot(), &self.history, &self.extras.metrics);
@@ -116,7 +139,7 @@ impl Site {
 
     fn snapshot(&self) -> Snapshot {
         let snapshot = self.manager.snapshot();
-        self.history.keep_only(&snapshot);
+        self.history.follow(&snapshot);
         snapshot
     }
 }
@@ -126,13 +149,10 @@ fn verdict(verdict: Verdict<'_>, show_errors: bool) -> Response<Vec<u8>> {
     reply(status, TEXT, verdict.text(show_errors))
 }
 
-fn is_loopback(host: Option<&HeaderValue>) -> bool {
-    let Some(authority) = host.and_then(|host| Authority::try_from(host.as_bytes()).ok()) else {
-        return false;
-    };
-    let name = authority.host().trim_start_matches('[').trim_end_matches(']');
-    name.eq_ignore_ascii_case("localhost")
-        || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+fn not_allowed(allowed: &'static str, text: &str) -> Response<Vec<u8>> {
+    let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, text);
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
+    response
 }
 
 fn reply(

@@ -69,11 +69,18 @@ impl History {
         seconds
     }
 
-    /// Forgets the controllers that have stopped.
-    pub(crate) fn keep_only(&self, snapshot: &Snapshot) {
+    /// Forgets the controllers that have stopped, and samples the depth of the others' queues,
+    /// which no reconcile reports while every worker is stuck.
+    pub(crate) fn follow(&self, snapshot: &Snapshot) {
         let running: HashSet<&str> =
             snapshot.controllers.iter().map(|status| &*status.name).collect();
-        self.controllers.lock().retain(|name, _| running.contains(name.as_str()));
+        let mut controllers = self.controllers.lock();
+        controllers.retain(|name, _| running.contains(name.as_str()));
+        for status in snapshot.controllers.iter().filter(|status| status.depth > 0) {
+            let series = controllers.entry(status.name.to_string()).or_insert_with(Series::new);
+            let second = series.second(self.second_of(snapshot.taken));
+            second.greatest_depth = second.greatest_depth.max(status.depth);
+        }
     }
 
     fn second_of(&self, moment: Instant) -> u64 {
@@ -96,30 +103,38 @@ impl Observer for History {
                 controllers.remove(&name);
             }
         }
-        let new = || Series { histograms: Histograms::new(), seconds: VecDeque::new() };
         controllers
             .entry(reconciled.controller.to_owned())
-            .or_insert_with(new)
+            .or_insert_with(Series::new)
             .record(now, reconciled);
     }
 }
 
 impl Series {
-    fn record(&mut self, now: u64, reconciled: &Reconciled<'_>) {
-        self.histograms.waited.observe(reconciled.waited);
-        self.histograms.took.observe(reconciled.took);
+    fn new() -> Self {
+        Self { histograms: Histograms::new(), seconds: VecDeque::new() }
+    }
+
+    /// The latest second, which is a new one if `now` has moved on.
+    fn second(&mut self, now: u64) -> &mut Second {
         let seconds = &mut self.seconds;
         if seconds.back().is_none_or(|(at, _)| *at < now) {
             seconds.retain(|(at, _)| at + SECONDS_KEPT >= now);
             seconds.push_back((now, Second::default()));
         }
-        if let Some((_, second)) = seconds.back_mut() {
-            second.reconciles = second.reconciles.saturating_add(1);
-            second.failures =
-                second.failures.saturating_add(reconciled.outcome.error().is_some().into());
-            second.greatest_depth = second.greatest_depth.max(reconciled.depth);
-            second.total_time = second.total_time.saturating_add(reconciled.took);
-        }
+        let latest = seconds.len() - 1;
+        &mut seconds[latest].1
+    }
+
+    fn record(&mut self, now: u64, reconciled: &Reconciled<'_>) {
+        self.histograms.waited.observe(reconciled.waited);
+        self.histograms.took.observe(reconciled.took);
+        let second = self.second(now);
+        second.reconciles = second.reconciles.saturating_add(1);
+        second.failures =
+            second.failures.saturating_add(reconciled.outcome.error().is_some().into());
+        second.greatest_depth = second.greatest_depth.max(reconciled.depth);
+        second.total_time = second.total_time.saturating_add(reconciled.took);
     }
 }
 

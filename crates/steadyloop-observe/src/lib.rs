@@ -9,18 +9,23 @@
 //!
 //! | path | gives |
 //! |---|---|
-//! | `/` | a live page: sources, controllers, failing keys, and a key's timeline |
+//! | `/` | a live page: what needs attention, each controller, and each key's timeline |
 //! | `/state.json` | that page's data; `?key=TEXT` searches the keys |
 //! | `/metrics` | Prometheus metrics, under client-go's and controller-runtime's names |
 //! | `/healthz`, `/readyz` | named checks, with status 200 or 503 |
+//! | `/retry`, `/pause`, `/resume` | the page's [controls](Observe::controls), if they are turned on |
 //!
 //! [`Observe`] adds checks and metrics of your own, and gives [`Handlers`] to mount in another server.
 
+mod controls;
 mod handlers;
 mod health;
 mod histogram;
 mod history;
 mod metrics;
+mod page;
+mod query;
+mod search;
 mod state;
 mod troubles;
 
@@ -33,6 +38,7 @@ use steadyloop::{BoxError, Manager};
 pub use steadyloop_http::http;
 use steadyloop_http::{Reply, Server};
 
+use controls::Controls;
 pub use handlers::Handlers;
 use handlers::{Audience, Site};
 use health::Check;
@@ -69,6 +75,7 @@ pub struct Observe {
     ready_checks: Vec<Check>,
     metrics: Vec<MetricsText>,
     show_keys: bool,
+    controls: Controls,
     server: Option<Server>,
 }
 
@@ -107,6 +114,23 @@ impl Observe {
     /// Shows keys and errors, which may hold users' data, to everyone who can reach the handlers.
     pub fn show_keys(self, show_keys: bool) -> Self {
         Self { show_keys, ..self }
+    }
+
+    /// Gives the page buttons that retry a key, and pause and resume a controller. Off by default.
+    ///
+    /// There is no authentication: everyone who can reach the handlers can use them. Another site
+    /// cannot, through a visitor's browser. Retrying needs keys to be [shown](Self::show_keys).
+    pub fn controls(mut self, are_on: bool) -> Self {
+        self.controls.are_on = are_on;
+        self
+    }
+
+    /// Lets the [controls](Self::controls) be used from a page at this host, such as `ops.example.com`.
+    ///
+    /// Otherwise they need `localhost` or an IP address, since any site can point its own name at this server.
+    pub fn control_host(mut self, host: &str) -> Self {
+        self.controls.hosts.push(host.to_owned());
+        self
     }
 
     /// Binds `address` now, to serve on it for as long as the manager runs.

@@ -1,11 +1,14 @@
 //! `/state.json`: a snapshot as the page reads it. Times are in seconds.
 
 use serde_json::{Value, json};
+use steadyloop::ManagerHandle;
 use steadyloop::observe::{
-    Cause, ControllerStatus, ElectionStatus, FailingKey, HeldKey, Outcome, PastReconcile, Snapshot,
+    Cause, ControllerStatus, ElectionStatus, FailingKey, HeldKey, KeyStatus, Outcome,
+    PastReconcile, ScheduledKey, Snapshot, SourceStatus,
 };
 
 use crate::history::{History, Second};
+use crate::search::Search;
 use crate::troubles::{Trouble, troubles};
 
 const KEYS_SHOWN: usize = 100;
@@ -13,58 +16,62 @@ const RECENT_SHOWN: usize = 10;
 const RECENT_FOUND: usize = 200;
 const HIDDEN: &str = "(hidden)";
 
-struct View<'a> {
-    search: &'a str,
-    show_keys: bool,
-}
-
-pub(crate) fn describe(
-    snapshot: &Snapshot,
-    history: &History,
-    search: &str,
-    show_keys: bool,
-) -> Value {
-    // A search among hidden keys would reveal them, a letter at a time.
-    let search = if show_keys { search.to_lowercase() } else { String::new() };
-    let view = View { search: &search, show_keys };
-    let controllers = (snapshot.controllers.iter())
-        .map(|status| view.controller(status, &history.seconds(&status.name, snapshot.taken)));
-    json!({
-        "running": snapshot.running,
-        "ready": snapshot.ready,
-        "showsKeys": show_keys,
-        "election": snapshot.election.as_ref().map(|election| view.election(election)),
-        "controllers": controllers.collect::<Value>(),
-        "troubles": troubles(snapshot).iter().map(|trouble| view.trouble(trouble)).collect::<Value>(),
-    })
+pub(crate) struct View<'a> {
+    pub(crate) manager: &'a ManagerHandle,
+    pub(crate) history: &'a History,
+    pub(crate) search: Option<Search>,
+    pub(crate) show_keys: bool,
+    pub(crate) has_controls: bool,
 }
 
 impl View<'_> {
-    fn controller(&self, status: &ControllerStatus, seconds: &[Second]) -> Value {
-        let sources = status.sources.iter().map(|source| {
-            let error = source.last_error.as_deref().map(|error| self.private(error));
-            json!({ "name": &*source.name, "synced": source.synced, "objects": source.objects, "error": error })
+    pub(crate) fn describe(&self, snapshot: &Snapshot) -> Value {
+        let controllers = (snapshot.controllers.iter()).map(|status| {
+            self.controller(status, &self.history.seconds(&status.name, snapshot.taken))
         });
+        json!({
+            "running": snapshot.running,
+            "ready": snapshot.ready,
+            "showsKeys": self.show_keys,
+            "controls": self.has_controls,
+            "election": snapshot.election.as_ref().map(|election| self.election(election)),
+            "controllers": controllers.collect::<Value>(),
+            "troubles": troubles(snapshot).iter().map(|trouble| self.trouble(trouble)).collect::<Value>(),
+        })
+    }
+
+    fn controller(&self, status: &ControllerStatus, seconds: &[Second]) -> Value {
+        let asked_for = self
+            .search
+            .as_ref()
+            .and_then(|search| self.manager.key_status(&status.name, &search.text));
+        let gave_up = status.failing.iter().filter(|key| key.gave_up);
         let series = |value: fn(&Second) -> Value| seconds.iter().map(value).collect::<Value>();
-        let recent = if self.search.is_empty() { RECENT_SHOWN } else { RECENT_FOUND };
+        let recent = if self.search.is_none() { RECENT_SHOWN } else { RECENT_FOUND };
         json!({
             "name": &*status.name,
             "ready": status.ready,
+            "paused": status.paused,
             "workers": status.workers,
             "busy": status.in_hand.len(),
             "depth": status.depth,
+            "oldestWait": status.oldest_wait.map(|wait| wait.as_secs_f64()),
             "delayed": status.delayed,
             "reconciles": status.totals.reconciles,
             "failures": status.totals.errors + status.totals.panics,
             "failingKeys": status.failing_count,
             "stuckKeys": status.in_hand.iter().filter(|key| key.stuck).count(),
             "hotKeys": status.hot.len(),
-            "sources": sources.collect::<Value>(),
-            "inHand": self.found(&status.in_hand, |it| &it.key, KEYS_SHOWN, Self::held),
-            "parked": self.found(&status.parked, |it| &it.key, KEYS_SHOWN, Self::held),
-            "failing": self.found(&status.failing, |it| &it.key, KEYS_SHOWN, Self::failing),
+            "sources": status.sources.iter().map(|source| self.source(source)).collect::<Value>(),
+            "inHand": self.found(&status.in_hand, |held| &held.key, KEYS_SHOWN, Self::held),
+            "parked": self.found(&status.parked, |held| &held.key, KEYS_SHOWN, Self::held),
+            "failing": self.found(&status.failing, |failing| &failing.key, KEYS_SHOWN, Self::failing),
+            "gaveUp": self.found(gave_up, |failing| &failing.key, KEYS_SHOWN, Self::failing),
             "hot": self.found(&status.hot, |key| key, KEYS_SHOWN, |view, key| json!({ "key": view.private(key) })),
-            "recent": self.found(&status.recent, |it| &it.key, recent, Self::record),
+            "scheduled": self.found(&status.scheduled, |scheduled| &scheduled.key, KEYS_SHOWN, Self::scheduled),
+            "noted": self.found(&status.noted, |run| &run.key, KEYS_SHOWN, Self::record),
+            "recent": self.found(&status.recent, |run| &run.key, recent, Self::record),
+            "found": asked_for.map(|key| self.key(&key)),
             "perSecond": {
                 "reconciles": series(|second| second.reconciles.into()),
                 "failures": series(|second| second.failures.into()),
@@ -76,19 +83,52 @@ impl View<'_> {
         })
     }
 
-    fn found<T>(
+    fn found<'t, T: 't>(
         &self,
-        items: &[T],
+        items: impl IntoIterator<Item = &'t T>,
         key_of: impl Fn(&T) -> &String,
         limit: usize,
         describe: impl Fn(&Self, &T) -> Value,
     ) -> Value {
-        let is_found = |item: &&T| key_of(item).to_lowercase().contains(self.search);
-        items.iter().filter(is_found).take(limit).map(|item| describe(self, item)).collect()
+        let is_found =
+            |item: &&T| self.search.as_ref().is_none_or(|search| search.finds(key_of(item)));
+        items.into_iter().filter(is_found).take(limit).map(|item| describe(self, item)).collect()
+    }
+
+    fn source(&self, source: &SourceStatus) -> Value {
+        json!({
+            "name": &*source.name,
+            "synced": source.synced,
+            "stuck": source.stuck,
+            "objects": source.objects,
+            "error": source.last_error.as_deref().map(|error| self.private(error)),
+        })
+    }
+
+    fn key(&self, status: &KeyStatus) -> Value {
+        json!({
+            "key": status.key,
+            "waitingFor": status.waiting_for.map(|wait| wait.as_secs_f64()),
+            "nextRun": status.next_run.map(|delay| delay.as_secs_f64()),
+            "timeline": status.timeline.iter().map(|run| self.record(run)).collect::<Value>(),
+        })
+    }
+
+    fn scheduled(&self, scheduled: &ScheduledKey) -> Value {
+        json!({
+            "key": self.private(&scheduled.key),
+            "dueIn": scheduled.due_in.as_secs_f64(),
+            "cause": scheduled.cause.to_string(),
+        })
     }
 
     fn held(&self, held: &HeldKey) -> Value {
-        json!({ "key": self.private(&held.key), "for": held.held_for.as_secs_f64(), "stuck": held.stuck })
+        json!({
+            "key": self.private(&held.key),
+            "for": held.held_for.as_secs_f64(),
+            "stuck": held.stuck,
+            "note": held.note.as_deref().map(|note| self.private(note)),
+        })
     }
 
     fn failing(&self, failing: &FailingKey) -> Value {
@@ -109,7 +149,7 @@ impl View<'_> {
             "name": trouble.name,
             "state": trouble.problem.state(),
             "reason": trouble.problem.reason().map(|reason| self.private(reason)),
-            "for": trouble.problem.stuck_for().map(|busy_for| busy_for.as_secs_f64()),
+            "for": trouble.problem.age().map(|age| age.as_secs_f64()),
             "dropped": trouble.problem.dropped(),
         })
     }
@@ -122,6 +162,7 @@ impl View<'_> {
             _ => ("done", None),
         };
         json!({
+            "id": record.id,
             "key": self.private(&record.key),
             "cause": record.cause.to_string(),
             "ownWrite": matches!(record.cause, Cause::OwnWrite(_)),
@@ -131,6 +172,7 @@ impl View<'_> {
             "took": record.took.as_secs_f64(),
             "outcome": outcome,
             "againIn": again,
+            "note": record.note.as_deref().map(|note| self.private(note)),
             "error": record.outcome.error().map(|error| self.private(error)),
         })
     }

@@ -1,9 +1,14 @@
-//! The parts of a manager that are failing, stuck or losing work, for the health checks and the page.
+//! The parts of a manager that are failing, stuck, behind or losing work, for the health checks and the page.
 
 use std::fmt;
 use std::time::Duration;
 
-use steadyloop::observe::{ElectionStatus, Snapshot};
+use steadyloop::observe::{ControllerStatus, ElectionStatus, Snapshot};
+
+/// A queue is backlogged once this many keys wait, or one has waited this long.
+const BACKLOG_DEPTH: usize = 1000;
+const BACKLOG_WAIT: Duration = Duration::from_secs(10);
+const LOSS_SHOWN_FOR: Duration = Duration::from_mins(10);
 
 pub(crate) struct Trouble<'a> {
     /// `controller`, `source`, `task`, `lock`, `shard` or `helper`.
@@ -20,13 +25,18 @@ pub(crate) enum Problem<'a> {
     Kept(&'a str),
     /// How many keys or notices, since the start.
     Dropped(u64),
+    /// How many keys wait.
+    Backlogged(usize),
+    Paused,
+    /// How long ago the leadership, or the last of some shards, was lost.
+    Lost(Duration),
 }
 
 pub(crate) fn troubles(snapshot: &Snapshot) -> Vec<Trouble<'_>> {
     let mut troubles: Vec<Trouble<'_>> = Vec::new();
     for controller in &snapshot.controllers {
-        let lost_keys = [dropped(controller.totals.dropped)];
-        troubles.extend(of_part("controller", &controller.name, lost_keys));
+        let problems = [held_up(controller), dropped(controller.totals.dropped)];
+        troubles.extend(of_part("controller", &controller.name, problems));
         for source in &controller.sources {
             let problems =
                 [stuck(source.stuck, source.busy_for), failing(source.last_error.as_deref())];
@@ -48,8 +58,12 @@ pub(crate) fn troubles(snapshot: &Snapshot) -> Vec<Trouble<'_>> {
 }
 
 fn of_election(election: &ElectionStatus) -> impl Iterator<Item = Trouble<'_>> {
-    let problems =
-        [stuck(election.stuck, election.busy_for), failing(election.last_error.as_deref())];
+    let last_loss = election.seats.iter().filter_map(|seat| seat.lost_ago).min();
+    let problems = [
+        stuck(election.stuck, election.busy_for),
+        failing(election.last_error.as_deref()),
+        last_loss.filter(|ago| *ago < LOSS_SHOWN_FOR).map(Problem::Lost),
+    ];
     let kept = election.seats.iter().enumerate().filter_map(|(number, seat)| {
         let problem = Problem::Kept(seat.kept_because.as_deref()?);
         Some(Trouble { part: "shard", controller: None, name: number.to_string(), problem })
@@ -64,6 +78,15 @@ fn of_part<'a>(
 ) -> impl Iterator<Item = Trouble<'a>> {
     let trouble = move |problem| Trouble { part, controller: None, name: name.to_owned(), problem };
     problems.into_iter().flatten().map(trouble)
+}
+
+fn held_up<'a>(controller: &ControllerStatus) -> Option<Problem<'a>> {
+    if controller.paused {
+        return Some(Problem::Paused);
+    }
+    let is_behind =
+        controller.depth >= BACKLOG_DEPTH || controller.oldest_wait >= Some(BACKLOG_WAIT);
+    is_behind.then_some(Problem::Backlogged(controller.depth))
 }
 
 fn stuck<'a>(is_stuck: bool, busy_for: Option<Duration>) -> Option<Problem<'a>> {
@@ -85,6 +108,9 @@ impl<'a> Problem<'a> {
             Self::Stuck(_) => "stuck",
             Self::Kept(_) => "kept",
             Self::Dropped(_) => "dropped",
+            Self::Backlogged(_) => "backlogged",
+            Self::Paused => "paused",
+            Self::Lost(_) => "lost",
         }
     }
 
@@ -92,13 +118,13 @@ impl<'a> Problem<'a> {
     pub(crate) fn reason(&self) -> Option<&'a str> {
         match self {
             Self::Failing(reason) | Self::Kept(reason) => Some(reason),
-            Self::Stuck(_) | Self::Dropped(_) => None,
+            _ => None,
         }
     }
 
-    pub(crate) fn stuck_for(&self) -> Option<Duration> {
+    pub(crate) fn age(&self) -> Option<Duration> {
         match self {
-            Self::Stuck(busy_for) => Some(*busy_for),
+            Self::Stuck(age) | Self::Lost(age) => Some(*age),
             _ => None,
         }
     }
@@ -122,7 +148,9 @@ impl fmt::Display for Trouble<'_> {
         match self.problem {
             Problem::Stuck(busy_for) => write!(f, " for {busy_for:.0?}"),
             Problem::Dropped(count) => write!(f, " {count}"),
-            Problem::Failing(_) | Problem::Kept(_) => Ok(()),
+            Problem::Backlogged(depth) => write!(f, " by {depth}"),
+            Problem::Lost(ago) => write!(f, " {ago:.0?} ago"),
+            Problem::Failing(_) | Problem::Kept(_) | Problem::Paused => Ok(()),
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::process::{Command, Stdio};
 
 use crate::process::{cargo, run_to_end};
-use crate::{Result, control_plane, new, postgres};
+use crate::{Result, browser, control_plane, new, postgres};
 
 #[derive(clap::Args)]
 #[command(after_help = "The control plane is installed under target/ with micromamba, unless \
                         STEADYLOOP_CONTROL_PLANE names a folder that has its programs. So is \
-                        PostgreSQL, unless STEADYLOOP_POSTGRES does. PgBouncer must be installed.")]
+                        PostgreSQL, unless STEADYLOOP_POSTGRES does. PgBouncer, Chromium and Node.js must be installed.")]
 pub(crate) struct Options {
     /// Run only the tests whose names contain this
     filter: Option<String>,
@@ -36,6 +36,7 @@ pub(crate) fn run(options: &Options) -> Result {
     let mut tests = options.cargo_test();
     control_plane::provide_to(&mut tests)?;
     postgres::provide_to(&mut tests)?;
+    browser::provide_to(&mut tests)?;
     // Tests that are killed cannot delete their servers' data themselves.
     let scratch = tempfile::tempdir()?;
     run_to_end(tests.env("TMPDIR", scratch.path()).args(&options.test_args))

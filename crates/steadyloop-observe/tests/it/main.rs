@@ -1,6 +1,8 @@
 //! The routes, on managers with troubled keys and broken parts.
 
 mod broken_parts;
-mod outside_programs;
+mod browser;
+mod controls;
+mod prometheus;
 mod routes;
 mod troubled;

@@ -27,7 +27,7 @@ fn the_state_says_which_keys_are_in_trouble_and_why() {
         assert_eq!(controller["failing"], json!([failing]));
         assert_eq!(
             controller["inHand"][0],
-            json!({ "key": "\"stuck\"", "for": 1.5, "stuck": true })
+            json!({ "key": "\"stuck\"", "for": 1.5, "stuck": true, "note": null })
         );
         assert_eq!(controller["hot"], json!([{ "key": "\"hot\"" }]));
         assert_eq!(controller["perSecond"]["failures"][119], 1);
