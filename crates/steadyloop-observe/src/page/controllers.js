@@ -56,7 +56,7 @@ export function controllerRow(state, controller) {
   return row(
     [controller.name],
     [
-      h("div", { class: "title" }, !isAlone && h("b", {}, controllerLink(controller.name)), badges(state, controller), faint(facts)),
+      h("div", { class: "title" }, !isAlone && h("b", {}, controllerLink(controller.name)), badges(state, controller), small(facts)),
       !isAlone && h("div", { class: "long faint small" }, sources.length > 0 ? `from ${sources.join(", ")}` : "no source now"),
     ],
     plot("rate", recentRate(controller), (rate) => `${amount(rate)}/s`, ["good", reconciles], ["bad", failures]),

@@ -1,7 +1,7 @@
 const assert = require("node:assert/strict");
 const { DESKTOP, inTab } = require("./session.js");
 
-inTab("each broken part has a row, and there are no controls unless they are on", DESKTOP, async (page, { open, screenshot }) => {
+inTab("each broken part has a row, and there are no controls unless they are on", DESKTOP, async ({ page, open, screenshot }) => {
   await open();
   const kinds = await page.locator("#attention .pill").allTextContents();
   for (const kind of ["failing source", "stuck source", "failing task", "stuck lock", "stuck helper"]) {

@@ -16,7 +16,7 @@ function growingTrouble() {
 }
 
 for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE })) {
-  inTab(`${size}: Tab to a key, wait, Enter, and Back returns to it`, device, async (page, { open, refresh, edit }) => {
+  inTab(`${size}: Tab to a key, wait, Enter, and Back returns to it`, device, async ({ page, open, refresh, edit }) => {
     await open();
     await page.locator("#controllers a").last().focus();
     while (!(await focused(page)).startsWith("default/web")) await page.keyboard.press("Tab");
@@ -42,7 +42,7 @@ for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE }))
     assert.deepEqual([await focused(page), await scrolled(page)], [name, top]);
   });
 
-  inTab(`${size}: type a key, then Back, and the overview returns`, device, async (page, { open }) => {
+  inTab(`${size}: type a key, then Back, and the overview returns`, device, async ({ page, open }) => {
     await open();
     await page.keyboard.press("/");
     await page.keyboard.type("default/web");
@@ -55,7 +55,7 @@ for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE }))
     assert.equal(await page.locator("#search").inputValue(), "default/web");
   });
 
-  inTab(`${size}: the page and a long error keep their scroll`, device, async (page, { open, refresh, edit, row }) => {
+  inTab(`${size}: the page and a long error keep their scroll`, device, async ({ open, refresh, edit, row }) => {
     await open();
     const error = row("attention", "cannot reach the registry").locator(".long");
     await error.evaluate((element) => element.scrollTo(0, 100));
@@ -69,7 +69,7 @@ for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE }))
     assert.ok(Math.abs((await controller.boundingBox()).y - before.y) < 3);
   });
 
-  inTab(`${size}: a selection stays, the page says that it is paused, and navigation redraws`, device, async (page, { open, refresh, edit }) => {
+  inTab(`${size}: a selection stays, the page says that it is paused, and navigation redraws`, device, async ({ page, open, refresh, edit }) => {
     await open();
     await page.locator("#latest .key").first().selectText();
     const selection = () => page.evaluate(() => getSelection().toString());
@@ -88,7 +88,7 @@ for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE }))
   });
 }
 
-inTab("the row under the pointer stays there, until the pointer has rested for long", DESKTOP, async (page, { open, refresh, edit, row }) => {
+inTab("the row under the pointer stays there, until the pointer has rested for long", DESKTOP, async ({ page, open, refresh, edit, row }) => {
   await open();
   await row("attention", "calling the bank").nth(1).waitFor();
   for (const link of [row("attention", "cannot reach the registry").locator(".key"), row("controllers", "payments").getByRole("link")]) {

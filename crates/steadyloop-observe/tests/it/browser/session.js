@@ -47,6 +47,7 @@ function inTab(name, device, body) {
       }
     };
     const tools = {
+      page,
       refresh,
       edit: (next) => {
         change = next;
@@ -59,7 +60,7 @@ function inTab(name, device, body) {
       screenshot: (file) => page.screenshot({ path: `${process.env.SCREENSHOTS}/page-${file}.png` }),
     };
     try {
-      await body(page, tools);
+      await body(tools);
       assert.deepEqual(errors, []);
     } finally {
       await page.unrouteAll({ behavior: "ignoreErrors" });

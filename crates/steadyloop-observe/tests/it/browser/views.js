@@ -5,7 +5,7 @@ const { DESKTOP, PAGE, PHONE, inTab } = require("./session.js");
 
 const named = (state, name) => state.controllers.find((controller) => controller.name === name);
 
-inTab("trouble comes first, as text, and each controller names its sources", DESKTOP, async (page, { open, row, screenshot }) => {
+inTab("trouble comes first, as text, and each controller names its sources", DESKTOP, async ({ page, open, row, screenshot }) => {
   await open();
   await row("attention", "calling the bank").nth(1).waitFor();
   const kinds = await page.locator("main section:first-child .pill").allTextContents();
@@ -21,7 +21,7 @@ inTab("trouble comes first, as text, and each controller names its sources", DES
   assert.equal(await page.locator("#controllers li").count(), 5);
 });
 
-inTab("a key's link shows that key alone, with its latest tries in a row", DESKTOP, async (page, { open, screenshot }) => {
+inTab("a key's link shows that key alone, with its latest tries in a row", DESKTOP, async ({ page, open, screenshot }) => {
   await open();
   await page.locator("#attention").getByRole("link", { name: "default/web", exact: true }).click();
   await page.locator("#timeline li").nth(7).waitFor();
@@ -32,7 +32,7 @@ inTab("a key's link shows that key alone, with its latest tries in a row", DESKT
   await screenshot("key");
 });
 
-inTab("a controller has its sources, leader, next keys and notes", DESKTOP, async (page, { open, row, screenshot }) => {
+inTab("a controller has its sources, leader, next keys and notes", DESKTOP, async ({ open, row, screenshot }) => {
   await open("#/controller/deployment");
   await row("sources", "orders of deployment").getByText("synced").waitFor();
   await row("leases", "shop-0").getByText("this replica").waitFor();
@@ -42,17 +42,17 @@ inTab("a controller has its sources, leader, next keys and notes", DESKTOP, asyn
   await row("timeline", "waiting for 2 of 3 replicas").waitFor();
 });
 
-inTab("shards are grouped by holder, and a lost one is flagged", DESKTOP, async (page, { open, edit, row }) => {
+inTab("shards are grouped by holder, and a lost one is flagged", DESKTOP, async ({ page, open, edit, row }) => {
   edit((state) => {
     state.election.seats = ["shop-0", "shop-1", null, "shop-0"].map((holder) => ({ holder, term: 1, mine: holder === "shop-0" }));
     state.troubles.push({ part: "lock", controller: null, name: "shop", state: "lost", for: 75 });
   });
   await open("#/controller/payments");
-  assert.match(await page.locator("#leases").innerText(), /shop-0\s+2 shards: 0, 3[^]*shop-1\s+1 shard: 1\s+vacant\s+1 shard: 2/);
-  assert.match(await row("attention", "").first().innerText(), /lost lease[^]*1 min 15 s ago/);
+  assert.match(await page.locator("#leases").innerText(), /shop-0\s+2 shards: 0, 3.*shop-1\s+1 shard: 1\s+vacant\s+1 shard: 2/s);
+  assert.match(await row("attention", "").first().innerText(), /lost lease.*1 min 15 s ago/s);
 });
 
-inTab("a search says whether the key is queued, has no recent run, or cannot be looked up", DESKTOP, async (page, { open, edit, row, screenshot }) => {
+inTab("a search says whether the key is queued, has no recent run, or cannot be looked up", DESKTOP, async ({ page, open, edit, row, screenshot }) => {
   await open();
   await page.locator("#search").fill(" stuck-4000 ");
   await row("now", "Waits for a worker").getByText("stuck-4000").waitFor();
@@ -74,7 +74,7 @@ inTab("a search says whether the key is queued, has no recent run, or cannot be 
   await page.locator("#notices p").waitFor({ state: "detached" });
 });
 
-inTab("long times keep their minutes, and an idle controller has no latency", DESKTOP, async (_, { open, edit, row }) => {
+inTab("long times keep their minutes, and an idle controller has no latency", DESKTOP, async ({ open, edit, row }) => {
   edit((state) => {
     named(state, "payments").inHand = [{ key: "old", for: 90 * 60 + 59, stuck: true, note: null }];
   });
@@ -83,7 +83,7 @@ inTab("long times keep their minutes, and an idle controller has no latency", DE
   assert.match(await row("controllers", "quiet-24").innerText(), /latency\s+no runs/);
 });
 
-inTab("on a phone every view fits, and a failing key and its next try can be read", PHONE, async (page, { open, row, screenshot }) => {
+inTab("on a phone every view fits, and a failing key and its next try can be read", PHONE, async ({ page, open, row, screenshot }) => {
   for (const [name, fragment] of Object.entries({ controller: "/controller/deployment", key: "/key/deployment/default%2Fweb", search: "web", overview: "/" })) {
     await open(`#${fragment}`);
     await page.locator(`[data-view=${name}] li`).first().waitFor();
@@ -98,7 +98,7 @@ inTab("on a phone every view fits, and a failing key and its next try can be rea
   assert.ok(key.height < 24 && nextTry.x + nextTry.width <= 390, JSON.stringify([key, nextTry]));
 });
 
-inTab("a key is retried and a controller paused, by keyboard", DESKTOP, async (page, { open, row }) => {
+inTab("a key is retried and a controller paused, by keyboard", DESKTOP, async ({ page, open, row }) => {
   await open("#/key/deployment/mends%20itself");
   await row("now", "gave up").waitFor();
   await page.getByRole("button", { name: "Retry now" }).press("Enter");
@@ -115,7 +115,7 @@ inTab("a key is retried and a controller paused, by keyboard", DESKTOP, async (p
   await page.locator("#notices .bad").getByText("Not done: the key is not queued").waitFor();
 });
 
-inTab("another site cannot use the controls", DESKTOP, async (page) => {
+inTab("another site cannot use the controls", DESKTOP, async ({ page }) => {
   const target = `${PAGE}pause?controller=quiet-5`;
   const site = createServer((_, response) => response.setHeader("content-type", "text/html").end(`<form method=post action="${target}"><button>Win</button>`));
   await once(site.listen(0, "127.0.0.1").unref(), "listening");
