@@ -216,6 +216,10 @@ impl<'a, C: Controller> Instance<'a> for Running<'a, C> {
             while let Some(checkout) = next {
                 let mut finished = worker.process(&checkout, &mut cx);
                 self.end_if_fatal(&checkout.key, &mut finished);
+                // A reconcile can see the stop before the hook that ends the queue has run.
+                if cx.stop().is_stopped() {
+                    self.state.queue.end();
+                }
                 next = worker.release_and_take(checkout, finished);
             }
         };
