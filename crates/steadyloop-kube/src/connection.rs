@@ -10,6 +10,7 @@ use steadyloop::{Context, Limiter, Stop, Stopped};
 
 use crate::call::{Call, Verb};
 use crate::error::{Error, ErrorKind, Result};
+use crate::metrics::Prelude;
 use crate::transport::{Lines, Transport};
 
 /// How often one call is sent again after a `Retry-After`, or after a reset.
@@ -62,12 +63,15 @@ impl Connection {
         call: &Call<'_>,
         headers: &[(HeaderName, HeaderValue)],
     ) -> Result<Response<Vec<u8>>, Failure> {
-        with_retry_after(cx, call, || {
+        with_retry_after(cx, call, |mut prelude| {
             let mut request = call.request()?;
             request.headers_mut().extend(headers.iter().cloned());
             if let Some(limiter) = &self.limiter {
+                let began = cx.now();
                 limiter.acquire(cx)?;
+                prelude.rate_limited_for = Some(cx.now().saturating_duration_since(began));
             }
+            prelude.attach(cx, &mut request);
             // Checked after the rate limiter, because leadership can end during its wait.
             if call.verb.writes() && cx.is_deposed() {
                 return Err(Error::new(ErrorKind::Deposed, "leadership was lost").into());
@@ -87,9 +91,11 @@ impl Connection {
 
     /// Streams are few and long, so they are not rate limited.
     pub(crate) fn stream(&self, cx: &Context, call: &Call<'_>) -> Result<Box<dyn Lines>> {
-        let opened = with_retry_after(cx, call, || {
+        let opened = with_retry_after(cx, call, |prelude| {
             cx.stop().check()?;
-            let sent = self.transport.stream(cx, call.request()?);
+            let mut request = call.request()?;
+            prelude.attach(cx, &mut request);
+            let sent = self.transport.stream(cx, request);
             let mut response = sent.map_err(|error| broken(error, cx.stop()))?;
             if response.status().is_success() {
                 return Ok(response.into_body());
@@ -110,13 +116,13 @@ impl Connection {
 fn with_retry_after<T>(
     cx: &Context,
     call: &Call<'_>,
-    mut attempt: impl FnMut() -> Result<T, Failure>,
+    mut attempt: impl FnMut(Prelude) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let mut retries = 0;
     // A later attempt's error says nothing of an earlier one, which may even have caused it.
     let mut is_in_doubt = false;
     loop {
-        let failure = match attempt() {
+        let failure = match attempt(Prelude { is_retry: retries > 0, ..Prelude::default() }) {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };

@@ -72,6 +72,7 @@ mod informer;
 mod key;
 mod kind;
 mod lease;
+mod metrics;
 mod object;
 mod reconciler;
 #[cfg(feature = "streams")]

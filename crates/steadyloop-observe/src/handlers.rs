@@ -120,7 +120,7 @@ impl Site {
                 )
             }
             "/metrics" => {
-                let text = metrics::render(&self.snapshot(), &self.history, &self.extras.metrics);
+                let text = metrics::render(&self.snapshot(), &self.history, &self.extras);
                 reply(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text)
             }
             "/healthz" => {

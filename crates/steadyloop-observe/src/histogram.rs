@@ -20,9 +20,12 @@ impl Histogram {
     }
 
     pub(crate) fn observe(&mut self, duration: Duration) {
-        let seconds = duration.as_secs_f64();
-        self.sum += seconds;
-        if let Some((_, count)) = self.buckets.iter_mut().find(|(bound, _)| seconds <= *bound) {
+        self.record(duration.as_secs_f64());
+    }
+
+    pub(crate) fn record(&mut self, value: f64) {
+        self.sum += value;
+        if let Some((_, count)) = self.buckets.iter_mut().find(|(bound, _)| value <= *bound) {
             *count += 1;
         }
     }

@@ -74,6 +74,7 @@ pub struct Observe {
     health_checks: Vec<Check>,
     ready_checks: Vec<Check>,
     metrics: Vec<MetricsText>,
+    recorded: Arc<metrics::Recorded>,
     show_keys: bool,
     controls: Controls,
     server: Option<Server>,
@@ -106,6 +107,8 @@ impl Observe {
     }
 
     /// Adds metrics of your own to `/metrics`. `text` returns them in Prometheus's text format.
+    ///
+    /// A `process_`, `rest_client_` or webhook family that `text` has replaces the built-in one.
     pub fn metrics(mut self, text: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.metrics.push(Box::new(text));
         self
@@ -157,7 +160,7 @@ impl Observe {
     pub fn attach(mut self, manager: Manager<'_>) -> (Manager<'_>, Handlers) {
         let audience = Audience::of(self.address().map(|address| address.ip()), self.show_keys);
         let (server, history) = (self.server.take(), Arc::<History>::default());
-        let mut manager = manager.observer(Arc::clone(&history));
+        let mut manager = manager.observer(Arc::clone(&history)).meter(self.recorded.clone());
         let handlers =
             Handlers(Arc::new(Site { manager: manager.handle(), history, audience, extras: self }));
         if let Some(server) = server {

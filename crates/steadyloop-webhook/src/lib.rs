@@ -36,6 +36,7 @@ mod denial;
 mod hook;
 mod manifests;
 mod merge;
+mod metrics;
 mod partial;
 mod review;
 mod server;

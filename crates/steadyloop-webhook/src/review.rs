@@ -13,6 +13,7 @@ use crate::conversion::Versions;
 use crate::denial::Denial;
 use crate::hook::AdmissionHook;
 use crate::manifests::conversion_path;
+use crate::metrics::{ADMISSION_PANICS, CONVERSION_PANICS};
 use crate::webhooks::Webhooks;
 
 /// An object and its old state, each as large as an API server takes, and room for the rest.
@@ -137,7 +138,9 @@ fn run(hook: &AdmissionHook, request: &Request<'_>) -> Result<Option<Value>, Den
         let (kind, api_version) = (hook.kind.name(), hook.kind.api_version());
         return Err(Denial::undecodable(format!("this webhook is for {kind} of {api_version}")));
     }
-    let outcome = contain(&hook.kind, || (hook.handler)(request)).map_err(Denial::failure)?;
+    let outcome = contain(&hook.kind, || (hook.handler)(request))
+        .inspect_err(|_| request.cx.record(&ADMISSION_PANICS, &[], 1.0))
+        .map_err(Denial::failure)?;
     match request.cx.stop().is_stopped() {
         true => Err(Denial::failure(format!(
             "the handler was stopped, or took over {:?}",
@@ -166,6 +169,7 @@ fn convert(versions: &Versions, body: &[u8], cx: &Context) -> Result<String, Rej
         let key = Vec::from_iter(namespace.into_iter().chain(name)).join("/");
         let converted = contain(&versions.name(), || versions.convert(object, &request.desired));
         (converted
+            .inspect_err(|_| cx.record(&CONVERSION_PANICS, &[], 1.0))
             .flatten()
             .and_then(|object| to_raw_value(&object).map_err(|error| error.to_string())))
         .map_err(|why| format!("cannot convert {} {key:?}: {why}", versions.name()))

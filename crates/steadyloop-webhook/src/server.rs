@@ -13,6 +13,7 @@ use steadyloop_kube::Client;
 use crate::certificates::{Files, Keeper, Keys, Serving};
 use crate::hook::LONGEST_TIMEOUT;
 use crate::manifests::{READINESS_PATH, conversion_path};
+use crate::metrics;
 use crate::review::{MAX_ADMISSION_REVIEW, MAX_CONVERSION_REVIEW, text};
 use crate::webhooks::Webhooks;
 
@@ -51,12 +52,20 @@ impl Webhooks {
             self.hooks.iter().map(|(name, _)| (format!("/{name}"), MAX_ADMISSION_REVIEW));
         let conversions =
             self.conversions.iter().map(|each| (conversion_path(each), MAX_CONVERSION_REVIEW));
-        let server = (admissions.chain(conversions))
-            .fold(server, |server, (path, limit)| server.max_body_at(&path, limit));
+        let limits = admissions.chain(conversions);
+        let paths: Vec<String> = limits.clone().map(|(path, _)| path).collect();
+        let server = limits.fold(server, |server, (path, limit)| server.max_body_at(&path, limit));
         let (webhooks, client) = (self.clone(), client.clone());
-        Ok(manager.task("webhooks", move |cx| {
-            server.serve(cx.stop(), |request, cx| {
-                webhooks.route(&request, &serving, &client, cx).map(Reply::from)
+        Ok(manager.task("webhooks", move |task| {
+            metrics::start_at_zero(task, &paths);
+            server.serve(task.stop(), |request, cx| {
+                let cx = &cx.with_meters_of(task);
+                let answer = || webhooks.route(&request, &serving, &client, cx).map(Reply::from);
+                // Any other path is a stranger's text, and must not become a series.
+                match paths.iter().find(|path| *path == request.uri().path()) {
+                    Some(path) => metrics::measure(cx, path, answer),
+                    None => answer(),
+                }
             })
         }))
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::clock::Clock;
+use crate::observe::meter::{Family, Meters};
 use crate::random::Random;
 use crate::stop::{Stop, Stopped, Trigger};
 use crate::term::Term;
@@ -32,6 +33,7 @@ pub struct Context {
     pub(crate) cutoff: Stop,
     pub(crate) clock: Clock,
     pub(crate) random: Random,
+    pub(crate) meters: Meters,
     pub(crate) attempt: u32,
     pub(crate) term: Option<Term>,
     /// Present in a reconcile, whose key waits for the caches to show these.
@@ -46,6 +48,7 @@ impl Context {
             cutoff: stop.clone(),
             clock: Clock::system(),
             random: Random::new(),
+            meters: Meters::default(),
             attempt: 1,
             term: None,
             writes: None,
@@ -100,6 +103,21 @@ impl Context {
         let stop = self.stop.or(term.retiring());
         let cutoff = self.cutoff.or(term.ended());
         Self { stop, cutoff, term: Some(term.clone()), ..self.clone() }
+    }
+
+    /// This context with the term and the signals of `leading`. Each of a leader's reconciles gets
+    /// one, so it clones nothing that it would only drop.
+    pub(crate) fn with_term_of(&self, leading: &Self) -> Self {
+        Self {
+            stop: leading.stop.clone(),
+            cutoff: leading.cutoff.clone(),
+            term: leading.term.clone(),
+            clock: self.clock.clone(),
+            random: self.random.clone(),
+            meters: self.meters.clone(),
+            attempt: self.attempt,
+            writes: self.writes.clone(),
+        }
     }
 
     /// Fires when the work should end. Waits and watches end with it.
@@ -166,6 +184,28 @@ impl Context {
     /// should be written. It reads the clock, so it is right at once after a freeze.
     pub fn is_deposed(&self) -> bool {
         self.term.as_ref().is_some_and(|term| term.is_over(self.now()))
+    }
+}
+
+/// For steadyloop's own crates, and no part of the API.
+#[doc(hidden)]
+impl Context {
+    /// Whether anything keeps what is [recorded](Self::record).
+    pub fn is_metered(&self) -> bool {
+        !self.meters.as_slice().is_empty()
+    }
+
+    /// Reports a measurement to the manager that this context came from.
+    pub fn record(&self, family: &'static Family, labels: &[&str], value: f64) {
+        for meter in self.meters.as_slice() {
+            meter.record(family, labels, value);
+        }
+    }
+
+    /// This context, reporting to the manager that `other` came from.
+    #[must_use]
+    pub fn with_meters_of(&self, other: &Self) -> Self {
+        Self { meters: other.meters.clone(), ..self.clone() }
     }
 }
 

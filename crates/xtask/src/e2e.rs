@@ -8,7 +8,8 @@ use crate::{Result, browser, control_plane, new, postgres};
 #[derive(clap::Args)]
 #[command(after_help = "The control plane is installed under target/ with micromamba, unless \
                         STEADYLOOP_CONTROL_PLANE names a folder that has its programs. So is \
-                        PostgreSQL, unless STEADYLOOP_POSTGRES does. PgBouncer, Chromium and Node.js must be installed.")]
+                        PostgreSQL, unless STEADYLOOP_POSTGRES does. PgBouncer, Chromium, Node.js \
+                        and promtool must be installed.")]
 pub(crate) struct Options {
     /// Run only the tests whose names contain this
     filter: Option<String>,

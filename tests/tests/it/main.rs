@@ -8,6 +8,7 @@ mod etcd;
 mod identity;
 mod layers;
 mod manual;
+mod metrics;
 mod node;
 mod permissions;
 mod sharding;

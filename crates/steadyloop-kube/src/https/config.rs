@@ -12,6 +12,7 @@ use super::credentials::{AuthConfig, Authenticator, DataOrFile};
 use super::roots::RootsFile;
 use super::{HttpsTransport, Kubeconfig, misconfigured};
 use crate::error::Result;
+use crate::metrics::RequestMetrics;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -158,7 +159,10 @@ impl ClientConfig {
         let auth = if server.starts_with("https:") { self.auth } else { AuthConfig::default() };
         let authenticator = Authenticator::new(auth, self.timeout)?;
         let Self { timeout, idle_timeout, .. } = self;
+        // `checked_server` has refused an address with a user or a password in it.
+        let host = server.split('/').nth(2).unwrap_or_default().to_owned();
         Ok(HttpsTransport {
+            metrics: RequestMetrics { host },
             http,
             anonymous_http,
             server,

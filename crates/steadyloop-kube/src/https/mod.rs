@@ -25,6 +25,7 @@ pub use kubeconfig::Kubeconfig;
 use crate::client::Client;
 use crate::connection::{MAX_ERROR_BODY, MAX_RETRIES};
 use crate::error::{Error, ErrorKind, Result};
+use crate::metrics::RequestMetrics;
 use crate::transport::{Lines, Transport};
 use credentials::{Authenticator, Credential};
 use roots::RootsFile;
@@ -67,6 +68,7 @@ struct HttpsTransport {
     roots_file: Option<RootsFile>,
     timeout: Duration,
     idle_timeout: Duration,
+    metrics: RequestMetrics,
 }
 
 impl HttpsTransport {
@@ -77,16 +79,29 @@ impl HttpsTransport {
         stop: &Stop,
         request: &Request<Vec<u8>>,
     ) -> io::Result<Response<Body>> {
-        let mut retries_left = if request.method() == Method::GET { MAX_RETRIES } else { 0 };
+        let most_retries = if request.method() == Method::GET { MAX_RETRIES } else { 0 };
+        let mut retries = 0;
         loop {
-            match self.send_following_redirects(cx, stop, request) {
-                Err(error) if retries_left > 0 && is_reset(&error) => {
+            match self.attempt(cx, stop, request, retries > 0) {
+                Err(error) if retries < most_retries && is_reset(&error) => {
                     cx.sleep(PAUSE_AFTER_RESET).map_err(|_| error)?;
-                    retries_left -= 1;
+                    retries += 1;
                 }
                 outcome => return outcome,
             }
         }
+    }
+
+    fn attempt(
+        &self,
+        cx: &Context,
+        stop: &Stop,
+        request: &Request<Vec<u8>>,
+        is_resent: bool,
+    ) -> io::Result<Response<Body>> {
+        let outcome = self.send_following_redirects(cx, stop, request);
+        self.metrics.attempted(cx, request, outcome.as_ref().ok().map(Response::status), is_resent);
+        outcome
     }
 
     fn send_following_redirects(
@@ -194,7 +209,11 @@ impl Transport for HttpsTransport {
         if request.headers().contains_key(http::header::SEC_WEBSOCKET_PROTOCOL) {
             return self.upgrade(cx, request);
         }
-        whole(self.exchange(cx, cx.cutoff(), &request)?)
+        let began = cx.now();
+        let outcome = self.exchange(cx, cx.cutoff(), &request).and_then(whole);
+        let size = outcome.as_ref().ok().map(|response| response.body().len());
+        self.metrics.finished(cx, &request, cx.now().saturating_duration_since(began), size);
+        outcome
     }
 
     fn stream(

@@ -19,7 +19,7 @@ impl HttpsTransport {
     ) -> io::Result<Response<Vec<u8>>> {
         *request.method_mut() = Method::GET;
         WebSocket::ask_for(request.headers_mut()).map_err(unsent)?;
-        let mut response = self.send_following_redirects(cx, cx.stop(), &request)?;
+        let mut response = self.attempt(cx, cx.stop(), &request, false)?;
         if let Some(socket) = response.extensions_mut().remove::<Arc<WebSocket>>() {
             response.extensions_mut().insert::<Arc<dyn Messages>>(socket);
             *response.status_mut() = StatusCode::OK;

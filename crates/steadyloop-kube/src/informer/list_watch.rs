@@ -106,6 +106,10 @@ impl<K: Object> ListWatch for ListWatcher<K> {
         self.scope.to_string()
     }
 
+    fn metric_label(&self) -> String {
+        self.scope.kind.to_string()
+    }
+
     /// A list with no `resourceVersion`, which is a consistent read and can be paged.
     fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<ObjectKey, K>, WatchError> {
         let Scope { kind, namespace, filter } = &self.scope;

@@ -113,6 +113,12 @@ pub trait ListWatch: Send + Sync + 'static {
         let _ = (key, cx);
         Err(WatchError::refused("this source cannot read one object"))
     }
+
+    /// Its name in metrics, without any part that names an object. It is no part of the API.
+    #[doc(hidden)]
+    fn metric_label(&self) -> String {
+        self.name()
+    }
 }
 
 /// Any [`Watch`].
@@ -306,6 +312,10 @@ macro_rules! forward_list_watch {
 
             fn name(&self) -> String {
                 L::name(self)
+            }
+
+            fn metric_label(&self) -> String {
+                L::metric_label(self)
             }
 
             fn list(

@@ -12,6 +12,7 @@ mod cache;
 mod erased;
 mod index;
 mod list_watch;
+mod metrics;
 mod read_back;
 mod reflector;
 mod relists;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::cache::{Cache, Change, Decoded, Listing, Stored};
 use super::list_watch::{BoxWatch, Event, FailureKind, Item, WatchError};
+use super::metrics::{LISTS, WATCH_RESTARTS};
 use super::reflector::{EventOrder, Phase, Reflector};
 use super::request::Request;
 use super::shared::Shared;
@@ -111,23 +112,32 @@ where
         }
     }
 
+    fn new_request(&mut self, shared: &Shared<K, T>) -> Request {
+        let state = shared.state.lock();
+        if let Some(running) = &state.running {
+            self.cx.meters = running.cx.meters.clone();
+        }
+        let idle_timeout = state.idle_timeout;
+        drop(state);
+        Request::new(&self.cx, idle_timeout)
+    }
+
     fn read_page(
         &mut self,
         token: Option<String>,
         shared: &Shared<K, T>,
     ) -> Result<(), WatchError> {
         let _busy = shared.activity.busy(self.cx.now());
-        let mut state = shared.state.lock();
+        let request = self.new_request(shared);
         if token.is_none() {
+            self.cx.record(&LISTS, &[&shared.metric_label], 1.0);
+            let mut state = shared.state.lock();
             state.list_wanted = false;
             state.lists_begun += 1;
             state.barriers.list_began();
         }
-        let idle_timeout = state.idle_timeout;
-        drop(state);
-
-        let page =
-            shared.source.list(token.as_deref(), &Request::new(&self.cx, idle_timeout).cx)?;
+        let page = shared.source.list(token.as_deref(), &request.cx)?;
+        drop(request);
         let is_current = self.reflector.check_version(page.version, self.cx.now());
         is_current.inspect_err(|_| shared.state.lock().barriers.list_lagged())?;
         let is_restoring = self.reflector.is_restoring();
@@ -158,8 +168,7 @@ where
     }
 
     fn open_watch(&mut self, shared: &Shared<K, T>) -> Result<(), WatchError> {
-        let idle_timeout = shared.state.lock().idle_timeout;
-        let request = Request::new(&self.cx, idle_timeout);
+        let request = self.new_request(shared);
         let mut state = shared.state.lock();
         if state.list_wanted {
             return Ok(());
@@ -190,6 +199,9 @@ where
         state.is_watching = true;
         state.watches_opened += 1;
         state.barriers.watch_opened();
+        let is_restart = state.watches_opened > 1;
+        drop(state);
+        self.cx.record(&WATCH_RESTARTS, &[&shared.metric_label], is_restart.into());
         Ok(())
     }
 

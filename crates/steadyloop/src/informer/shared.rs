@@ -27,6 +27,7 @@ use crate::write_log::{BarrierEnd, WaitGroup};
 
 pub(super) struct Shared<K, T> {
     pub(super) name: Arc<str>,
+    pub(super) metric_label: String,
     pub(super) source: Box<dyn ListWatch<Key = K, Object = T>>,
     pub(super) cache: RwLock<Cache<K, T>>,
     pub(super) state: Mutex<InformerState<K, T>>,
@@ -76,6 +77,7 @@ where
     pub(super) fn new(source: Box<dyn ListWatch<Key = K, Object = T>>) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             name: source.name().into(),
+            metric_label: source.metric_label(),
             source,
             cache: RwLock::new(Cache::new()),
             state: Mutex::new(InformerState {
@@ -122,6 +124,11 @@ where
             };
             let running = Running { cx, stop, review_alarm, watch_thread, read_thread: None };
             self.state.lock().running = Some(running);
+        } else if cx.is_metered()
+            && let Some(running) = &mut self.state.lock().running
+        {
+            // Set-up code may have started it, with a context that reports to nobody.
+            running.cx.meters = cx.meters.clone();
         }
         *users += 1;
         Ok(())

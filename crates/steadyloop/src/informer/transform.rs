@@ -23,6 +23,10 @@ where
         self.inner.name()
     }
 
+    fn metric_label(&self) -> String {
+        self.inner.metric_label()
+    }
+
     fn list(&self, token: Option<&str>, cx: &Context) -> Result<Page<S::Key, T>, WatchError> {
         let Page { items, version, next } = self.inner.list(token, cx)?;
         let items = items.into_iter().map(|item| item.map(&*self.transform)).collect();

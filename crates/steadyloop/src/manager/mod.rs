@@ -23,6 +23,7 @@ use crate::context::Context;
 use crate::controller::{Config, Controller};
 use crate::election::{Campaign, Election, HeldLeases, OnLoss};
 use crate::failure::BoxError;
+use crate::observe::meter::Meter;
 use crate::observe::{Notice, NoticeKind, Observer, OnNotice, Reporter};
 use crate::run_error::RunError;
 use crate::runtime::{AnyController, Instance, Launch};
@@ -175,7 +176,15 @@ impl<'a> Manager<'a> {
 
     /// Takes the clock and the randomness from `cx`, as a test or a simulation would.
     pub fn context(mut self, cx: &Context) -> Self {
-        self.settings.cx = Context { random: cx.random.fork(), ..cx.detached() };
+        let cx = cx.detached().with_meters_of(&self.settings.cx);
+        self.settings.cx = Context { random: cx.random.fork(), ..cx };
+        self
+    }
+
+    /// Gives `meter` what is recorded on this manager's contexts. It is no part of the API.
+    #[doc(hidden)]
+    pub fn meter(mut self, meter: Arc<dyn Meter>) -> Self {
+        self.settings.cx.meters.push(meter);
         self
     }
 

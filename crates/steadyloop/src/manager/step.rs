@@ -125,7 +125,8 @@ impl Manager<'_> {
         if !time.clock().is_driven() {
             time.skip_sleeps();
         }
-        let (stop, cx) = Context::background().with_clock(time.clock()).with_seed(seed).child();
+        let cx = Context::background().with_meters_of(&self.settings.cx);
+        let (stop, cx) = cx.with_clock(time.clock()).with_seed(seed).child();
         let reporter = Reporter::new(&self.settings.observers, cx.clock(), true);
         let campaign = self.settings.prepare(workers, &reporter, &cx)?;
         let registry = &self.settings.handle.registry;

@@ -5,6 +5,8 @@
 
 mod activity;
 mod mailbox;
+#[doc(hidden)]
+pub mod meter;
 mod notice;
 mod reporter;
 mod snapshot;

@@ -160,12 +160,18 @@ impl<K: Key> LeaderGate<K> {
 
 /// On a worker.
 impl<K: Key> LeaderGate<K> {
-    pub(super) fn admit(&self, key: &K, reason: EnqueueReason, shard: usize) -> Admission {
+    pub(super) fn admit(
+        &self,
+        key: &K,
+        reason: EnqueueReason,
+        shard: usize,
+        worker: &Context,
+    ) -> Admission {
         let shards = self.shards.read();
         if let Some(HeldShard { term, cx: Some(cx), .. }) = &shards[shard]
             && let Some(in_flight) = term.enter(cx.now())
         {
-            return Admission::Granted(cx.clone(), in_flight);
+            return Admission::Granted(worker.with_term_of(cx), in_flight);
         }
         if !self.is_sharded() || self.leases.term(shard).is_some() {
             return Admission::NotYet;

@@ -123,10 +123,9 @@ impl<C: Controller> Worker<'_, C> {
             return self.take_turn(checkout, history, None, cx);
         };
         let shard = shard_of(self.controller, key, state);
-        let verdict = match state.guarding_keys(|| gate.admit(key, checkout.reason, shard)) {
-            Some(Admission::Granted(Context { stop, cutoff, term, .. }, in_flight)) => {
+        let verdict = match state.guarding_keys(|| gate.admit(key, checkout.reason, shard, cx)) {
+            Some(Admission::Granted(cx, in_flight)) => {
                 let sequence = gate.sequence();
-                let cx = Context { stop, cutoff, term, ..cx.clone() };
                 let mut finished = self.take_turn(checkout, history, Some(in_flight), &cx);
                 let Ending { verdict, release, at, .. } = finished.ending;
                 // What a durable source has stored, any replica can go on with.

@@ -3,6 +3,7 @@
 mod calls;
 mod certificates;
 mod handlers;
+pub(crate) mod metrics;
 mod versions;
 
 use serde_json::{Value, from_value, json};

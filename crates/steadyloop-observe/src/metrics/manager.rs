@@ -1,41 +1,22 @@
-//! `/metrics`, under the names and labels that client-go and controller-runtime use.
+//! The metrics of a manager's snapshot: its controllers, tasks, helpers and election.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
-use prometheus_client::metrics::MetricType;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::registry::Registry;
-use steadyloop::Panic;
 use steadyloop::observe::{ControllerStatus, HeldKey, Snapshot};
 
-use crate::MetricsText;
+use super::{Labels, family};
 use crate::history::{Histograms, History};
 
-type Labels<'a> = Vec<(&'static str, &'a str)>;
-
 #[derive(Debug)]
-struct Scrape {
+pub(super) struct Scrape {
     snapshot: Snapshot,
     histograms: Vec<Histograms>,
-}
-
-pub(crate) fn render(snapshot: &Snapshot, history: &History, extras: &[MetricsText]) -> String {
-    let histograms = snapshot.controllers.iter().map(|it| history.histograms(&it.name)).collect();
-    let mut registry = Registry::default();
-    registry.register_collector(Box::new(Scrape { snapshot: snapshot.clone(), histograms }));
-    let mut text = String::new();
-    prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
-    for extra in extras {
-        match Panic::catch(extra) {
-            Ok(extra) => text.extend([extra.trim_end(), "\n"]),
-            Err(panic) => log::error!("a source of metrics {panic}"),
-        }
-    }
-    text
 }
 
 impl Collector for Scrape {
@@ -50,11 +31,26 @@ impl Collector for Scrape {
 }
 
 impl Scrape {
+    pub(super) fn new(snapshot: &Snapshot, history: &History) -> Self {
+        let names = snapshot.controllers.iter().map(|status| &status.name);
+        let histograms = names.map(|name| history.histograms(name)).collect();
+        Self { snapshot: snapshot.clone(), histograms }
+    }
+
     fn queues(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let held = |keys: &[HeldKey]| {
             keys.iter().map(|key| key.held_for.as_secs_f64()).collect::<Vec<f64>>()
         };
         self.each(out, "workqueue_depth", "Keys that wait for a worker.", |it, _| count(it.depth))?;
+        self.each(
+            out,
+            "steadyloop_longest_wait_seconds",
+            "The longest that a queued key has been waiting for a worker.",
+            |status, _| seconds(status.oldest_wait),
+        )?;
+        self.each(out, "steadyloop_paused", "1 while the controller is paused.", |status, _| {
+            count(status.paused.into())
+        })?;
         self.each(out, "workqueue_adds", "Keys that were queued.", |it, _| {
             ConstCounter::new(it.totals.adds)
         })?;
@@ -136,6 +132,12 @@ impl Scrape {
             "steadyloop_failing_keys",
             "Keys whose last reconcile failed.",
             |status, _| count(status.failing_count),
+        )?;
+        self.each(
+            out,
+            "steadyloop_longest_failing_seconds",
+            "The longest that a failing key has been failing.",
+            |status, _| seconds(status.failing.first().map(|key| key.failing_for)),
         )?;
         self.each(
             out,
@@ -240,19 +242,8 @@ impl Scrape {
     }
 }
 
-fn family<'a, M: EncodeMetric>(
-    out: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
-    samples: impl IntoIterator<Item = (Labels<'a>, M)>,
-) -> fmt::Result {
-    let mut samples = samples.into_iter().peekable();
-    let Some(kind): Option<MetricType> = samples.peek().map(|(_, metric)| metric.metric_type())
-    else {
-        return Ok(());
-    };
-    let mut family = out.encode_descriptor(name, help, None, kind)?;
-    samples.try_for_each(|(labels, metric)| metric.encode(family.encode_family(&labels)?))
+fn seconds(age: Option<Duration>) -> ConstGauge<f64> {
+    ConstGauge::new(age.unwrap_or_default().as_secs_f64())
 }
 
 fn count(number: usize) -> ConstGauge<i64> {
