@@ -101,6 +101,8 @@ impl View<'_> {
             "synced": source.synced,
             "stuck": source.stuck,
             "objects": source.objects,
+            "lists": source.lists,
+            "watchRestarts": source.watch_restarts,
             "error": source.last_error.as_deref().map(|error| self.private(error)),
         })
     }

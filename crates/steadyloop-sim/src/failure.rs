@@ -107,7 +107,7 @@ impl fmt::Display for Problem {
             FailureKind::BadSetting => write!(f, "{subject}: {detail}"),
             FailureKind::Differs => write!(
                 f,
-                "{subject}:{detail}\nIf that may rightly differ, name it in `Sim::ignore_state`."
+                "{subject}:{detail}\nIf correct runs can differ there, exclude it with `Sim::ignore_state`."
             ),
             FailureKind::OverBudget => write!(f, "{subject} is over its budget: {detail}"),
             FailureKind::NotDeterministic => write!(

@@ -53,7 +53,7 @@ impl fmt::Display for Difference {
             let more: String = format!("and {} more", all.len() - MOST_FIELDS);
             all.splice(MOST_FIELDS.., [more]);
         }
-        f.write_str(if all.is_empty() { "bookkeeping" } else { "" })?;
+        f.write_str(if all.is_empty() { "only versions or timestamps" } else { "" })?;
         f.write_str(&all.join(", "))
     }
 }
