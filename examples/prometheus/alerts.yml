@@ -28,14 +28,15 @@ groups:
           summary: "Most reconciles of {{ $labels.controller }} fail"
           description: "{{ $value | humanizePercentage }} of them failed in the last 30 minutes. Check what it depends on."
 
-      # A wait, and not a depth: a deep queue that moves is healthy.
+      # A wait, and not a depth: a deep queue that moves is healthy. A durable source holds only the head
+      # of its backlog in memory, so the second term estimates the wait from the depth and the rate.
       - alert: SteadyloopControllerBackedUp
-        expr: steadyloop_longest_wait_seconds > 5 * 60 and steadyloop_paused == 0
+        expr: (steadyloop_longest_wait_seconds > 5 * 60 or sum without (name) (workqueue_depth) / (sum without (result) (rate(controller_runtime_reconcile_total[5m])) > 0) > 5 * 60 and steadyloop_longest_wait_seconds > 0) and steadyloop_paused == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.controller }} does not keep up with its queue"
-          description: "A key has waited {{ $value | humanizeDuration }} for a worker. Look for stuck keys, slow reconciles or the client's rate limit."
+          description: "Keys wait {{ $value | humanizeDuration }} for a worker. Look for stuck keys, slow reconciles or the client's rate limit."
 
       - alert: SteadyloopControllerLeftPaused
         expr: steadyloop_paused == 1

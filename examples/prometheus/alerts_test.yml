@@ -82,6 +82,27 @@ tests:
         exp_samples:
           - {labels: '{alertname="SteadyloopControllerLeftPaused", controller="paused"}', value: 1}
 
+  # Durable backlogs at 100 keys a second: an hour of work, a minute of it, and a standby's view of the first.
+  - interval: 1m
+    input_series:
+      - {series: 'workqueue_depth{controller="hour", name="hour"}', values: 360000x20}
+      - {series: 'controller_runtime_reconcile_total{controller="hour", result="success"}', values: 0+6000x20}
+      - {series: 'steadyloop_longest_wait_seconds{controller="hour"}', values: 25x20}
+      - {series: 'steadyloop_paused{controller="hour"}', values: 0x20}
+      - {series: 'workqueue_depth{controller="minute", name="minute"}', values: 6000x20}
+      - {series: 'controller_runtime_reconcile_total{controller="minute", result="success"}', values: 0+6000x20}
+      - {series: 'steadyloop_longest_wait_seconds{controller="minute"}', values: 25x20}
+      - {series: 'steadyloop_paused{controller="minute"}', values: 0x20}
+      - {series: 'workqueue_depth{controller="standby", name="standby"}', values: 360000x20}
+      - {series: 'controller_runtime_reconcile_total{controller="standby", result="success"}', values: 0x20}
+      - {series: 'steadyloop_longest_wait_seconds{controller="standby"}', values: 0x20}
+      - {series: 'steadyloop_paused{controller="standby"}', values: 0x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="SteadyloopControllerBackedUp", controller="hour"}', value: 1}
+
   # A source whose error comes and goes, one that hangs, and a short outage.
   - interval: 1m
     input_series:

@@ -44,7 +44,7 @@ impl Command {
             (Self::Pause, Some(controller), _) => (manager.pause(&controller), "Paused."),
             (Self::Resume, Some(controller), _) => (manager.resume(&controller), "Resumed."),
             (Self::Retry, Some(controller), Some(key)) => {
-                (manager.retry(&controller, &key), "The key is first in the queue.")
+                (manager.retry(&controller, &key), "The retry is queued.")
             }
             (_, None, _) => return (StatusCode::BAD_REQUEST, "Add ?controller=NAME.".to_owned()),
             (_, _, None) => return (StatusCode::BAD_REQUEST, "Add &key=KEY.".to_owned()),
@@ -85,7 +85,7 @@ impl Controls {
         (!headers.contains_key(CONTROL_HEADER)).then_some("Add the header `Steadyloop-Control: 1`.")
     }
 
-    fn names(&self, host: &Authority) -> bool {
+    pub(crate) fn names(&self, host: &Authority) -> bool {
         self.hosts.iter().any(|name| {
             name.eq_ignore_ascii_case(host.host()) || name.eq_ignore_ascii_case(host.as_str())
         })

@@ -17,7 +17,7 @@ use crate::search::Search;
 use crate::state::View;
 use crate::{Observe, health, metrics, page};
 
-const PAGE_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self' 'unsafe-inline'; \
+const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline' data:; \
                            connect-src 'self'; img-src data:; frame-ancestors 'none'";
 const NOT_LOCAL: &str = "open this page as localhost, or by its loopback address";
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -63,7 +63,8 @@ impl Handlers {
     /// Answers a request. To mount the handlers under a prefix that ends in `/`, strip it first.
     pub fn respond<B>(&self, request: &Request<B>) -> Response<Vec<u8>> {
         let site = &self.0;
-        let is_local = host_of(request).is_some_and(|host| is_loopback(&host));
+        let is_local = host_of(request)
+            .is_some_and(|host| is_loopback(&host) || site.extras.controls.names(&host));
         let (is_foreign, show_keys) = match site.audience {
             Audience::Loopback => (!is_local, is_local),
             Audience::Anyone { show_keys } => (false, show_keys),
@@ -100,10 +101,7 @@ impl Handlers {
 impl Site {
     fn read(&self, path: &str, query: &Query<'_>, show_keys: bool) -> Response<Vec<u8>> {
         match path {
-            "/" => match page::file(&query.get("file").unwrap_or_default()) {
-                Some((content_type, text)) => reply(StatusCode::OK, content_type, text),
-                None => reply(StatusCode::NOT_FOUND, TEXT, "the page has no such file\n"),
-            },
+            "/" => reply(StatusCode::OK, "text/html; charset=utf-8", page::html()),
             "/state.json" => {
                 let view = View {
                     manager: &self.manager,

@@ -131,6 +131,7 @@ impl Observe {
     /// Lets the [controls](Self::controls) be used from a page at this host, such as `ops.example.com`.
     ///
     /// Otherwise they need `localhost` or an IP address, since any site can point its own name at this server.
+    /// A listener on a loopback address also serves its page under this name.
     pub fn control_host(mut self, host: &str) -> Self {
         self.controls.hosts.push(host.to_owned());
         self

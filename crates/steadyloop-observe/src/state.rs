@@ -41,11 +41,13 @@ impl View<'_> {
     }
 
     fn controller(&self, status: &ControllerStatus, seconds: &[Second]) -> Value {
-        let asked_for = self
-            .search
-            .as_ref()
-            .and_then(|search| self.manager.key_status(&status.name, &search.text));
-        let gave_up = status.failing.iter().filter(|key| key.gave_up);
+        let search = self.search.as_ref().filter(|search| search.looks_into(status));
+        let asked_for =
+            search.and_then(|search| self.manager.key_status(&status.name, &search.text));
+        let failing = |gave_up: bool| {
+            let keys = status.failing.iter().filter(move |key| key.gave_up == gave_up);
+            self.found(keys, |failing| &failing.key, KEYS_SHOWN, Self::failing)
+        };
         let series = |value: fn(&Second) -> Value| seconds.iter().map(value).collect::<Value>();
         let recent = if self.search.is_none() { RECENT_SHOWN } else { RECENT_FOUND };
         json!({
@@ -66,11 +68,13 @@ impl View<'_> {
             "inHand": self.found(&status.in_hand, |held| &held.key, KEYS_SHOWN, Self::held),
             "parked": self.found(&status.parked, |held| &held.key, KEYS_SHOWN, Self::held),
             "failing": self.found(&status.failing, |failing| &failing.key, KEYS_SHOWN, Self::failing),
-            "gaveUp": self.found(gave_up, |failing| &failing.key, KEYS_SHOWN, Self::failing),
+            "gaveUp": failing(true),
+            "retrying": failing(false),
             "hot": self.found(&status.hot, |key| key, KEYS_SHOWN, |view, key| json!({ "key": view.private(key) })),
             "scheduled": self.found(&status.scheduled, |scheduled| &scheduled.key, KEYS_SHOWN, Self::scheduled),
             "noted": self.found(&status.noted, |run| &run.key, KEYS_SHOWN, Self::record),
             "recent": self.found(&status.recent, |run| &run.key, recent, Self::record),
+            "lookedUp": search.is_some(),
             "found": asked_for.map(|key| self.key(&key)),
             "perSecond": {
                 "reconciles": series(|second| second.reconciles.into()),
@@ -112,6 +116,7 @@ impl View<'_> {
             "key": status.key,
             "waitingFor": status.waiting_for.map(|wait| wait.as_secs_f64()),
             "nextRun": status.next_run.map(|delay| delay.as_secs_f64()),
+            "failures": status.failures,
             "timeline": status.timeline.iter().map(|run| self.record(run)).collect::<Value>(),
         })
     }

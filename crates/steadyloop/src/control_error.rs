@@ -11,7 +11,7 @@ pub enum ControlError {
     /// The manager has no controller of that name.
     UnknownController,
     /// The controller knows no such key. It knows those that are queued, scheduled or failing, and
-    /// those that ran lately.
+    /// those that ran lately. With a [durable source](crate::durable), any key that parses can be retried.
     UnknownKey,
     /// This replica does not lead, for this reason.
     Standby(Arc<str>),

@@ -15,29 +15,30 @@ pub(crate) fn key_text(key: &impl Debug) -> String {
     Panic::catch(|| format!("{key:?}")).unwrap_or_else(|panic| format!("(a key that {panic})"))
 }
 
-/// Whether `text` is the key's [text](key_text), or the string that it quotes. It allocates nothing,
-/// since it may be asked of millions of keys.
-pub(crate) fn has_text(key: &impl Debug, text: &str) -> bool {
-    let prints_as = |expected: &mut dyn Iterator<Item = char>| {
-        let mut comparison = Comparison { expected, is_equal: true };
-        let printed = Panic::catch(|| write!(comparison, "{key:?}"));
-        printed.is_ok() && comparison.is_equal && comparison.expected.next().is_none()
-    };
-    // Unlike `escape_debug`, a string's `Debug` leaves an apostrophe alone.
-    let escaped =
-        text.chars().flat_map(|letter| letter.escape_debug().skip((letter == '\'').into()));
-    prints_as(&mut text.chars()) || prints_as(&mut ['"'].into_iter().chain(escaped).chain(['"']))
+/// What a person calls a key: its [text](key_text), or the string that this quotes.
+pub(crate) struct KeyName<'a> {
+    pub(crate) text: &'a str,
+    quoted: String,
 }
 
-struct Comparison<'a> {
-    expected: &'a mut dyn Iterator<Item = char>,
-    is_equal: bool,
+/// What is left of each spelling that the output has matched so far.
+struct Comparison<'a>([Option<&'a str>; 2]);
+
+impl<'a> KeyName<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        Self { text, quoted: format!("{text:?}") }
+    }
+
+    /// It allocates nothing, since it may be asked of millions of keys.
+    pub(crate) fn names(&self, key: &impl Debug) -> bool {
+        let mut comparison = Comparison([Some(self.text), Some(&self.quoted)]);
+        Panic::catch(|| write!(comparison, "{key:?}")).is_ok() && comparison.0.contains(&Some(""))
+    }
 }
 
 impl Write for Comparison<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.is_equal =
-            self.is_equal && text.chars().all(|letter| self.expected.next() == Some(letter));
+        self.0 = self.0.map(|rest| rest?.strip_prefix(text));
         Ok(())
     }
 }

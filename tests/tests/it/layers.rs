@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A module of the core may use only those before it.
-const ORDER: &str = "failure wait_error run_error key action thread_name stop clock random backoff notify term \
-    write_log observe context rate fan_out nudge loops queue informer election source durable controller runtime \
-    manager service";
+const ORDER: &str = "failure wait_error run_error control_error key action thread_name stop clock random backoff \
+    notify term write_log observe context rate fan_out nudge loops queue informer election source durable \
+    controller runtime manager service";
 
 fn files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {

@@ -166,3 +166,16 @@ fn it_runs_in_the_simulator() {
     sim.advance(24 * HOUR);
     assert_eq!(runs.len(), 24);
 }
+
+#[test]
+fn a_run_that_falls_in_a_pause_happens_at_the_resume() {
+    let (job, runs) = hourly(|cron| cron.missed(Missed::Skip));
+    let manager = Manager::new().controller(job);
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    let name = manager.handle().snapshot().controllers.remove(0).name;
+    manager.handle().pause(&name).unwrap();
+    stepper.run_for(HOUR + 5 * MINUTE).unwrap();
+    manager.handle().resume(&name).unwrap();
+    stepper.run_for(HOUR).unwrap();
+    assert_eq!(times(&runs), "01:05 02:00");
+}

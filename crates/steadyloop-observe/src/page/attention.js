@@ -1,8 +1,8 @@
 // What needs attention, as rows, the widest trouble first.
 
-import { amount, counted, dotted, duration, fromNow, sum } from "./format.js";
-import { button, controllerLink, faint, keyRow, longText, noteText, pill, row, small } from "./parts.js";
-import { h } from "./vendor/preact.js";
+import { amount, counted, dotted, duration, fromNow, sum } from "format";
+import { button, controllerLink, faint, keyRow, longText, noteText, pill, row, small } from "parts";
+import { h } from "preact";
 
 /** A key is parked briefly after every write. */
 const PARKED_TOO_LONG_S = 5;
@@ -92,7 +92,7 @@ const KINDS = {
     (controller) => controller.inHand.filter((item) => item.stuck),
     heldCells("warn", "stuck", "Its reconcile has not returned"),
   ],
-  failing: [(controller) => controller.failing.filter((item) => !item.gaveUp), failingCells],
+  failing: [(controller) => controller.retrying, failingCells],
   hot: [(controller) => controller.hot, () => [pill("hot", "hot loop"), "Each of its writes wakes it again", ""]],
   parked: [
     (controller, state) => controller.parked.filter((item) => state.route.query || item.for > PARKED_TOO_LONG_S),

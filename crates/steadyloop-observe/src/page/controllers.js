@@ -1,9 +1,9 @@
 // A controller's summary and plots, its sources, and the leases that it works under.
 
-import { controllerOf, keyTroubles } from "./attention.js";
-import { amount, counted, dotted, duration, sum } from "./format.js";
-import { controllerLink, faint, longText, pill, row, small } from "./parts.js";
-import { h } from "./vendor/preact.js";
+import { controllerOf, keyTroubles } from "attention";
+import { amount, counted, dotted, duration, sum } from "format";
+import { controllerLink, faint, longText, pill, row, small } from "parts";
+import { h } from "preact";
 
 export const recentRate = (controller) => sum(controller.perSecond.reconciles.slice(-5)) / 5;
 const partTroubles = (state, controller) => state.troubles.filter((trouble) => controllerOf(trouble) === controller.name);

@@ -1,19 +1,22 @@
 // Asks for the state every second, follows the address, and draws. Preact changes only what differs.
 
-import { troubleCount } from "./attention.js";
-import { recentRate } from "./controllers.js";
-import { amount, clockTime, counted, dotted, duration, sum } from "./format.js";
-import { dropAim, isSelecting, pinLayout } from "./hold.js";
-import { faint, pill } from "./parts.js";
-import { overviewPath, routeOf, searchPath } from "./routes.js";
-import { Fragment, h, render } from "./vendor/preact.js";
-import { message, view } from "./views.js";
+import { troubleCount } from "attention";
+import { recentRate } from "controllers";
+import { amount, clockTime, counted, dotted, duration, sum } from "format";
+import { dropAim, isSelecting, pinLayout } from "hold";
+import { faint, pill } from "parts";
+import { overviewPath, routeOf, searchPath } from "routes";
+import { Fragment, h, render } from "preact";
+import { message, view } from "views";
 
 const REFRESH_MS = 1000;
-const HIDDEN_REFRESH_MS = 10_000;
+const SLOWEST_REFRESH_MS = 10_000;
+/** A slow answer is followed by a rest this many times as long, so that watching adds little load. */
+const REST_PER_TIME_TAKEN = 4;
 const TIMEOUT_MS = 5000;
 /** How long the last view stays while the next one loads, so that typing does not flicker. */
-const LOADING_MS = 200;
+const LOADING_MS = 400;
+const TYPING_PAUSE_MS = 120;
 const REPLY_SHOWN_MS = 8000;
 
 const [main, search, status, notices] = ["main", "#search", "#status", "#notices"].map((selector) =>
@@ -35,6 +38,7 @@ let reply = null;
 /** Where the reader was in each view, for Back. */
 const places = new Map();
 let arrive = null;
+let pending = [];
 let lastLink = null;
 
 function statusLine() {
@@ -107,19 +111,20 @@ async function refresh() {
 
 async function keepRefreshing() {
   // A hidden tab asks seldom, and only for the count in its title.
-  const isDue = !document.hidden || Date.now() - askedAt >= HIDDEN_REFRESH_MS;
+  const isDue = !document.hidden || Date.now() - askedAt >= SLOWEST_REFRESH_MS;
   if (isDue) await refresh().catch(reportError);
-  setTimeout(keepRefreshing, REFRESH_MS);
+  const rest = isDue && !isOffline ? (Date.now() - askedAt) * REST_PER_TIME_TAKEN : 0;
+  setTimeout(keepRefreshing, Math.min(Math.max(rest, REFRESH_MS), SLOWEST_REFRESH_MS));
 }
 
 /** Shows the view that the address now names. `onArrival` runs once that is drawn. */
-function navigate(onArrival) {
+function navigate(onArrival, delay = 0) {
   if (!arrive) places.set(fragment, { top: scrollY, link: lastLink });
   [fragment, route, arrive, lastLink] = [location.hash, routeOf(location.hash), onArrival, null];
   if (isSelecting()) getSelection().removeAllRanges();
   dropAim();
-  const loading = setTimeout(draw, LOADING_MS);
-  refresh().finally(() => clearTimeout(loading));
+  pending.forEach(clearTimeout);
+  pending = [setTimeout(refresh, delay), setTimeout(() => arrive && draw(), LOADING_MS)];
 }
 
 function returnTo({ top = 0, link } = {}) {
@@ -142,7 +147,7 @@ search.addEventListener("input", () => {
   // One entry for a whole search, so that Back returns to where it began.
   const isTyping = route.view === "search" || Boolean(route.typed);
   history[isTyping ? "replaceState" : "pushState"]("visited", "", search.value ? searchPath(search.value) : overviewPath);
-  navigate(() => scrollTo(0, 0));
+  navigate(() => scrollTo(0, 0), TYPING_PAUSE_MS);
 });
 
 addEventListener("keydown", (event) => {

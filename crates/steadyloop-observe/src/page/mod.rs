@@ -1,23 +1,35 @@
-//! The live page's files, which are part of the binary.
+//! The live page, as one document, so that it works wherever `/` and `/state.json` are forwarded.
 //!
-//! Each is served as `/?file=NAME`, so that a server that forwards only the documented paths has them too.
+//! Its scripts are ES modules that import each other by name. An import map holds each as a `data:` URL.
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::{Map, Value, json};
 
-/// The content type and the text. The page itself has an empty name.
-pub(crate) fn file(name: &str) -> Option<(&'static str, &'static str)> {
-    Some(match name {
-        "" => ("text/html; charset=utf-8", include_str!("index.html")),
-        "style.css" => ("text/css; charset=utf-8", include_str!("style.css")),
-        "attention.js" => (SCRIPT, include_str!("attention.js")),
-        "controllers.js" => (SCRIPT, include_str!("controllers.js")),
-        "format.js" => (SCRIPT, include_str!("format.js")),
-        "hold.js" => (SCRIPT, include_str!("hold.js")),
-        "main.js" => (SCRIPT, include_str!("main.js")),
-        "parts.js" => (SCRIPT, include_str!("parts.js")),
-        "preact.js" => (SCRIPT, include_str!("vendor/preact.js")),
-        "routes.js" => (SCRIPT, include_str!("routes.js")),
-        "views.js" => (SCRIPT, include_str!("views.js")),
-        _ => return None,
-    })
+/// What a URL or a script element would read as something else.
+const RESERVED: &AsciiSet = &CONTROLS.add(b'%').add(b'#').add(b'?').add(b'<');
+
+const MODULES: [(&str, &str); 9] = [
+    ("attention", include_str!("attention.js")),
+    ("controllers", include_str!("controllers.js")),
+    ("format", include_str!("format.js")),
+    ("hold", include_str!("hold.js")),
+    ("main", include_str!("main.js")),
+    ("parts", include_str!("parts.js")),
+    ("preact", include_str!("vendor/preact.js")),
+    ("routes", include_str!("routes.js")),
+    ("views", include_str!("views.js")),
+];
+
+pub(crate) fn html() -> String {
+    let url = |text| {
+        format!("data:text/javascript;charset=utf-8,{}", utf8_percent_encode(text, RESERVED))
+    };
+    let imports: Map<String, Value> =
+        MODULES.into_iter().map(|(name, text)| (name.to_owned(), url(text).into())).collect();
+    format!(
+        r#"{}<style>{}</style><script type="importmap">{}</script><script type="module">import "main";</script>"#,
+        include_str!("index.html"),
+        include_str!("style.css"),
+        json!({ "imports": imports }),
+    )
 }

@@ -1,9 +1,9 @@
 // What every view is made of. Keys, errors and notes are users' text, and enter the page only as text nodes.
 
-import { duration, plainKey } from "./format.js";
-import { aimedSection, focusedRow } from "./hold.js";
-import { controllerPath, keyPath } from "./routes.js";
-import { Component, h } from "./vendor/preact.js";
+import { duration, plainKey } from "format";
+import { aimedSection, focusedRow } from "hold";
+import { controllerPath, keyPath } from "routes";
+import { Component, h } from "preact";
 
 export const pill = (tone, text) => h("span", { class: `pill ${tone}` }, text);
 export const faint = (...content) => h("span", { class: "faint" }, ...content);

@@ -20,7 +20,7 @@ export function routeOf(fragment) {
   const [text, view, controller, key] = fragment.slice(1).split("/").map(decoded);
   if (text === "" && view === "controller" && controller !== undefined) return { view, controller, query: "" };
   if (text === "" && view === "key" && key !== undefined) {
-    return { view, controller, key, query: `${new URLSearchParams({ key, exact: true })}` };
+    return { view, controller, key, query: `${new URLSearchParams({ key, exact: true, controller })}` };
   }
   const typed = fragment === overviewPath ? "" : decoded(fragment.slice(1));
   if (typed.trim() === "") return { view: "overview", typed, query: "" };

@@ -1,11 +1,11 @@
 // The four views. Each is a list of sections, made from one answer of state.json and its `route`.
 
-import { attention, controllerOf, keyRows, retryButton } from "./attention.js";
-import { controllerRow, isTroubled, leaseRows, sourceRow } from "./controllers.js";
-import { duration, fromNow, plainKey } from "./format.js";
-import { button, controllerLink, faint, keyLink, keyRow, list, noteText, pill, row, runRow } from "./parts.js";
-import { overviewPath } from "./routes.js";
-import { h } from "./vendor/preact.js";
+import { attention, controllerOf, keyRows, retryButton } from "attention";
+import { controllerRow, isTroubled, leaseRows, sourceRow } from "controllers";
+import { counted, duration, fromNow, plainKey } from "format";
+import { button, controllerLink, faint, keyLink, keyRow, list, noteText, pill, row, runRow } from "parts";
+import { overviewPath } from "routes";
+import { h } from "preact";
 
 const TROUBLES_OF_A_KIND = 8;
 const KEYS_SHOWN = 100;
@@ -46,7 +46,9 @@ function queueRows(state, { name, found, failing }) {
   if (!found) return [];
   const isFailing = failing.some(({ key }) => key === found.key);
   const placed = (kind, text, time) => keyRow(state, name, found.key, kind, [pill("cool", kind), text, time]);
+  const unlisted = [pill("bad", "failing"), "Too many keys are failing for its error to be listed", counted(found.failures, "failure")];
   return [
+    found.failures > 0 && !isFailing && keyRow(state, name, found.key, "failing", unlisted),
     found.waitingFor !== null && placed("queued", "Waits for a worker", `for ${duration(found.waitingFor)}`),
     found.nextRun !== null && !isFailing && placed("scheduled", "It has a timer", `runs ${fromNow(found.nextRun)}`),
   ].filter(Boolean);
@@ -97,7 +99,7 @@ function oneKey(state, controller) {
   const otherRow = (other) => row([other.name], controllerLink(other.name), keyLink(state, other.name, other.found.key), "", "");
   return [
     title([controllerLink(name)], h("h2", { class: "key" }, plainKey(key)), button(state, "Retry now", "retry", { controller: name, key })),
-    list("now", "Now", now, { empty: "It is not running, queued, scheduled or failing." }),
+    list("now", "Now", now, { empty: "This replica does not list it as running, queued, scheduled or failing. A durable source lists only its first keys." }),
     list("timeline", "Timeline", timeline, {
       isLog: true,
       empty: `No recent run of this key on this replica. ${NOT_REMEMBERED}`,
@@ -124,7 +126,9 @@ function search(state) {
     ...scheduledRows(state, { ...controller, scheduled: controller.scheduled.filter(({ key }) => !hasRow(controller, key)) }),
     ...notedRows(state, controller),
   ]);
-  const now = [...rows, ...others.slice(0, KEYS_SHOWN)];
+  const lookUpRow = ({ name }) =>
+    keyRow(state, name, state.route.typed.trim(), "large", [pill("faint", "not searched"), "Its queue is large. Open the key to look it up", ""]);
+  const now = [...rows, ...others.slice(0, KEYS_SHOWN), ...state.controllers.filter(({ lookedUp }) => !lookedUp).map(lookUpRow)];
   const withRuns = state.controllers.map((each) => (each.recent.length > 0 ? each : { ...each, recent: each.found?.timeline ?? [] }));
   return [
     controllers,

@@ -199,3 +199,20 @@ fn a_backlog_a_pause_and_a_lost_lease_are_named_and_fail_no_check() {
     stepper.run_for(100 * SECOND).unwrap();
     assert_eq!(named(), json!([]));
 }
+
+#[test]
+fn a_large_queue_is_searched_only_when_its_controller_is_named() {
+    let handle = source::Handle::new();
+    let manager = Manager::new().controller(Hopeless(handle.clone()));
+    let (manager, handlers) = Observe::new().show_keys(true).attach(manager);
+    manager.handle().pause("Hopeless").unwrap();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    (0..=20_000).for_each(|number| handle.add(number.to_string()));
+    stepper.run_for(Duration::ZERO).unwrap();
+    let looked_up = |query: &str| {
+        let controller = &state(&handlers, query)["controllers"][0];
+        json!([controller["lookedUp"], controller["found"]["waitingFor"]])
+    };
+    assert_eq!(looked_up("key=20000"), json!([false, null]));
+    assert_eq!(looked_up("key=20000&controller=Hopeless"), json!([true, 0.0]));
+}

@@ -14,7 +14,7 @@ use super::window::{Found, Window};
 use crate::clock::Clock;
 use crate::context::Context;
 use crate::failure::{BoxError, Panic, report, safe_log};
-use crate::key::{Key, has_text, key_text};
+use crate::key::{Key, KeyName, key_text};
 use crate::notify::Notify;
 use crate::observe::{Cause, ControllerStatus, FailingKey, SCHEDULED_SHOWN, ScheduledKey};
 use crate::queue::{EnqueueReason, Release};
@@ -234,8 +234,14 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
         status.scheduled.truncate(SCHEDULED_SHOWN);
     }
 
-    fn find(&self, text: &str) -> Option<K> {
-        self.reported(|key| has_text(key, text)).map(|(key, _)| key)
+    fn parse(&self, name: &KeyName<'_>) -> Option<K> {
+        let unquoted = name.text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
+        let spellings = unquoted.into_iter().chain([name.text]);
+        spellings.filter_map(|text| parse(text).ok()).find(|key| name.names(key))
+    }
+
+    fn find(&self, name: &KeyName<'_>) -> Option<K> {
+        self.reported(|key| name.names(key)).map(|(key, _)| key)
     }
 
     fn next_run(&self, key: &K) -> Option<Duration> {

@@ -60,16 +60,18 @@ impl ManagerHandle {
     /// [knows it](ControlError::UnknownKey).
     ///
     /// `key` is the key's `Debug` text, as snapshots give it. A string's quotes may be left out. For a
-    /// key that has not run or failed lately, this reads through the whole queue.
+    /// key that has not run or failed lately, this reads through the whole queue. Of a durable
+    /// source's keys it finds those that are in memory or in a snapshot.
     pub fn key_status(&self, controller: &str, key: &str) -> Option<KeyStatus> {
         self.registry.monitor(controller).ok()?.key(key)
     }
 
-    /// Queues a key ahead of all others, whatever its backoff or [`Retry::NotBefore`](crate::Retry::NotBefore).
+    /// Queues a key at the front, whatever its backoff or [`Retry::NotBefore`](crate::Retry::NotBefore).
     /// A key that gave up gets a new set of attempts. `key` is as for [`key_status`](Self::key_status).
     ///
     /// With shards, ask the replica that holds the key's shard. Another drops the key, unless the
-    /// controller has a [durable source](crate::durable), which is then given a change of it.
+    /// controller has a [durable source](crate::durable), which is then given a change of it. Like
+    /// any change, that waits for a `NotBefore`.
     pub fn retry(&self, controller: &str, key: &str) -> Result<(), ControlError> {
         self.registry.monitor(controller)?.retry(key)
     }

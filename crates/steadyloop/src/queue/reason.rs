@@ -30,7 +30,7 @@ pub(crate) enum ReasonKind {
     Retry,
     /// A relist may have hidden a write of its last reconcile.
     HiddenWrite,
-    /// Someone asked for it to run now, so it goes ahead of every other key.
+    /// Someone asked for it to run now, so it goes to the front.
     Manual,
 }
 

@@ -164,7 +164,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> SharedQueue<K> {
         }
     }
 
-    /// Queues the key ahead of all others. Returns false if the queue takes no more keys.
+    /// Queues the key at the front. Returns false if the queue takes no more keys.
     pub(crate) fn add_first(&self, key: K) -> bool {
         let (hash, now, mut is_added) = (self.hash(&key), self.stamp(), false);
         self.change_if_open(|state| {

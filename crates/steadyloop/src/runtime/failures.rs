@@ -127,6 +127,11 @@ impl<K: Key> Failures<K> {
         self.table.lock().tallies.get(&key).filter(|tally| tally.gave_up).map(|tally| tally.count)
     }
 
+    pub(super) fn in_a_row(&self, key: &K) -> u32 {
+        let key = Hashed::new(key, &self.hasher);
+        self.table.lock().tallies.get(&key).map_or(0, |tally| tally.count)
+    }
+
     pub(super) fn count(&self) -> usize {
         self.table.lock().tallies.len()
     }
@@ -177,9 +182,14 @@ impl<K: Key> FailureTable<K> {
         Some(failure)
     }
 
+    /// Spares the very oldest if it can, so that a stream of keys that give up does not hide how
+    /// long the failures have lasted.
     fn evict_oldest_given_up(&mut self) {
         let given_up = self.details.iter().filter(|(_, detail)| detail.failure.retry_at.is_none());
-        if let Some((key, _)) = given_up.min_by_key(|(_, detail)| detail.order) {
+        let oldest = given_up.clone().map(|(_, detail)| detail.order).min();
+        if let Some((key, _)) =
+            given_up.min_by_key(|(_, detail)| (Some(detail.order) == oldest, detail.order))
+        {
             self.remove_detail(&key.clone());
         }
     }

@@ -43,6 +43,11 @@ pub(super) struct InProgress {
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) id: u64,
+    /// The queue's hash of the key.
+    pub(super) key_hash: u32,
+    /// Whether it was stuck or began a hot loop, however it ended.
+    pub(super) was_alarming: bool,
+    pub(super) next_run: Option<Duration>,
     pub(super) reason: EnqueueReason,
     pub(super) woken_by_own_write: bool,
     pub(super) attempt: u32,
@@ -92,22 +97,15 @@ impl<K: Key> ReconcileHistory<K> {
         number as u16
     }
 
-    /// Gives the entry its id. `was_alarming` is for [`Timelines::record`].
-    pub(super) fn record(
-        &self,
-        worker: usize,
-        key: &K,
-        mut entry: Entry,
-        next_run: Option<Duration>,
-        was_alarming: bool,
-    ) {
+    /// Gives the entry its id.
+    pub(super) fn record(&self, worker: usize, key: &K, mut entry: Entry) {
         let WorkerHistory { totals, recent } = &mut *self.by_worker[worker].lock();
         entry.id = totals.reconciles * self.workers() as u64 + worker as u64;
         totals.reconciles += 1;
         totals.requeues += u64::from(matches!(entry.outcome, Outcome::Requeued(_)));
         totals.errors += u64::from(matches!(entry.outcome, Outcome::Failed(_)));
         totals.panics += u64::from(matches!(entry.outcome, Outcome::Panicked(_)));
-        totals.retries += u64::from(next_run.is_some() && entry.outcome.error().is_some());
+        totals.retries += u64::from(entry.next_run.is_some() && entry.outcome.error().is_some());
         let is_full = recent.len() >= self.per_worker;
         // Cloning into the oldest entry's key spares an allocation.
         let key = match recent.pop_front_if(|_| is_full) {
@@ -118,7 +116,7 @@ impl<K: Key> ReconcileHistory<K> {
             None => key.clone(),
         };
         let (key, entry) = recent.push_back_mut((key, entry));
-        self.timelines.record(key, entry, next_run, was_alarming);
+        self.timelines.record(key, entry);
     }
 
     pub(super) fn latest_of(&self, worker: usize, now: Instant) -> Option<PastReconcile> {
@@ -185,7 +183,7 @@ impl<K: Key> ReconcileHistory<K> {
         runs.retain(|entry| Some(entry.ended()) >= complete_since);
         runs.sort_by_key(|entry| Reverse(entry.started));
         // Both end with the key's last run, so the longer has all of the other.
-        let kept = self.timelines.of(key);
+        let kept = self.timelines.of(key, now);
         let runs = if kept.len() >= runs.len() { kept } else { runs };
         runs.iter().map(|entry| self.describe(key, entry, now)).collect()
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::state::ControllerState;
 use crate::control_error::ControlError;
 use crate::failure::safe_log;
-use crate::key::{Key, has_text, key_text};
+use crate::key::{Key, KeyName, key_text};
 use crate::observe::KeyStatus;
 
 impl<K: Key> ControllerState<K> {
     pub(super) fn key_status(&self, text: &str) -> Option<KeyStatus> {
-        let key = self.find_key(text)?;
+        let key = self.find_key(&KeyName::new(text))?;
         let now = self.clock.now();
         let [waiting_since, timer] = self.queue.schedule_of(&key);
         let stored_timer = || self.ledger.as_ref()?.next_run(&key);
@@ -18,6 +18,7 @@ impl<K: Key> ControllerState<K> {
             key: key_text(&key),
             waiting_for: waiting_since.map(|since| now.saturating_duration_since(since)),
             next_run: timer.map(|at| at.saturating_duration_since(now)).or_else(stored_timer),
+            failures: self.failures.in_a_row(&key),
             timeline: self.history.timeline(&key, now),
         })
     }
@@ -28,20 +29,23 @@ impl<K: Key> ControllerState<K> {
         {
             return Err(ControlError::Standby(reason));
         }
-        let key = self.find_key(text).ok_or(ControlError::UnknownKey)?;
+        let name = KeyName::new(text);
+        // A store holds keys that no report names.
+        let key = self.find_key(&name).or_else(|| self.ledger.as_ref()?.parse(&name));
+        let key = key.ok_or(ControlError::UnknownKey)?;
         safe_log!(log::Level::Info, controller = &*self.name, key:?; "retrying on request");
         if self.queue.add_first(key) { Ok(()) } else { Err(ControlError::NotRunning) }
     }
 
     /// Looks in the small tables first, since the queue may hold millions of keys.
-    fn find_key(&self, text: &str) -> Option<K> {
-        let is_wanted = |key: &K| has_text(key, text);
+    fn find_key(&self, name: &KeyName<'_>) -> Option<K> {
+        let is_wanted = |key: &K| name.names(key);
         let among = |keys: Vec<Arc<K>>| {
             keys.into_iter().find(|key| is_wanted(key)).map(Arc::unwrap_or_clone)
         };
         among(self.history.timelines.keys())
             .or_else(|| self.history.find_recent(is_wanted))
-            .or_else(|| self.ledger.as_ref()?.find(text))
+            .or_else(|| self.ledger.as_ref()?.find(name))
             .or_else(|| among(self.failures.keys()))
             .or_else(|| self.queue.find(is_wanted))
     }

@@ -98,10 +98,11 @@ impl<K: Key> Sink<K> for QueueSink<K> {
     }
 
     fn standby_reason(&self) -> Option<Arc<str>> {
-        if self.state.queue.is_paused() {
-            return Some("the controller is paused".into());
-        }
         self.state.gate.as_ref()?.standby_reason(self.state.clock.now())
+    }
+
+    fn is_paused(&self) -> bool {
+        self.state.queue.is_paused()
     }
 
     fn room(&self) -> usize {

@@ -123,7 +123,7 @@ impl<K: Key> ControllerState<K> {
     }
 
     fn noted(&self, now: Instant) -> Vec<PastReconcile> {
-        let noted = self.history.timelines.noted(NOTED_SHOWN);
+        let noted = self.history.timelines.noted(NOTED_SHOWN, now);
         noted.iter().map(|(key, entry)| self.history.describe(key, entry, now)).collect()
     }
 

@@ -2,10 +2,11 @@
 //!
 //! They are kept apart from the controller's recent reconciles, so that busy keys cannot push them out.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::RandomState;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,6 +18,7 @@ use crate::key::Key;
 use crate::observe::Outcome;
 
 const MOST_KEYS: usize = 2048;
+const BUCKETS: usize = 2048;
 const RUNS_PER_KEY: usize = 16;
 /// The errors of a key's earlier runs are cut to this many bytes, unless the next run repeats them.
 const EARLIER_ERROR_LIMIT: usize = 256;
@@ -29,6 +31,8 @@ const KEPT_AT_REST: Duration = Duration::from_hours(24);
 enum Interest {
     Recovered,
     Noted,
+    /// A run was stuck, or began a hot loop.
+    Alarming,
     GaveUp,
     Retrying,
 }
@@ -37,13 +41,23 @@ enum Interest {
 type Rank = (Interest, Instant, u64);
 
 pub(super) struct Timelines<K> {
-    /// Spares the workers the lock while no key has a timeline.
-    any: AtomicBool,
+    buckets: Buckets,
     hasher: RandomState,
     table: Mutex<TimelineTable<K>>,
 }
 
+/// How many keys have a timeline, by the queue's hash of them. It spares most healthy keys the lock.
+#[derive(Clone)]
+struct Buckets(Arc<[AtomicU16]>);
+
+impl Buckets {
+    fn of(&self, key_hash: u32) -> &AtomicU16 {
+        &self.0[key_hash as usize % BUCKETS]
+    }
+}
+
 struct TimelineTable<K> {
+    buckets: Buckets,
     by_key: HashMap<Hashed<K>, Timeline>,
     by_rank: BTreeMap<Rank, Hashed<K>>,
     recorded: u64,
@@ -51,6 +65,7 @@ struct TimelineTable<K> {
 }
 
 struct Timeline {
+    key_hash: u32,
     rank: Rank,
     /// Every run since the first of these, the oldest first.
     runs: VecDeque<Entry>,
@@ -58,59 +73,66 @@ struct Timeline {
 
 impl<K: Key> Timelines<K> {
     pub(super) fn new() -> Self {
+        let buckets = Buckets((0..BUCKETS).map(|_| AtomicU16::new(0)).collect());
         let table = TimelineTable {
+            buckets: buckets.clone(),
             by_key: HashMap::new(),
             by_rank: BTreeMap::new(),
             recorded: 0,
             next_sweep: None,
         };
-        Self { any: AtomicBool::new(false), hasher: RandomState::new(), table: Mutex::new(table) }
+        Self { buckets, hasher: RandomState::new(), table: Mutex::new(table) }
     }
 
-    /// `was_alarming` marks a run that was stuck or began a hot loop, however it ended.
-    pub(super) fn record(
-        &self,
-        key: &K,
-        entry: &Entry,
-        next_run: Option<Duration>,
-        was_alarming: bool,
-    ) {
-        let interest = match (entry.outcome.error(), next_run) {
+    pub(super) fn record(&self, key: &K, entry: &Entry) {
+        let interest = match (entry.outcome.error(), entry.next_run) {
             (Some(_), Some(_)) => Interest::Retrying,
             (Some(_), None) => Interest::GaveUp,
+            (None, _) if entry.was_alarming => Interest::Alarming,
             (None, _) if entry.note.is_some() => Interest::Noted,
             (None, _) => Interest::Recovered,
         };
-        let is_routine = interest == Interest::Recovered && !was_alarming;
-        if is_routine && !self.any.load(Ordering::Acquire) {
+        if interest == Interest::Recovered && !self.may_have(entry.key_hash) {
             return;
         }
         let (key, now) = (Hashed::new(key, &self.hasher), entry.ended());
         let mut table = self.table.lock();
         table.sweep(now);
         let earlier = table.remove(&key);
-        let expires = match earlier.as_ref().map(|timeline| timeline.rank) {
-            None if is_routine => None,
-            Some((Interest::Recovered, expires, _)) if is_routine => Some(expires),
-            _ if interest == Interest::Recovered => Some(after(now, KEPT_AFTER_RECOVERY)),
-            _ => Some(after(now, next_run.unwrap_or_default().saturating_add(KEPT_AT_REST))),
+        let (interest, expires) = match (interest, earlier.as_ref().map(|timeline| timeline.rank)) {
+            (Interest::Recovered, None) => return,
+            (Interest::Recovered, Some((kept @ Interest::Recovered, expires, _)))
+            | (
+                Interest::Recovered | Interest::Noted,
+                Some((kept @ Interest::Alarming, expires, _)),
+            ) => (kept, expires),
+            (Interest::Recovered | Interest::Alarming, _) => {
+                (interest, after(now, KEPT_AFTER_RECOVERY))
+            }
+            _ => (
+                interest,
+                after(now, entry.next_run.unwrap_or_default().saturating_add(KEPT_AT_REST)),
+            ),
         };
-        if let Some(expires) = expires
-            && table.make_room(interest)
-        {
+        if table.make_room(interest) {
             let mut runs = earlier.map(|timeline| timeline.runs).unwrap_or_default();
             append(&mut runs, entry.clone());
-            table.insert(key, interest, expires, runs);
+            table.recorded += 1;
+            let rank = (interest, expires, table.recorded);
+            table.insert(key, Timeline { key_hash: entry.key_hash, rank, runs });
         }
-        self.any.store(!table.by_key.is_empty(), Ordering::Release);
     }
 
     /// For a key that another replica runs now, whose timeline here would have a gap.
-    pub(super) fn forget(&self, key: &K) {
-        if self.any.load(Ordering::Acquire) {
+    pub(super) fn forget(&self, key: &K, key_hash: u32) {
+        if self.may_have(key_hash) {
             let key = Hashed::new(key, &self.hasher);
             self.table.lock().remove(&key);
         }
+    }
+
+    fn may_have(&self, key_hash: u32) -> bool {
+        self.buckets.of(key_hash).load(Ordering::Relaxed) > 0
     }
 
     pub(super) fn keys(&self) -> Vec<Arc<K>> {
@@ -118,48 +140,42 @@ impl<K: Key> Timelines<K> {
     }
 
     /// The newest first.
-    pub(super) fn of(&self, key: &K) -> Vec<Entry> {
+    pub(super) fn of(&self, key: &K, now: Instant) -> Vec<Entry> {
         let key = Hashed::new(key, &self.hasher);
-        let table = self.table.lock();
-        table
-            .by_key
-            .get(&key)
-            .iter()
-            .flat_map(|timeline| timeline.runs.iter().rev())
-            .cloned()
-            .collect()
+        let mut table = self.table.lock();
+        table.sweep(now);
+        let runs = table.by_key.get(&key).map(|timeline| &timeline.runs);
+        runs.into_iter().flatten().rev().cloned().collect()
     }
 
     /// The last run of up to `limit` keys that then succeeded and left a note.
-    pub(super) fn noted(&self, limit: usize) -> Vec<(Arc<K>, Entry)> {
-        let table = self.table.lock();
-        let noted = table.by_key.iter().filter(|(_, timeline)| timeline.rank.0 == Interest::Noted);
-        let mut noted: Vec<(&Hashed<K>, &Timeline)> = noted.collect();
-        noted.sort_unstable_by_key(|(_, timeline)| timeline.rank.2);
-        let last_run = |(hashed, timeline): (&Hashed<K>, &Timeline)| {
-            Some((Arc::clone(&hashed.key), timeline.runs.back()?.clone()))
-        };
-        noted.into_iter().rev().take(limit).filter_map(last_run).collect()
+    pub(super) fn noted(&self, limit: usize, now: Instant) -> Vec<(Arc<K>, Entry)> {
+        let mut table = self.table.lock();
+        table.sweep(now);
+        let last_runs = table.by_key.iter().filter_map(|(hashed, timeline)| {
+            let run = timeline
+                .runs
+                .back()
+                .filter(|run| run.note.is_some() && run.outcome.error().is_none());
+            Some((Reverse(timeline.rank.2), &hashed.key, run?))
+        });
+        let mut noted: Vec<(Reverse<u64>, &Arc<K>, &Entry)> = last_runs.collect();
+        noted.sort_unstable_by_key(|(order, ..)| *order);
+        noted.into_iter().take(limit).map(|(_, key, run)| (Arc::clone(key), run.clone())).collect()
     }
 }
 
 impl<K: Key> TimelineTable<K> {
-    fn insert(
-        &mut self,
-        key: Hashed<K>,
-        interest: Interest,
-        expires: Instant,
-        runs: VecDeque<Entry>,
-    ) {
-        self.recorded += 1;
-        let rank = (interest, expires, self.recorded);
-        self.by_key.insert(key.clone(), Timeline { rank, runs });
-        self.by_rank.insert(rank, key);
+    fn insert(&mut self, key: Hashed<K>, timeline: Timeline) {
+        self.buckets.of(timeline.key_hash).fetch_add(1, Ordering::Relaxed);
+        self.by_rank.insert(timeline.rank, key.clone());
+        self.by_key.insert(key, timeline);
     }
 
     fn remove(&mut self, key: &Hashed<K>) -> Option<Timeline> {
         let timeline = self.by_key.remove(key)?;
         self.by_rank.remove(&timeline.rank);
+        self.buckets.of(timeline.key_hash).fetch_sub(1, Ordering::Relaxed);
         Some(timeline)
     }
 
@@ -179,8 +195,9 @@ impl<K: Key> TimelineTable<K> {
             return;
         }
         self.next_sweep = Some(after(now, Duration::from_mins(1)));
-        for (_, key) in self.by_rank.extract_if(.., |(_, expires, _), _| *expires <= now) {
-            self.by_key.remove(&key);
+        let expired = self.by_rank.iter().filter(|((_, expires, _), _)| *expires <= now);
+        for key in Vec::from_iter(expired.map(|(_, key)| key.clone())) {
+            self.remove(&key);
         }
     }
 }

@@ -145,7 +145,7 @@ impl<C: Controller> Worker<'_, C> {
                 state.guarding_keys(|| {
                     state.waiters.answer(key, &Err(WaitError::OtherReplica));
                     state.failures.forget(key);
-                    state.history.timelines.forget(key);
+                    state.history.timelines.forget(key, checkout.hash);
                     if let Some(ledger) = &state.ledger
                         && checkout.reason.kind == ReasonKind::Manual
                     {
@@ -296,6 +296,9 @@ impl<C: Controller> Worker<'_, C> {
         let took = ending.at.saturating_duration_since(started);
         let entry = Entry {
             id: 0,
+            key_hash: checkout.hash,
+            was_alarming: hot_loop.just_turned_hot || took >= state.config.stuck_after,
+            next_run: ending.release.next_run(),
             reason,
             woken_by_own_write: hot_loop.woken_by_own_write,
             attempt: ending.history.failures.saturating_add(1),
@@ -305,8 +308,7 @@ impl<C: Controller> Worker<'_, C> {
             outcome: outcome.clone(),
             note: writes.note.take(),
         };
-        let was_alarming = hot_loop.just_turned_hot || took >= state.config.stuck_after;
-        state.history.record(self.number, key, entry, ending.release.next_run(), was_alarming);
+        state.history.record(self.number, key, entry);
         let controller = &*state.name;
         state.reporter.reconciled(&Reconciled {
             controller,

@@ -90,7 +90,8 @@ impl<K: Clone + Eq + Hash + fmt::Debug + Send + Sync + 'static> Handle<K> {
         self.request(key, Request::Wait(waiter));
         answer.wait(timeout).map_err(|error| match (error, &*self.0.read()) {
             (WaitError::TimedOut(last_error), Link::To(sink)) => {
-                WaitError::TimedOut(sink.standby_reason().or(last_error))
+                let paused = sink.is_paused().then(|| "the controller is paused".into());
+                WaitError::TimedOut(sink.standby_reason().or(paused).or(last_error))
             }
             (error, _) => error,
         })

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Producer;
 use crate::context::Context;
+use crate::key::KeyName;
 use crate::observe::ControllerStatus;
 use crate::queue::{EnqueueReason, Release};
 use crate::term::Term;
@@ -32,8 +33,11 @@ pub(crate) trait Ledger<K>: Send + Sync {
     /// Adds what is stored to what the runtime knows.
     fn report(&self, status: &mut ControllerStatus);
 
-    /// The key that has this text, among those that [`report`](Self::report) names.
-    fn find(&self, text: &str) -> Option<K>;
+    /// The key of that name, whether or not it is stored.
+    fn parse(&self, name: &KeyName<'_>) -> Option<K>;
+
+    /// The key of that name, among those that [`report`](Self::report) lists.
+    fn find(&self, name: &KeyName<'_>) -> Option<K>;
 
     /// How long until the stored timer of such a key.
     fn next_run(&self, key: &K) -> Option<Duration>;

@@ -24,6 +24,8 @@ pub(crate) trait Sink<K>: Send + Sync {
     /// Why no key runs on this replica, if none does.
     fn standby_reason(&self) -> Option<Arc<str>>;
 
+    fn is_paused(&self) -> bool;
+
     /// How many more keys a source that can hold its producer back may add now.
     fn room(&self) -> usize;
 

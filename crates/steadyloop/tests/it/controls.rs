@@ -1,11 +1,14 @@
 //! Notes, timelines, retrying a key on request, and pausing a controller.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use steadyloop::crossbeam_channel::unbounded;
 use steadyloop::election::MemoryLock;
 use steadyloop::observe::{Cause, NoticeKind};
-use steadyloop::{Action, Backoff, Config, ControlError, Election, Manager, ManualClock, Retry};
+use steadyloop::{
+    Action, Backoff, Config, ControlError, Election, Manager, ManagerHandle, ManualClock, Retry,
+};
 
 use crate::probe::{Probe, Threaded, numbered, ran, run_all, status, with_notices};
 use crate::{PATIENT, ms, secs};
@@ -141,14 +144,18 @@ fn a_timeline_outlasts_its_keys_recovery_by_ten_minutes() {
         ran(&stepper, delay);
         numbered("busy", 600).into_iter().for_each(|key| handle.add(key));
         ran(&stepper, NOW);
-        manager.handle().key_status("Probe", "flaky")
+        manager
+            .handle()
+            .key_status("Probe", "flaky")
+            .map(|status| status.timeline)
+            .unwrap_or_default()
     };
     handle.add("flaky");
-    let timeline = busy_after(secs(590)).unwrap().timeline;
+    let timeline = busy_after(secs(590));
     let sizes =
         Vec::from_iter(timeline.iter().map(|run| run.outcome.error().map(|text| text.len())));
     assert_eq!(sizes, [None, Some(256), Some(256)]);
-    assert!(busy_after(secs(70)).is_none());
+    assert_eq!(busy_after(secs(70)), []);
 }
 
 #[test]
@@ -279,4 +286,38 @@ fn a_lost_leadership_is_remembered_after_it_is_won_back() {
     time.advance(secs(30));
     ran(&stepper, secs(60));
     assert_eq!((lease().mine, lease().lost_ago), (true, Some(secs(80))));
+}
+
+#[test]
+fn a_retry_during_a_run_is_not_put_off_by_how_that_run_ends() {
+    let (probe, handle) = Probe::on_handle();
+    let controls: Arc<OnceLock<ManagerHandle>> = Arc::default();
+    let within = Arc::clone(&controls);
+    let probe = probe.retrying(Retry::NotBefore(secs(900))).doing(move |key, cx| {
+        if cx.attempt() == 1 {
+            within.wait().retry("Probe", key)?;
+        }
+        Err("slow down".into())
+    });
+    let manager = probe.manager();
+    controls.set(manager.handle()).unwrap();
+    handle.add("a");
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    assert_eq!([ran(&stepper, secs(899)), ran(&stepper, secs(1))], ["a a", "a"]);
+}
+
+#[test]
+fn notes_on_every_key_do_not_push_out_one_that_was_stuck() {
+    let (probe, handle) = Probe::on_handle();
+    let probe = probe.doing(|key, cx| {
+        cx.note("fine");
+        cx.sleep(if key == "slow" { secs(60) } else { NOW })?;
+        Ok(Action::Done)
+    });
+    let manager = probe.manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    handle.add("slow");
+    numbered("other", 3000).into_iter().for_each(|key| handle.add(key));
+    ran(&stepper, secs(61));
+    assert_eq!([attempts(&manager, "slow"), attempts(&manager, "other0")], [vec![1], vec![]]);
 }

@@ -64,6 +64,8 @@ fn what_is_remembered_does_not_grow_with_the_number_of_keys() {
     assert_eq!((status.totals.errors, status.recent.len()), (5000, 512));
     assert!(status.failing.len() <= 1024);
     assert!(status.failing.iter().any(|it| it.key == r#""4999""# && it.next_try.is_none()));
+    assert!(status.failing.iter().any(|failing| failing.key == r#""0""#));
+    assert_eq!(manager.handle().key_status("Probe", "1").unwrap().failures, 1);
 }
 
 #[test]

@@ -469,6 +469,8 @@ fn a_stored_timer_is_listed_and_a_retry_on_request_does_not_wait_for_it() {
         Vec::from_iter(runs.iter().map(|run| (&run.cause, run.attempt))),
         [(&Cause::Manual, 2)]
     );
+    manager.handle().retry("Probe", "\"in no report\"").unwrap();
+    assert_eq!(keys(stepper.run_for(Duration::ZERO).unwrap()), ["in no report"]);
 }
 
 #[test]

@@ -19,6 +19,8 @@ fn status_bytes(field: &str) -> f64 {
 #[test]
 fn process_figures_are_in_bytes_and_seconds() {
     let _held: Vec<File> = (0..50).map(|_| File::open("/dev/null").unwrap()).collect();
+    // CPU time is counted in ticks of 10 ms.
+    (0..20_000_000u64).for_each(|number| _ = std::hint::black_box(number));
     let scrape = Scrape::of(&Observe::new().attach(Manager::new()).1);
     let value = |name: &str| scrape.value(&format!("process_{name}"));
 
@@ -30,7 +32,7 @@ fn process_figures_are_in_bytes_and_seconds() {
     let age = now - value("start_time_seconds");
     assert!((-2.0..6.0 * 3600.0).contains(&age), "{age}");
     let cores = std::thread::available_parallelism().unwrap().get() as f64;
-    assert!(value("cpu_seconds_total") <= (age + 2.0) * cores * 2.0);
+    assert!((0.001..=(age + 2.0) * cores * 2.0).contains(&value("cpu_seconds_total")));
     assert!(value("open_fds") >= 50.0 && value("threads") >= 1.0);
     assert_eq!(value("max_fds"), getrlimit(Resource::Nofile).current.unwrap() as f64);
 }

@@ -22,7 +22,7 @@ for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE }))
     while (!(await focused(page)).startsWith("default/web")) await page.keyboard.press("Tab");
     const key = await focused(page);
     edit(growingTrouble());
-    await refresh(3);
+    await refresh(2);
     assert.equal(await focused(page), key);
     assert.match(await page.locator("#latest .heading").innerText(), /paused while it has the focus/);
     edit(() => {});
@@ -63,8 +63,8 @@ for (const [size, device] of Object.entries({ desktop: DESKTOP, phone: PHONE }))
     await controller.evaluate((element) => element.scrollIntoView());
     const before = await controller.boundingBox();
     edit(growingTrouble());
-    await refresh(3);
-    assert.ok((await row("attention", "failing task").count()) >= 3);
+    await refresh(2);
+    assert.ok((await row("attention", "failing task").count()) >= 2);
     assert.equal(await error.evaluate((element) => element.scrollTop), 100);
     assert.ok(Math.abs((await controller.boundingBox()).y - before.y) < 3);
   });
@@ -100,11 +100,11 @@ inTab("the row under the pointer stays there, until the pointer has rested for l
       state.controllers.reverse();
       state.troubles = state.troubles.filter((trouble) => trouble.state !== "backlogged");
     });
-    await refresh(3);
+    await refresh(2);
     assert.deepEqual(await link.boundingBox(), before);
     // New trouble still arrives.
-    assert.ok((await row("attention", "failing task").count()) >= 3);
-    await page.clock.fastForward(31_000);
+    assert.ok((await row("attention", "failing task").count()) >= 2);
+    await page.clock.setSystemTime((await page.evaluate(() => Date.now())) + 31_000);
     await page.locator(".held").waitFor({ state: "detached" });
     assert.equal(await page.locator("li.gone, main [style*=height]").count(), 0);
     await page.mouse.move(0, 0);

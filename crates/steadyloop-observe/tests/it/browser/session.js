@@ -16,8 +16,8 @@ const browser = chromium.launch({
 after(async () => (await browser).close());
 
 /**
- * Gives `body` the page and some tools. The page's clock is the test's: `refresh` brings the next
- * refresh forward, and `edit` changes each state on its way, or with `null` cuts the page off.
+ * Gives `body` the page and some tools. `refresh` waits for the page's next refreshes, and
+ * `edit` changes each state on its way, or with `null` cuts the page off.
  */
 function inTab(name, device, body) {
   test(name, async () => {
@@ -26,7 +26,6 @@ function inTab(name, device, body) {
     const errors = [];
     page.on("pageerror", (error) => errors.push(error));
     page.setDefaultTimeout(60_000);
-    await page.clock.install();
 
     let change = () => {};
     await page.route("**/state.json*", async (route) => {
@@ -37,14 +36,7 @@ function inTab(name, device, body) {
     });
     const refresh = async (times = 1) => {
       // A request follows only once the answer before it has been drawn.
-      for (let round = 0; round <= times; round++) {
-        let isAsked = false;
-        const asked = page.waitForRequest("**/state.json*").finally(() => {
-          isAsked = true;
-        });
-        while (!isAsked) await page.clock.runFor(250);
-        await asked;
-      }
+      for (let round = 0; round <= times; round++) await page.waitForRequest("**/state.json*");
     };
     const tools = {
       page,

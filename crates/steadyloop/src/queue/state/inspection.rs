@@ -7,6 +7,9 @@ use crate::queue::EnqueueReason;
 use crate::queue::lists::List;
 use crate::queue::slots::SlotId;
 
+/// An embargo queues nothing, and a million of them must not be read under the lock.
+const MOST_TIMERS_READ: usize = 1024;
+
 impl<K: Clone + Eq> QueueState<K> {
     /// The keys in a list, oldest first, each with the moment it joined.
     pub(in crate::queue) fn keys_in(&self, list: List) -> impl Iterator<Item = (K, u64)> {
@@ -18,7 +21,12 @@ impl<K: Clone + Eq> QueueState<K> {
         &self,
         limit: usize,
     ) -> impl Iterator<Item = (K, u64, EnqueueReason)> {
-        let timers = self.timers.in_order().take(limit).filter(|(_, id)| self.timer_queues(*id));
+        let timers = self
+            .timers
+            .in_order()
+            .take(MOST_TIMERS_READ)
+            .filter(|(_, id)| self.timer_queues(*id))
+            .take(limit);
         timers.filter_map(|(at, id)| Some((self.clone_key(id)?, at, self.slots[id].value.reason)))
     }
 

@@ -144,13 +144,14 @@ impl<K: Clone + Eq> QueueState<K> {
         batch.drain(..).map(add).fold(Ok(()), Result::and)
     }
 
-    /// Queues the key ahead of all others, even if its timer defers adds.
+    /// Queues the key at the front, even if its timer defers adds.
     pub(super) fn add_first(&mut self, key: K, hash: u32, now: u64) {
-        let (id, reason) =
-            (self.slots.find_or_insert(key, hash), EnqueueReason::new(ReasonKind::Manual));
-        if self.slots[id].value.timer.defers_adds() {
+        let id = self.slots.find_or_insert(key, hash);
+        let Entry { timer, reason: EnqueueReason { source, .. }, .. } = self.slots[id].value;
+        if timer.defers_adds() {
             self.clear_timer(id);
         }
+        let reason = EnqueueReason { source, ..EnqueueReason::new(ReasonKind::Manual) };
         self.enqueue(id, reason, now);
         self.slots[id].value.reason = reason;
     }
@@ -173,7 +174,7 @@ impl<K: Clone + Eq> QueueState<K> {
         let Entry { failures, reason, .. } = self.slots[id].value;
         if list == List::Manual {
             // A timer from `add_after` outlives this run, and must not jump the queue too.
-            self.slots[id].value.reason = EnqueueReason::new(ReasonKind::Sent);
+            self.slots[id].value.reason.kind = ReasonKind::Sent;
         }
         let key = catch_unwind(AssertUnwindSafe(|| self.slots[id].key.clone()));
         let key = key.unwrap_or_else(|panic| {
@@ -213,8 +214,12 @@ impl<K: Clone + Eq> QueueState<K> {
         now: u64,
     ) -> Option<K> {
         let id = self.slot_of(checkout)?;
-        self.slots[id].value.failures = release.failures;
-        if let Some(timer) = release.timer {
+        let entry = &mut self.slots[id].value;
+        entry.failures = release.failures;
+        let is_asked_for = entry.dirty.is_some() && entry.reason.kind == ReasonKind::Manual;
+        if let Some(timer) =
+            release.timer.filter(|timer| !(is_asked_for && timer.kind.defers_adds()))
+        {
             self.set_timer(id, timer, now);
         }
         self.finish(id, now)
