@@ -108,6 +108,8 @@ impl Site {
                     history: &self.history,
                     // A search among hidden keys would reveal them, a letter at a time.
                     search: Search::of(query).filter(|_| show_keys),
+                    controller: query.get("controller"),
+                    limit: query.get("limit").and_then(|limit| limit.parse().ok()),
                     show_keys,
                     has_controls: self.extras.controls.are_on,
                 };

@@ -1,11 +1,6 @@
 //! Which keys `/state.json?key=TEXT` asks for.
 
-use steadyloop::observe::ControllerStatus;
-
 use crate::query::Query;
-
-/// Looking a key up may read every key of a controller. A larger one must be asked for by name.
-const MOST_KEYS_UNASKED: usize = 20_000;
 
 pub(crate) struct Search {
     /// A key's whole text, with or without a string's quotes.
@@ -13,7 +8,6 @@ pub(crate) struct Search {
     /// As it was typed, and as `Debug` escapes it within a key. In lower case unless it is exact.
     spellings: [String; 2],
     is_exact: bool,
-    controller: Option<String>,
 }
 
 impl Search {
@@ -23,23 +17,15 @@ impl Search {
         // A pasted key often brings a space or a line end along.
         let text = if is_exact { &*asked } else { asked.trim() };
         let quoted = format!("{text:?}");
-        let spellings = if is_exact {
+        let is_quoted = text.len() > 1 && text.starts_with('"') && text.ends_with('"');
+        let spellings = if is_exact && is_quoted {
+            [text, text].map(str::to_owned)
+        } else if is_exact {
             [text.to_owned(), quoted]
         } else {
             [text, &quoted[1..quoted.len() - 1]].map(str::to_lowercase)
         };
-        (is_exact || !text.is_empty()).then(|| Self {
-            text: text.to_owned(),
-            spellings,
-            is_exact,
-            controller: query.get("controller").map(String::from),
-        })
-    }
-
-    pub(crate) fn looks_into(&self, status: &ControllerStatus) -> bool {
-        self.controller.as_deref() == Some(&status.name)
-            || status.depth + status.deferred + status.delayed + status.failing_count
-                <= MOST_KEYS_UNASKED
+        (is_exact || !text.is_empty()).then(|| Self { text: text.to_owned(), spellings, is_exact })
     }
 
     pub(crate) fn finds(&self, key: &str) -> bool {

@@ -1,5 +1,7 @@
 //! `/state.json`: a snapshot as the page reads it. Times are in seconds.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 use steadyloop::ManagerHandle;
 use steadyloop::observe::{
@@ -14,12 +16,18 @@ use crate::troubles::{Trouble, troubles};
 const KEYS_SHOWN: usize = 100;
 const RECENT_SHOWN: usize = 10;
 const RECENT_FOUND: usize = 200;
+/// Looking a key up may read every key of a controller. A larger one must be asked for by name.
+const MOST_KEYS_UNASKED: usize = 20_000;
 const HIDDEN: &str = "(hidden)";
 
 pub(crate) struct View<'a> {
     pub(crate) manager: &'a ManagerHandle,
     pub(crate) history: &'a History,
     pub(crate) search: Option<Search>,
+    /// The controller that is wanted in full.
+    pub(crate) controller: Option<Cow<'a, str>>,
+    /// How many keys each list of the others has at most.
+    pub(crate) limit: Option<usize>,
     pub(crate) show_keys: bool,
     pub(crate) has_controls: bool,
 }
@@ -41,12 +49,16 @@ impl View<'_> {
     }
 
     fn controller(&self, status: &ControllerStatus, seconds: &[Second]) -> Value {
-        let search = self.search.as_ref().filter(|search| search.looks_into(status));
+        let is_named = self.controller.as_deref() == Some(&status.name);
+        let limit = self.limit.filter(|_| !is_named).unwrap_or(usize::MAX);
+        let most = KEYS_SHOWN.min(limit);
+        let keys = status.depth + status.deferred + status.delayed + status.failing_count;
+        let search = self.search.as_ref().filter(|_| is_named || keys <= MOST_KEYS_UNASKED);
         let asked_for =
             search.and_then(|search| self.manager.key_status(&status.name, &search.text));
         let failing = |gave_up: bool| {
             let keys = status.failing.iter().filter(move |key| key.gave_up == gave_up);
-            self.found(keys, |failing| &failing.key, KEYS_SHOWN, Self::failing)
+            self.found(keys, |failing| &failing.key, most, Self::failing)
         };
         let series = |value: fn(&Second) -> Value| seconds.iter().map(value).collect::<Value>();
         let recent = if self.search.is_none() { RECENT_SHOWN } else { RECENT_FOUND };
@@ -65,15 +77,15 @@ impl View<'_> {
             "stuckKeys": status.in_hand.iter().filter(|key| key.stuck).count(),
             "hotKeys": status.hot.len(),
             "sources": status.sources.iter().map(|source| self.source(source)).collect::<Value>(),
-            "inHand": self.found(&status.in_hand, |held| &held.key, KEYS_SHOWN, Self::held),
-            "parked": self.found(&status.parked, |held| &held.key, KEYS_SHOWN, Self::held),
-            "failing": self.found(&status.failing, |failing| &failing.key, KEYS_SHOWN, Self::failing),
+            "inHand": self.found(&status.in_hand, |held| &held.key, most, Self::held),
+            "parked": self.found(&status.parked, |held| &held.key, most, Self::held),
+            "failing": self.found(&status.failing, |failing| &failing.key, most, Self::failing),
             "gaveUp": failing(true),
             "retrying": failing(false),
-            "hot": self.found(&status.hot, |key| key, KEYS_SHOWN, |view, key| json!({ "key": view.private(key) })),
-            "scheduled": self.found(&status.scheduled, |scheduled| &scheduled.key, KEYS_SHOWN, Self::scheduled),
-            "noted": self.found(&status.noted, |run| &run.key, KEYS_SHOWN, Self::record),
-            "recent": self.found(&status.recent, |run| &run.key, recent, Self::record),
+            "hot": self.found(&status.hot, |key| key, most, |view, key| json!({ "key": view.private(key) })),
+            "scheduled": self.found(&status.scheduled, |scheduled| &scheduled.key, most, Self::scheduled),
+            "noted": self.found(&status.noted, |run| &run.key, most, Self::record),
+            "recent": self.found(&status.recent, |run| &run.key, recent.min(limit), Self::record),
             "lookedUp": search.is_some(),
             "found": asked_for.map(|key| self.key(&key)),
             "perSecond": {

@@ -13,8 +13,8 @@ pub enum ControlError {
     /// The controller knows no such key. It knows those that are queued, scheduled or failing, and
     /// those that ran lately. With a [durable source](crate::durable), any key that parses can be retried.
     UnknownKey,
-    /// This replica does not lead, for this reason.
-    Standby(Arc<str>),
+    /// This replica does not lead, or does not hold the key's shard. The text says who does.
+    OtherReplica(Arc<str>),
     /// The controller has not started, or is stopping.
     NotRunning,
 }
@@ -26,7 +26,7 @@ impl fmt::Display for ControlError {
             Self::UnknownKey => {
                 "the key is not queued, scheduled or failing, and has not run lately"
             }
-            Self::Standby(reason) => reason,
+            Self::OtherReplica(reason) => reason,
             Self::NotRunning => "the controller is not running",
         })
     }

@@ -26,7 +26,9 @@ struct Comparison<'a>([Option<&'a str>; 2]);
 
 impl<'a> KeyName<'a> {
     pub(crate) fn new(text: &'a str) -> Self {
-        Self { text, quoted: format!("{text:?}") }
+        // Quoting it again would name another key: the string with those quotes in it.
+        let is_quoted = text.len() > 1 && text.starts_with('"') && text.ends_with('"');
+        Self { text, quoted: if is_quoted { text.to_owned() } else { format!("{text:?}") } }
     }
 
     /// It allocates nothing, since it may be asked of millions of keys.

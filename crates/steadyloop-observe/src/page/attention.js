@@ -20,8 +20,8 @@ function partGroups(troubles) {
 }
 
 function backlog(controller) {
-  const minuteAgo = controller.perSecond.depth.slice(-60).find((depth) => depth > 0);
-  const trend = controller.depth > minuteAgo ? ", and rising" : controller.depth < minuteAgo ? ", and falling" : "";
+  const before = controller.perSecond.depth.slice(-5).find((depth) => depth > 0);
+  const trend = controller.depth > before ? ", and rising" : controller.depth < before ? ", and falling" : "";
   return [
     pill("bad", "backlog"),
     `${counted(controller.depth, "key")} queued${trend}. ${controller.busy} of ${counted(controller.workers, "worker")} busy`,
@@ -95,12 +95,12 @@ const KINDS = {
   failing: [(controller) => controller.retrying, failingCells],
   hot: [(controller) => controller.hot, () => [pill("hot", "hot loop"), "Each of its writes wakes it again", ""]],
   parked: [
-    (controller, state) => controller.parked.filter((item) => state.route.query || item.for > PARKED_TOO_LONG_S),
+    (controller, state) => controller.parked.filter((item) => state.route.isNarrowed || item.for > PARKED_TOO_LONG_S),
     heldCells("cool", "parked", "Waits for a cache to show its last write"),
   ],
   running: [(controller) => controller.inHand.filter((item) => !item.stuck), heldCells("good", "running", "")],
 };
-const TROUBLED = ["gaveUp", "stuck", "failing", "hot", "parked"];
+const TROUBLED = ["stuck", "gaveUp", "failing", "hot", "parked"];
 
 export function keyRows(state, controllers, kind) {
   const [itemsOf, cells] = KINDS[kind];
@@ -121,8 +121,8 @@ export function attention(state, controllers, troubles, limit) {
     ...TROUBLED.map((kind) => keyRows(state, controllers, kind)),
   ];
   const failingKeys = sum(controllers.map((controller) => controller.failingKeys));
-  const isCut = kinds.some((kind) => kind.length > limit) || (!state.route.query && failingKeys > limit * 2);
-  const inAll = !state.route.query && failingKeys > 0 && `${amount(failingKeys)} failing in all`;
+  const isCut = kinds.some((kind) => kind.length > limit) || (!state.route.isNarrowed && failingKeys > limit * 2);
+  const inAll = !state.route.isNarrowed && failingKeys > 0 && `${amount(failingKeys)} failing in all`;
   return {
     rows: kinds.flatMap((kind) => kind.slice(0, limit)),
     footnote: isCut && faint(dotted("Not all are shown. Open a controller, or search", inAll)),

@@ -13,7 +13,7 @@ function plot(caption, value, format, ...lines) {
   const peak = Math.max(...lines.flatMap(([, values]) => values));
   const last = lines[0][1].length - 1;
   const drawn = lines.map(([tone, values], position) => {
-    const points = values.map((y, x) => `${x},${(27 - (26 * y) / (peak || 1)).toFixed(1)}`).join(" ");
+    const points = values.flatMap((y, x) => (y === null ? [] : `${x},${(27 - (26 * y) / (peak || 1)).toFixed(1)}`)).join(" ");
     const shapes = [h("polygon", { points: `0,27 ${points} ${last},27` }), h("polyline", { points })];
     return (position === 0 || sum(values) > 0) && h("g", { class: tone }, shapes);
   });
@@ -35,13 +35,10 @@ function badges(state, controller) {
   ];
 }
 
-/** The depth is sampled by reconciles and by requests. In between, a queue with a waiting key was not empty. */
+/** Reconciles and requests sample the depth. While a key waited, a second with no sample is unknown, not empty. */
 function depths({ perSecond, depth, oldestWait }) {
   const samples = [...perSecond.depth.slice(1), depth];
-  for (let second = samples.length - 2; second >= Math.max(0, samples.length - 1 - oldestWait); second--) {
-    samples[second] ||= samples[second + 1];
-  }
-  return samples;
+  return samples.map((sample, second) => (sample === 0 && samples.length - 1 - second < oldestWait ? null : sample));
 }
 
 export function controllerRow(state, controller) {
@@ -86,7 +83,7 @@ export function leaseRows(election) {
     const held = seats.filter((seat) => seat.mine).length;
     const lead = held > 0 ? pill("good", "this replica") : holder === null ? pill("warn", "vacant") : pill("faint", "elsewhere");
     const shards = `${counted(seats.length, "shard")}: ${seats.map((seat) => seat.number).join(", ")}`;
-    const leads = holder === null ? "No replica leads" : held > 0 ? "Leads" : "Led when the lock was last read";
+    const leads = holder === null ? "No replica leads" : held > 0 ? "Leads" : "Holds the lease";
     return row([holder], lead, holder, isSharded ? longText(shards) : leads, !isSharded && `term ${seats[0].term}`);
   });
 }

@@ -25,9 +25,9 @@ const [main, search, status, notices] = ["main", "#search", "#status", "#notices
 
 let fragment = location.hash;
 let route = routeOf(fragment);
-/** The latest answer, and the latest that no search narrowed. Each has its `query` and when it came, `at`. */
+/** The latest answer, and the latest for the overview. Each has its `query` and when it came, `at`. */
 let latest = null;
-let whole = null;
+let overview = null;
 let asked = 0;
 let askedAt = 0;
 let answered = 0;
@@ -80,7 +80,7 @@ function draw() {
   document.title = `${isOffline ? "(no contact) " : count > 0 ? `(${count}) ` : ""}steadyloop`;
   document.body.classList.toggle("offline", isOffline);
   if (!isSelecting()) {
-    const state = [latest, isOffline && whole].find((answer) => answer && answer.query === route.query);
+    const state = latest?.query === route.query ? latest : isOffline && route.view === "overview" && overview;
     const missing = isOffline ? `Nothing can be looked up while the program does not answer. ${lastContact()}.` : "Loading…";
     main.dataset.view = route.view;
     // Keyed by the view, so that no row is held over from another.
@@ -105,7 +105,7 @@ async function refresh() {
   answered = number;
   isOffline = state === null;
   if (state) latest = { ...state, query, at: Date.now() };
-  if (state && query === "") whole = latest;
+  if (state && route.view === "overview") overview = latest;
   draw();
 }
 

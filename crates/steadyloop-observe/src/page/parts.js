@@ -5,6 +5,10 @@ import { aimedSection, focusedRow } from "hold";
 import { controllerPath, keyPath } from "routes";
 import { Component, h } from "preact";
 
+/** A longer key does not fit in a request, so it gets no link and no button. */
+const LONGEST_KEY_ASKED = 2500;
+const LONGEST_KEY_SHOWN = 160;
+
 export const pill = (tone, text) => h("span", { class: `pill ${tone}` }, text);
 export const faint = (...content) => h("span", { class: "faint" }, ...content);
 export const small = (...content) => h("div", { class: "faint small" }, ...content);
@@ -14,12 +18,15 @@ export const controllerLink = (name) => h("a", { href: controllerPath(name) }, n
 
 export function keyLink(state, controller, key) {
   if (!state.showsKeys) return faint(key);
-  return h("a", { class: "key", href: keyPath(controller, key) }, plainKey(key));
+  const text = plainKey(key);
+  const shown = text.length > LONGEST_KEY_SHOWN ? `${text.slice(0, LONGEST_KEY_SHOWN)}…` : text;
+  if (key.length > LONGEST_KEY_ASKED) return h("span", { class: "key" }, shown);
+  return h("a", { class: "key", href: keyPath(controller, key) }, shown);
 }
 
 /** main.js sends the request. */
 export function button(state, label, action, target) {
-  const isAllowed = state.controls && (state.showsKeys || action !== "retry");
+  const isAllowed = state.controls && (action !== "retry" || (state.showsKeys && target.key.length <= LONGEST_KEY_ASKED));
   const request = `${action}?${new URLSearchParams(target)}`;
   return isAllowed && h("button", { type: "button", "data-request": request }, label);
 }

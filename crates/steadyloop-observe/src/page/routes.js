@@ -15,14 +15,17 @@ function decoded(text) {
   }
 }
 
-/** `query` is what to ask of state.json. */
+/** `query` is what to ask of state.json. Its limit keeps the answer small when there are hundreds of controllers. */
 export function routeOf(fragment) {
   const [text, view, controller, key] = fragment.slice(1).split("/").map(decoded);
-  if (text === "" && view === "controller" && controller !== undefined) return { view, controller, query: "" };
+  const route = (fields, query) => ({ ...fields, query: `${new URLSearchParams(query)}`, isNarrowed: "key" in query });
+  if (text === "" && view === "controller" && controller !== undefined) {
+    return route({ view, controller }, { controller, limit: 0 });
+  }
   if (text === "" && view === "key" && key !== undefined) {
-    return { view, controller, key, query: `${new URLSearchParams({ key, exact: true, controller })}` };
+    return route({ view, controller, key }, { key, exact: true, controller, limit: 0 });
   }
   const typed = fragment === overviewPath ? "" : decoded(fragment.slice(1));
-  if (typed.trim() === "") return { view: "overview", typed, query: "" };
-  return { view: "search", typed, query: `${new URLSearchParams({ key: typed })}` };
+  if (typed.trim() === "") return route({ view: "overview", typed }, { limit: 10 });
+  return route({ view: "search", typed }, { key: typed, limit: 25 });
 }

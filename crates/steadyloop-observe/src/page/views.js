@@ -98,7 +98,7 @@ function oneKey(state, controller) {
   const others = state.controllers.filter((other) => other !== controller && other.found);
   const otherRow = (other) => row([other.name], controllerLink(other.name), keyLink(state, other.name, other.found.key), "", "");
   return [
-    title([controllerLink(name)], h("h2", { class: "key" }, plainKey(key)), button(state, "Retry now", "retry", { controller: name, key })),
+    title([controllerLink(name)], h("h2", { class: "key long" }, plainKey(key)), button(state, "Retry now", "retry", { controller: name, key })),
     list("now", "Now", now, { empty: "This replica does not list it as running, queued, scheduled or failing. A durable source lists only its first keys." }),
     list("timeline", "Timeline", timeline, {
       isLog: true,

@@ -156,6 +156,8 @@ fn a_key_is_found_alone_when_exact_and_however_it_was_pasted() {
         )
     };
     assert_eq!(found("key=default/web"), (2, true));
+    assert_eq!(found("limit=1"), (1, false));
+    assert_eq!(found("limit=1&controller=Hopeless"), (3, false));
     assert_eq!(found("key=default/web&exact=true"), (1, true));
     assert_eq!(found("key=%22default/web%22&exact=true"), (1, true));
     assert_eq!(found("key=+default/web-1%0D%0A"), (1, true));

@@ -274,7 +274,12 @@ impl<'a, K: Key> Dispatcher<'a, K> {
     }
 
     fn follow_election(&self, gate: &LeaderGate<K>) {
-        for refresh in gate.follow(&self.state.name) {
+        let mut gone: Vec<usize> = Vec::new();
+        let refreshes = gate.follow(&self.state.name, &mut gone);
+        if !gone.is_empty() && gate.is_sharded() {
+            self.state.failures.forget_shards(&gone);
+        }
+        for refresh in refreshes {
             let is_handover = matches!(refresh, Refresh::Handover(_));
             gate.refreshed.wait_for(refresh, |group| {
                 self.bindings.iter().for_each(|binding| binding.refresh(group, is_handover));

@@ -42,6 +42,7 @@ struct FailureTable<K> {
 struct Tally {
     count: u32,
     gave_up: bool,
+    shard: usize,
 }
 
 struct Detail {
@@ -60,6 +61,7 @@ pub(super) struct Failure {
     pub(super) not_before: Option<Instant>,
     /// The source whose lists name the key, if one is known to.
     pub(super) listed_by: Option<u16>,
+    pub(super) shard: usize,
     /// A durable source counts such keys, so here they only pace the log.
     pub(super) is_stored: bool,
 }
@@ -121,6 +123,15 @@ impl<K: Key> Failures<K> {
         }
     }
 
+    /// For shards that have gone to other replicas, whose keys may never come up here again.
+    pub(super) fn forget_shards(&self, shards: &[usize]) {
+        let mut table = self.table.lock();
+        let gone = table.tallies.iter().filter(|(_, tally)| shards.contains(&tally.shard));
+        for key in Vec::from_iter(gone.map(|(key, _)| key.clone())) {
+            table.remove(&key);
+        }
+    }
+
     /// How often the key has failed in a row, if it has given up.
     pub(super) fn given_up_after(&self, key: &K) -> Option<u32> {
         let key = self.any.load(Ordering::Acquire).then(|| Hashed::new(key, &self.hasher))?;
@@ -158,7 +169,8 @@ impl<K: Key> FailureTable<K> {
         if is_spare || gave_up && self.given_up >= MOST_GIVEN_UP {
             return;
         }
-        self.tallies.insert(key.clone(), Tally { count: failure.count, gave_up });
+        self.tallies
+            .insert(key.clone(), Tally { count: failure.count, gave_up, shard: failure.shard });
         self.given_up += usize::from(gave_up);
         if self.details.len() >= MOST_DETAILS && self.given_up_details > 0 {
             self.evict_oldest_given_up();

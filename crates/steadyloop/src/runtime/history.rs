@@ -45,6 +45,7 @@ pub(super) struct Entry {
     pub(super) id: u64,
     /// The queue's hash of the key.
     pub(super) key_hash: u32,
+    pub(super) shard: usize,
     /// Whether it was stuck or began a hot loop, however it ended.
     pub(super) was_alarming: bool,
     pub(super) next_run: Option<Duration>,
@@ -160,6 +161,20 @@ impl<K: Key> ReconcileHistory<K> {
         self.by_worker.iter().find_map(|history| {
             history.lock().recent.iter().map(|(key, _)| key).find(|key| is_wanted(key)).cloned()
         })
+    }
+
+    /// Known only if a run of the key is remembered.
+    pub(super) fn shard_of(&self, key: &K, now: Instant) -> Option<usize> {
+        let among_recent = |history: &Mutex<WorkerHistory<K>>| {
+            history
+                .lock()
+                .recent
+                .iter()
+                .find(|(other, _)| other == key)
+                .map(|(_, entry)| entry.shard)
+        };
+        let kept = self.timelines.of(key, now).first().map(|entry| entry.shard);
+        kept.or_else(|| self.by_worker.iter().find_map(among_recent))
     }
 
     /// The key's latest reconciles, the newest first and with none missing in between.

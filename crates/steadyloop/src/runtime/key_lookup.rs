@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::leader_gate::LeaderGate;
 use super::state::ControllerState;
 use crate::control_error::ControlError;
 use crate::failure::safe_log;
@@ -13,12 +14,13 @@ impl<K: Key> ControllerState<K> {
         let key = self.find_key(&KeyName::new(text))?;
         let now = self.clock.now();
         let [waiting_since, timer] = self.queue.schedule_of(&key);
+        let is_standby = self.gate.as_ref().is_some_and(LeaderGate::is_standby);
         let stored_timer = || self.ledger.as_ref()?.next_run(&key);
         Some(KeyStatus {
             key: key_text(&key),
             waiting_for: waiting_since.map(|since| now.saturating_duration_since(since)),
             next_run: timer.map(|at| at.saturating_duration_since(now)).or_else(stored_timer),
-            failures: self.failures.in_a_row(&key),
+            failures: if is_standby { 0 } else { self.failures.in_a_row(&key) },
             timeline: self.history.timeline(&key, now),
         })
     }
@@ -27,12 +29,19 @@ impl<K: Key> ControllerState<K> {
         if let Some(reason) =
             self.gate.as_ref().and_then(|gate| gate.standby_reason(self.clock.now()))
         {
-            return Err(ControlError::Standby(reason));
+            return Err(ControlError::OtherReplica(reason));
         }
         let name = KeyName::new(text);
         // A store holds keys that no report names.
         let key = self.find_key(&name).or_else(|| self.ledger.as_ref()?.parse(&name));
         let key = key.ok_or(ControlError::UnknownKey)?;
+        // A durable source takes the request to the key's holder.
+        if let Some(gate) = self.gate.as_ref().filter(|_| self.ledger.is_none())
+            && let Some(shard) = self.history.shard_of(&key, self.clock.now())
+            && let Some(reason) = gate.other_holder(shard, self.clock.now())
+        {
+            return Err(ControlError::OtherReplica(reason));
+        }
         safe_log!(log::Level::Info, controller = &*self.name, key:?; "retrying on request");
         if self.queue.add_first(key) { Ok(()) } else { Err(ControlError::NotRunning) }
     }

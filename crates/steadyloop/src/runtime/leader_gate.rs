@@ -120,6 +120,14 @@ impl<K: Key> LeaderGate<K> {
         })
     }
 
+    /// Says who has a shard, unless this replica does.
+    pub(super) fn other_holder(&self, shard: usize, now: Instant) -> Option<Arc<str>> {
+        let lease =
+            self.leases.status(now).seats.into_iter().nth(shard).filter(|lease| !lease.mine)?;
+        let holder = lease.holder.as_deref().unwrap_or("no replica");
+        Some(format!("the key is in shard {shard}, which {holder} holds").into())
+    }
+
     pub(super) fn remembered_and_dropped(&self) -> (usize, u64) {
         let recent = self.recent.lock();
         (recent.len(), recent.dropped())
@@ -206,13 +214,15 @@ impl<K: Key> LeaderGate<K> {
 
 /// On the dispatcher.
 impl<K: Key> LeaderGate<K> {
-    /// Catches up with the election, and votes on handovers. Returns the refreshes to start.
-    pub(super) fn follow(&self, controller: &str) -> Vec<Refresh> {
+    /// Catches up with the election, and votes on handovers. Returns the refreshes to start, and
+    /// adds the shards that are no longer held to `gone`.
+    pub(super) fn follow(&self, controller: &str, gone: &mut Vec<usize>) -> Vec<Refresh> {
         let mut won: Vec<(usize, Term)> = Vec::new();
         let mut leaving: Vec<(usize, Instant)> = Vec::new();
         let mut shards = self.shards.write();
         for (number, (shard, term)) in shards.iter_mut().zip(self.leases.terms()).enumerate() {
-            shard.take_if(|held| term.as_ref().is_none_or(|term| !term.is(&held.term)));
+            let ended = shard.take_if(|held| term.as_ref().is_none_or(|term| !term.is(&held.term)));
+            gone.extend(ended.map(|_| number));
             let Some(term) = term else {
                 continue;
             };

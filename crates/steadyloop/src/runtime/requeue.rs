@@ -28,6 +28,7 @@ pub(super) enum Verdict {
 pub(super) struct KeyHistory {
     pub(super) failures: u32,
     pub(super) reason: EnqueueReason,
+    pub(super) shard: usize,
 }
 
 /// Turns a verdict into the queue's action. `backoff` gives the delay after so many failures.
@@ -108,7 +109,7 @@ mod tests {
             max_attempts in prop::option::of(1..6u32),
         ) {
             let change = EnqueueReason::new(ReasonKind::Changed);
-            let mut history = KeyHistory { failures: 0, reason: change };
+            let mut history = KeyHistory { failures: 0, reason: change, shard: 0 };
             let (mut failed_in_a_row, mut is_extra_run) = (0, false);
             for (verdict, barrier) in reconciles {
                 let release = decide(verdict, barrier, history, max_attempts, |_| BACKOFF);
@@ -142,7 +143,7 @@ mod tests {
                 }
                 prop_assert_eq!(release.failures, failed_in_a_row);
                 let timer = release.timer.filter(|_| next_run.is_some());
-                history = KeyHistory { failures: release.failures, reason: timer.map_or(change, |timer| timer.reason) };
+                history = KeyHistory { failures: release.failures, reason: timer.map_or(change, |timer| timer.reason), shard: 0 };
             }
         }
     }

@@ -117,12 +117,12 @@ impl<C: Controller> Worker<'_, C> {
             is_routine.then(|| state.failures.given_up_after(key))?
         });
         let failures = given_up_after.flatten().unwrap_or(checkout.failures);
-        let history = KeyHistory { failures, reason: checkout.reason };
+        let shard = shard_of(self.controller, key, state);
+        let history = KeyHistory { failures, reason: checkout.reason, shard };
         cx.attempt = failures.saturating_add(1);
         let Some(gate) = &state.gate else {
             return self.take_turn(checkout, history, None, cx);
         };
-        let shard = shard_of(self.controller, key, state);
         let verdict = match state.guarding_keys(|| gate.admit(key, checkout.reason, shard, cx)) {
             Some(Admission::Granted(cx, in_flight)) => {
                 let sequence = gate.sequence();
@@ -297,6 +297,7 @@ impl<C: Controller> Worker<'_, C> {
         let entry = Entry {
             id: 0,
             key_hash: checkout.hash,
+            shard: ending.history.shard,
             was_alarming: hot_loop.just_turned_hot || took >= state.config.stuck_after,
             next_run: ending.release.next_run(),
             reason,
@@ -339,6 +340,7 @@ impl<C: Controller> Worker<'_, C> {
             retry_at: again.map(|delay| after(ending.at, delay)),
             not_before: held_back.map(|timer| after(ending.at, timer.delay)),
             listed_by: None,
+            shard: ending.history.shard,
             is_stored: ending.is_stored,
         };
         let unlogged = failures.record(key, ending.history.reason, failure);

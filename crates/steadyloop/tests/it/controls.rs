@@ -8,6 +8,7 @@ use steadyloop::election::MemoryLock;
 use steadyloop::observe::{Cause, NoticeKind};
 use steadyloop::{
     Action, Backoff, Config, ControlError, Election, Manager, ManagerHandle, ManualClock, Retry,
+    source,
 };
 
 use crate::probe::{Probe, Threaded, numbered, ran, run_all, status, with_notices};
@@ -232,7 +233,7 @@ fn a_request_that_cannot_be_met_says_why() {
     assert_eq!(leader.handle().retry("Probe", "x"), Err(ControlError::UnknownKey));
     assert_eq!(leader.handle().pause("probe"), Err(ControlError::UnknownController));
     let refusal = standby.handle().retry("Probe", "x");
-    assert_eq!(refusal, Err(ControlError::Standby("another replica leads: a".into())));
+    assert_eq!(refusal, Err(ControlError::OtherReplica("another replica leads: a".into())));
 }
 
 #[test]
@@ -320,4 +321,54 @@ fn notes_on_every_key_do_not_push_out_one_that_was_stuck() {
     numbered("other", 3000).into_iter().for_each(|key| handle.add(key));
     ran(&stepper, secs(61));
     assert_eq!([attempts(&manager, "slow"), attempts(&manager, "other0")], [vec![1], vec![]]);
+}
+
+#[test]
+fn a_replica_reports_and_retries_only_the_failures_of_its_own_shards() {
+    let (time, lock, keys) = (ManualClock::new(), MemoryLock::new(), numbered("bad", 20));
+    let [first, second] = ["a", "b"].map(|name| {
+        let keys = keys.clone();
+        let listing = Probe::on(move || {
+            let keys = keys.clone();
+            source::poll(secs(3600), move |_| Ok::<_, String>(keys.clone()))
+        });
+        let election = Election::new(lock.clone(), "work").identity(name).shards(2);
+        fails_on_bad(listing).retrying(Retry::OnChange).manager().election(election)
+    });
+    let alone = first.stepper(1, &time, 1).unwrap();
+    ran(&alone, secs(60));
+    assert_eq!(status(&first).failing_count, 20);
+    let joined = second.stepper(1, &time, 1).unwrap();
+    run_all(&[&alone, &joined], &time, secs(60));
+    let moved = status(&second).failing;
+    assert_eq!(status(&first).failing_count, 20 - moved.len());
+    let refusal = first.handle().retry("Probe", &moved[0].key).unwrap_err().to_string();
+    assert!(refusal.ends_with("which b holds"), "{refusal}");
+}
+
+#[test]
+fn a_former_leader_reports_no_failures() {
+    let (time, lock, (probe, handle)) = (ManualClock::new(), MemoryLock::new(), Probe::on_handle());
+    let election = |name| Election::new(lock.clone(), "work").identity(name).stand_again();
+    let former = fails_on_bad(probe).manager().election(election("a"));
+    let rival = Probe::on_handle().0.manager().election(election("b"));
+    let stepper = former.stepper(1, &time, 1).unwrap();
+    handle.add("bad");
+    ran(&stepper, secs(1));
+    assert_eq!(status(&former).failing_count, 1);
+    let leading = rival.stepper(1, &time, 1).unwrap();
+    ran(&leading, secs(60));
+    run_all(&[&stepper, &leading], &time, secs(5));
+    assert_eq!((status(&former).failing_count, status(&former).failing.len()), (0, 0));
+}
+
+#[test]
+fn a_quoted_name_is_never_taken_for_the_string_that_has_the_quotes() {
+    let (probe, handle) = Probe::on_handle();
+    let manager = probe.manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    ["\"a\"", "a"].into_iter().for_each(|key| handle.add(key));
+    for run in stepper.run_for(NOW).unwrap() {
+        assert_eq!(manager.handle().key_status("Probe", &run.key).unwrap().key, run.key);
+    }
 }

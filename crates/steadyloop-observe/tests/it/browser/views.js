@@ -9,7 +9,7 @@ inTab("trouble comes first, as text, and each controller names its sources", DES
   await open();
   await row("attention", "calling the bank").nth(1).waitFor();
   const kinds = await page.locator("main section:first-child .pill").allTextContents();
-  assert.deepEqual([...new Set(kinds)], ["backlog", "gave up", "stuck", "failing"]);
+  assert.deepEqual([...new Set(kinds)], ["backlog", "stuck", "gave up", "failing"]);
   assert.match(await row("attention", "backlog").innerText(), /payments\s+5K keys queued.*2 of 2 workers busy/);
   assert.match(await row("attention", "<img src=x onerror=alert(1)>").innerText(), /<\/script><b>secret<\/b>/);
   assert.equal(await page.locator("img, main script").count(), 0);
@@ -81,6 +81,17 @@ inTab("long times keep their minutes, and an idle controller has no latency", DE
   await open();
   await row("attention", "for 1 h 30 min").waitFor();
   assert.match(await row("controllers", "quiet-24").innerText(), /latency\s+no runs/);
+});
+
+inTab("a very long key is cut, and keys that gave up do not hide one that is retried", DESKTOP, async ({ open, edit, row }) => {
+  edit((state) => {
+    const deployment = named(state, "deployment");
+    deployment.gaveUp = Array.from({ length: 100 }, (_, number) => ({ ...deployment.gaveUp[0], key: `${number} ${"x".repeat(40_000)}` }));
+    deployment.failing = deployment.gaveUp;
+  });
+  await open();
+  await row("attention", "cannot reach the registry").waitFor();
+  assert.ok((await row("attention", "0 xxx").boundingBox()).height < 200);
 });
 
 inTab("on a phone every view fits, and a failing key and its next try can be read", PHONE, async ({ page, open, row, screenshot }) => {
