@@ -46,9 +46,9 @@ groups:
           summary: "{{ $labels.controller }} has been paused for hours"
           description: "It reconciles nothing until it is resumed."
 
-      # A source's error is cleared for a moment by each call that succeeds, so this takes an average.
+      # A source's error is cleared for a moment by each call that succeeds, so this takes the share of time.
       - alert: SteadyloopSourceFailing
-        expr: avg_over_time(steadyloop_failing_sources[5m]) > 0.5 or steadyloop_stuck_sources > 0
+        expr: avg_over_time((steadyloop_failing_sources > bool 0)[5m:30s]) > 0.5 or steadyloop_stuck_sources > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -117,6 +117,17 @@ tests:
           - {labels: '{alertname="SteadyloopSourceFailing", controller="flapping"}', value: 1}
           - {labels: '{alertname="SteadyloopSourceFailing", controller="hung"}', value: 1}
 
+  # The alert ends as soon after an outage of many sources as after that of one.
+  - interval: 1m
+    input_series:
+      - {series: 'steadyloop_failing_sources{controller="many"}', values: 50x12 0x8}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="SteadyloopSourceFailing", controller="many"}', value: 1}
+      - {expr: *firing, eval_time: 16m, exp_samples: []}
+
   # Lists at the slowest pace that an informer keeps, and 200 informers of one kind that start.
   - interval: 1m
     input_series:
