@@ -103,6 +103,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="SteadyloopControllerBackedUp", controller="hour"}', value: 1}
 
+  # Two replicas share a durable backlog of 200 seconds, which would take either of them 400.
+  - interval: 1m
+    input_series:
+      - {series: 'workqueue_depth{controller="shared", name="shared", instance="a"}', values: 40000x20}
+      - {series: 'controller_runtime_reconcile_total{controller="shared", result="success", instance="a"}', values: 0+6000x20}
+      - {series: 'steadyloop_longest_wait_seconds{controller="shared", instance="a"}', values: 25x20}
+      - {series: 'steadyloop_paused{controller="shared", instance="a"}', values: 0x20}
+      - {series: 'workqueue_depth{controller="shared", name="shared", instance="b"}', values: 40000x20}
+      - {series: 'controller_runtime_reconcile_total{controller="shared", result="success", instance="b"}', values: 0+6000x20}
+      - {series: 'steadyloop_longest_wait_seconds{controller="shared", instance="b"}', values: 25x20}
+      - {series: 'steadyloop_paused{controller="shared", instance="b"}', values: 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+
   # A source whose error comes and goes, one that hangs, and a short outage.
   - interval: 1m
     input_series:

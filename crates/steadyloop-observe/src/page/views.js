@@ -105,7 +105,7 @@ function oneKey(state, controller) {
       empty: `No recent run of this key on this replica. ${NOT_REMEMBERED}`,
       footnote: timeline.length > 0 && "Its latest runs in a row. Earlier ones are not kept.",
     }),
-    list("others", "The same key in other controllers", others.map(otherRow), { empty: "None has run it lately." }),
+    list("others", "The same key in other controllers", others.map(otherRow), { empty: `None has run it lately.${state.controllers.every(({ lookedUp }) => lookedUp) ? "" : " Those with very many keys were not searched."}` }),
   ];
 }
 

@@ -79,6 +79,7 @@ fn on_loopback_the_page_refuses_a_foreign_host() {
             let hosts =
                 ["localhost:80", "127.0.0.1", "[::1]:9", "evil.example", "localhost.evil.example"];
             assert_eq!(hosts.map(|host| get(address, host, path).0), [200, 200, 200, 403, 403]);
+            assert_eq!(get(address, "ops.example", path).0, 200, "it is the control host");
         }
         assert_eq!(
             get(address, "pod.example", "/healthz"),

@@ -122,7 +122,7 @@ pub(crate) fn in_trouble<T>(
 }
 
 pub(crate) fn served(test: impl FnOnce(SocketAddr)) {
-    let observe = Observe::new().listen("127.0.0.1:0").unwrap();
+    let observe = Observe::new().control_host("ops.example").listen("127.0.0.1:0").unwrap();
     let address = observe.address().unwrap();
     in_trouble(|manager| (observe.attach(manager).0, address), test);
 }

@@ -237,7 +237,10 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
     fn parse(&self, name: &KeyName<'_>) -> Option<K> {
         let unquoted = name.text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
         let spellings = unquoted.into_iter().chain([name.text]);
-        spellings.filter_map(|text| parse(text).ok()).find(|key| name.names(key))
+        let is_stored_as = |key: &K| unquoted.is_none() && key.to_string() == name.text;
+        spellings
+            .filter_map(|text| parse(text).ok())
+            .find(|key| name.names(key) || is_stored_as(key))
     }
 
     fn find(&self, name: &KeyName<'_>) -> Option<K> {
@@ -247,6 +250,12 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
     fn next_run(&self, key: &K) -> Option<Duration> {
         let due = self.reported(|other| other == key)?.1.due?;
         Some(due.duration_since(self.started.get()?.0.wall()).unwrap_or_default())
+    }
+
+    fn failures(&self, key: &K) -> Option<u32> {
+        let listed = self.reported(|other| other == key).map(|(_, state)| state.failures);
+        let summary = &self.summary.lock().0;
+        listed.or((summary.failing.len() >= summary.failing_count).then_some(0))
     }
 
     fn pass_on(&self, key: &K, cx: &Context) {

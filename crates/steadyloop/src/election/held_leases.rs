@@ -111,8 +111,17 @@ impl HeldLeases {
         self.state.lock().notify();
     }
 
+    /// Tells the controllers if a shard has a new holder.
     pub(super) fn update_status(&self, update: impl FnOnce(&mut ElectionStatus)) {
-        update(&mut self.state.lock().status);
+        let holders = |status: &ElectionStatus| -> Vec<Option<String>> {
+            status.seats.iter().map(|lease| lease.holder.clone()).collect()
+        };
+        let mut state = self.state.lock();
+        let before = self.is_sharded.then(|| holders(&state.status));
+        update(&mut state.status);
+        if before.is_some_and(|before| before != holders(&state.status)) {
+            state.notify();
+        }
     }
 }
 

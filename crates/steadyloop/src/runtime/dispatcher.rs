@@ -34,6 +34,8 @@ pub(super) struct Dispatcher<'a, K: Key> {
     sync_deadline: Option<(Instant, Alarm)>,
     last_resync: Option<Instant>,
     last_owed_requeue: Option<Instant>,
+    /// Shards that were held here, and have no new holder yet. Their failures are still ours to report.
+    vacated: Vec<usize>,
     /// For the next resync, debounce, or source to start again.
     alarm: Alarm,
     edits: u64,
@@ -54,6 +56,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
             sync_deadline: Some((deadline, state.notify.alarm(&cx.clock))),
             last_resync: None,
             last_owed_requeue: None,
+            vacated: Vec::new(),
             alarm: state.notify.alarm(&cx.clock),
             edits: 0,
             changed_keys: 0,
@@ -273,11 +276,13 @@ impl<'a, K: Key> Dispatcher<'a, K> {
         self.bindings.iter_mut().for_each(|binding| binding.list_again(why));
     }
 
-    fn follow_election(&self, gate: &LeaderGate<K>) {
-        let mut gone: Vec<usize> = Vec::new();
-        let refreshes = gate.follow(&self.state.name, &mut gone);
-        if !gone.is_empty() && gate.is_sharded() {
-            self.state.failures.forget_shards(&gone);
+    fn follow_election(&mut self, gate: &LeaderGate<K>) {
+        let refreshes = gate.follow(&self.state.name, &mut self.vacated);
+        if !self.vacated.is_empty() {
+            let moved: Vec<usize> = gate.take_moved(&mut self.vacated, self.cx.now());
+            if !moved.is_empty() && gate.is_sharded() {
+                self.state.failures.forget_shards(&moved);
+            }
         }
         for refresh in refreshes {
             let is_handover = matches!(refresh, Refresh::Handover(_));

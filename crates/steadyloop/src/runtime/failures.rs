@@ -194,13 +194,14 @@ impl<K: Key> FailureTable<K> {
         Some(failure)
     }
 
-    /// Spares the very oldest if it can, so that a stream of keys that give up does not hide how
-    /// long the failures have lasted.
+    /// Spares the one that has failed longest if it can, so that a stream of keys that give up
+    /// does not hide how long the failures have lasted.
     fn evict_oldest_given_up(&mut self) {
         let given_up = self.details.iter().filter(|(_, detail)| detail.failure.retry_at.is_none());
-        let oldest = given_up.clone().map(|(_, detail)| detail.order).min();
+        let oldest = given_up.clone().map(|(_, detail)| (detail.failure.since, detail.order)).min();
+        let spared: Option<u64> = oldest.map(|(_, order)| order);
         if let Some((key, _)) =
-            given_up.min_by_key(|(_, detail)| (Some(detail.order) == oldest, detail.order))
+            given_up.min_by_key(|(_, detail)| (Some(detail.order) == spared, detail.order))
         {
             self.remove_detail(&key.clone());
         }

@@ -16,11 +16,13 @@ impl<K: Key> ControllerState<K> {
         let [waiting_since, timer] = self.queue.schedule_of(&key);
         let is_standby = self.gate.as_ref().is_some_and(LeaderGate::is_standby);
         let stored_timer = || self.ledger.as_ref()?.next_run(&key);
+        let stored_failures = self.ledger.as_ref().and_then(|ledger| ledger.failures(&key));
+        let failures_here = || if is_standby { 0 } else { self.failures.in_a_row(&key) };
         Some(KeyStatus {
             key: key_text(&key),
             waiting_for: waiting_since.map(|since| now.saturating_duration_since(since)),
             next_run: timer.map(|at| at.saturating_duration_since(now)).or_else(stored_timer),
-            failures: if is_standby { 0 } else { self.failures.in_a_row(&key) },
+            failures: stored_failures.unwrap_or_else(failures_here),
             timeline: self.history.timeline(&key, now),
         })
     }

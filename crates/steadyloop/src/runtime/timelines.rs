@@ -109,10 +109,7 @@ impl<K: Key> Timelines<K> {
             (Interest::Recovered | Interest::Alarming, _) => {
                 (interest, after(now, KEPT_AFTER_RECOVERY))
             }
-            _ => (
-                interest,
-                after(now, entry.next_run.unwrap_or_default().saturating_add(KEPT_AT_REST)),
-            ),
+            _ => (interest, expiry_at_rest(entry)),
         };
         if table.make_room(interest) {
             let mut runs = earlier.map(|timeline| timeline.runs).unwrap_or_default();
@@ -197,9 +194,20 @@ impl<K: Key> TimelineTable<K> {
         self.next_sweep = Some(after(now, Duration::from_mins(1)));
         let expired = self.by_rank.iter().filter(|((_, expires, _), _)| *expires <= now);
         for key in Vec::from_iter(expired.map(|(_, key)| key.clone())) {
-            self.remove(&key);
+            // A note outlasts the alarm about its run.
+            if let Some(mut timeline) = self.remove(&key)
+                && let Some(run) = timeline.runs.back().filter(|run| run.note.is_some())
+                && expiry_at_rest(run) > now
+            {
+                timeline.rank = (Interest::Noted, expiry_at_rest(run), timeline.rank.2);
+                self.insert(key, timeline);
+            }
         }
     }
+}
+
+fn expiry_at_rest(run: &Entry) -> Instant {
+    after(run.ended(), run.next_run.unwrap_or_default().saturating_add(KEPT_AT_REST))
 }
 
 fn append(runs: &mut VecDeque<Entry>, entry: Entry) {

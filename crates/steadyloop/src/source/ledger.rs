@@ -42,6 +42,9 @@ pub(crate) trait Ledger<K>: Send + Sync {
     /// How long until the stored timer of such a key.
     fn next_run(&self, key: &K) -> Option<Duration>;
 
+    /// How often the key has failed in a row, unless too many keys are failing to tell.
+    fn failures(&self, key: &K) -> Option<u32>;
+
     /// Stores a change, for the replica that holds the key's shard.
     fn pass_on(&self, key: &K, cx: &Context);
 }

@@ -20,6 +20,14 @@ fn fails_on_bad(probe: Probe) -> Probe {
     probe.doing(|key, _| if key.starts_with("bad") { Err("no".into()) } else { Ok(Action::Done) })
 }
 
+/// Shards need a source that lists, though this one lists nothing.
+fn shardable() -> (Probe, source::Handle<&'static str>) {
+    let handle = source::Handle::new();
+    let sent = handle.clone();
+    let nothing = || source::poll(secs(3600), |_| Ok::<_, String>([]));
+    (Probe::on(move || [sent.source(), nothing()].into_iter().collect()), handle)
+}
+
 fn attempts(manager: &Manager<'_>, key: &str) -> Vec<u32> {
     let status = manager.handle().key_status("Probe", key);
     status.iter().flat_map(|status| &status.timeline).map(|run| run.attempt).collect()
@@ -371,4 +379,59 @@ fn a_quoted_name_is_never_taken_for_the_string_that_has_the_quotes() {
     for run in stepper.run_for(NOW).unwrap() {
         assert_eq!(manager.handle().key_status("Probe", &run.key).unwrap().key, run.key);
     }
+}
+
+#[test]
+fn a_shard_that_is_lost_and_won_back_keeps_its_failures() {
+    let (time, (probe, handle)) = (ManualClock::new(), shardable());
+    let election = Election::new(MemoryLock::new(), "work").shards(2);
+    let manager = fails_on_bad(probe).retrying(Retry::OnChange).manager().election(election);
+    let stepper = manager.stepper(1, &time, 1).unwrap();
+    ran(&stepper, secs(60));
+    handle.add("bad");
+    ran(&stepper, secs(1));
+    // The process stands still, past its renew deadline of 10 s.
+    time.advance(secs(30));
+    ran(&stepper, secs(60));
+    let leases = manager.handle().snapshot().election.unwrap().seats;
+    assert!(leases.iter().all(|lease| lease.mine && lease.lost_ago.is_some()));
+    assert_eq!(status(&manager).failing_count, 1);
+}
+
+#[test]
+fn a_slow_runs_note_is_kept_for_as_long_as_any_other() {
+    let (probe, handle) = Probe::on_handle();
+    let probe = probe.doing(|_, cx| {
+        cx.note("waiting for the export");
+        cx.sleep(secs(60))?;
+        Ok(Action::Done)
+    });
+    let manager = probe.manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    handle.add("slow");
+    let notes_after = |hours: u64| {
+        ran(&stepper, secs(hours * 3600));
+        status(&manager).noted.len()
+    };
+    assert_eq!([1, 22, 2].map(notes_after), [1, 1, 0]);
+}
+
+#[test]
+fn a_retry_of_a_key_in_another_replicas_shard_waits_for_a_takeover() {
+    let (time, lock, (probe, handle)) = (ManualClock::new(), MemoryLock::new(), shardable());
+    let election = |name| Election::new(lock.clone(), "work").identity(name).shards(2);
+    let first = probe.manager().election(election("a"));
+    let second = shardable().0.manager().election(election("b"));
+    let [staying, leaving] = [&first, &second].map(|it| it.stepper(1, &time, 1).unwrap());
+    run_all(&[&staying, &leaving], &time, secs(60));
+    first.handle().pause("Probe").unwrap();
+    let keys = numbered("key", 20);
+    keys.iter().for_each(|key| handle.add_after(key, secs(1)));
+    run_all(&[&staying, &leaving], &time, secs(2));
+    keys.iter().for_each(|key| first.handle().retry("Probe", key).unwrap());
+    first.handle().resume("Probe").unwrap();
+    let own = staying.run_for(NOW).unwrap().len();
+    drop(leaving);
+    assert!(own < 20);
+    assert_eq!(own + staying.run_for(secs(60)).unwrap().len(), 20);
 }

@@ -55,6 +55,20 @@ fn a_snapshot_says_why_a_key_is_failing_and_when_it_runs_next() {
 }
 
 #[test]
+fn the_oldest_failure_keeps_its_age_while_thousands_of_keys_give_up_again_and_again() {
+    let (probe, handle) = Probe::on_handle();
+    let manager = probe.retrying(Retry::OnChange).doing(|_, _| Err("no".into())).manager();
+    let stepper = manager.stepper(1, &ManualClock::new(), 1).unwrap();
+    let keys = crate::probe::numbered("key", 2100);
+    for _ in 0..3 {
+        keys.iter().for_each(|key| handle.add(key));
+        ran(&stepper, secs(60));
+    }
+    let failing = manager.handle().snapshot().controllers.remove(0).failing;
+    assert_eq!(failing.iter().map(|key| key.failing_for).max(), Some(secs(180)));
+}
+
+#[test]
 fn what_is_remembered_does_not_grow_with_the_number_of_keys() {
     let (probe, handle) = Probe::on_handle();
     let manager = probe.retrying(Retry::OnChange).doing(|_, _| Err("no".into())).manager();

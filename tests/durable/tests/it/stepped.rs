@@ -502,3 +502,48 @@ fn a_retry_on_any_replica_reaches_the_one_that_holds_the_shard() {
         assert_eq!(runs_in_a_minute(), on_its_holder);
     }
 }
+
+#[test]
+fn a_key_that_recovered_on_another_replica_has_no_failures_here() {
+    let world = World::owing(&["a"]);
+    let mut probe = world.answering(Err("no"));
+    probe.retry = Retry::OnChange;
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    let failures_later = || {
+        stepper.run_for(5 * MINUTE).unwrap();
+        manager.handle().key_status("Probe", "a").unwrap().failures
+    };
+    assert_eq!(failures_later(), 1);
+    world.enqueue(&["a"]);
+    assert_eq!(world.attempts(&world.answering(Ok(Action::Done)), SECOND), [1]);
+    assert_eq!(failures_later(), 0);
+}
+
+#[test]
+fn a_key_that_no_report_names_is_retried_by_its_stored_text() {
+    let world = World::owing(&[]);
+    let probe: Probe<_, TenantId> = Probe::new(&world.store, |_, _| Ok(Action::Done));
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    stepper.run_for(SECOND).unwrap();
+    manager.handle().retry("Probe", "7").unwrap();
+    assert_eq!(keys(stepper.run_for(SECOND).unwrap()), ["TenantId(7)"]);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct TenantId(u64);
+
+impl std::fmt::Display for TenantId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::str::FromStr for TenantId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
