@@ -30,7 +30,7 @@ pub(crate) fn run(options: &Options) -> Result {
     let scratch = tempfile::tempdir()?;
     let scratch: &Path = scratch.path();
     let crates: Vec<String> = shipped_crates()?;
-    package(&crates, options.quick)?;
+    package(&crates, options.quick, scratch)?;
 
     let from_packages: PathBuf = scratch.join("packages");
     unpack(&crates, &from_packages)?;
@@ -67,11 +67,16 @@ fn shipped_crates() -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn package(crates: &[String], is_quick: bool) -> Result {
+fn package(crates: &[String], is_quick: bool, scratch: &Path) -> Result {
     let chosen: Vec<String> = crates.iter().map(|name| format!("--package={name}")).collect();
     // Cargo trusts a package of one version never to change, and would reuse an earlier run's build.
     run_to_end(cargo_in(workspace_root()).args(["clean", "--quiet"]).args(&chosen))?;
+    // It would also verify against the sources that it unpacked then, which it caches by this path.
+    let new_path: PathBuf = scratch.join("target");
+    fs::create_dir_all(build_folder())?;
+    std::os::unix::fs::symlink(build_folder(), &new_path)?;
     let mut package: Command = cargo_in(workspace_root());
+    package.env("CARGO_TARGET_DIR", new_path);
     package.args(["package", "--locked", "--allow-dirty"]).args(is_quick.then_some("--no-verify"));
     // Only a final program chooses a Kubernetes version, and here the libraries are built alone.
     run_to_end(package.args(&chosen).env("K8S_OPENAPI_ENABLED_VERSION", "1.34"))
