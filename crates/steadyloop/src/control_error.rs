@@ -11,7 +11,8 @@ pub enum ControlError {
     /// The manager has no controller of that name.
     UnknownController,
     /// The controller knows no such key. It knows those that are queued, scheduled or failing, and
-    /// those that ran lately. With a [durable source](crate::durable), any key that parses can be retried.
+    /// those that ran lately. With a [durable source](crate::durable), any key can be retried
+    /// by its `Display` text.
     UnknownKey,
     /// This replica does not lead, or does not hold the key's shard. The text says who does.
     OtherReplica(Arc<str>),

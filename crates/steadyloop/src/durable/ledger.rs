@@ -254,8 +254,9 @@ impl<K: StoredKey> Ledger<K> for StoredQueue<K> {
 
     fn failures(&self, key: &K) -> Option<u32> {
         let listed = self.reported(|other| other == key).map(|(_, state)| state.failures);
+        let would_be_listed = is_storable(&key.to_string());
         let summary = &self.summary.lock().0;
-        listed.or((summary.failing.len() >= summary.failing_count).then_some(0))
+        listed.or((would_be_listed && summary.failing.len() >= summary.failing_count).then_some(0))
     }
 
     fn pass_on(&self, key: &K, cx: &Context) {

@@ -63,6 +63,12 @@ impl HeldLeases {
         self.state.lock().terms[shard].clone()
     }
 
+    /// Whether the shard's last known holder is another replica.
+    pub(crate) fn has_other_holder(&self, shard: usize) -> bool {
+        let status = &self.state.lock().status;
+        status.seats[shard].holder.as_ref().is_some_and(|name| *name != status.identity)
+    }
+
     /// Blocks until no work goes on under any lease that is still held.
     pub(crate) fn wait_for_work(&self) {
         let terms: Vec<Term> = self.state.lock().latest.iter().flatten().cloned().collect();

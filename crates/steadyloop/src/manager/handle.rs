@@ -69,9 +69,10 @@ impl ManagerHandle {
     /// Queues a key at the front, whatever its backoff or [`Retry::NotBefore`](crate::Retry::NotBefore).
     /// A key that gave up gets a new set of attempts. `key` is as for [`key_status`](Self::key_status).
     ///
-    /// With shards, ask the replica that holds the key's shard. Another refuses if it remembers a run
-    /// of the key, and otherwise keeps the key for a takeover. With a [durable source](crate::durable)
-    /// it stores a change of the key instead. Like any change, that waits for a `NotBefore`.
+    /// With shards, ask the replica that holds the key's shard. Another refuses, unless the key is
+    /// only queued or scheduled there: it then keeps the key for a takeover. With a
+    /// [durable source](crate::durable) it stores a change of the key instead. Like any change, that
+    /// waits for a `NotBefore`.
     pub fn retry(&self, controller: &str, key: &str) -> Result<(), ControlError> {
         self.registry.monitor(controller)?.retry(key)
     }

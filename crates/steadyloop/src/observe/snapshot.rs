@@ -214,7 +214,8 @@ pub struct KeyStatus {
     pub waiting_for: Option<Duration>,
     /// How long until its timer queues it, if it has one.
     pub next_run: Option<Duration>,
-    /// How many of its reconciles on this replica have failed in a row.
+    /// How many of its reconciles on this replica have failed in a row. With a durable source it is
+    /// the count of all replicas, as last read from the store.
     pub failures: u32,
     /// Its latest reconciles on this replica, the newest first and with none missing in between.
     pub timeline: Vec<PastReconcile>,

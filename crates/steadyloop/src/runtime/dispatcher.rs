@@ -279,7 +279,7 @@ impl<'a, K: Key> Dispatcher<'a, K> {
     fn follow_election(&mut self, gate: &LeaderGate<K>) {
         let refreshes = gate.follow(&self.state.name, &mut self.vacated);
         if !self.vacated.is_empty() {
-            let moved: Vec<usize> = gate.take_moved(&mut self.vacated, self.cx.now());
+            let moved: Vec<usize> = gate.take_moved(&mut self.vacated);
             if !moved.is_empty() && gate.is_sharded() {
                 self.state.failures.forget_shards(&moved);
             }

@@ -19,7 +19,6 @@ use crate::context::Context;
 use crate::election::HeldLeases;
 use crate::key::Key;
 use crate::notify::Notify;
-use crate::observe::ElectionStatus;
 use crate::queue::{EnqueueReason, ReasonKind};
 use crate::term::{HandoverVote, Term, TermWork};
 use crate::write_log::Completions;
@@ -121,6 +120,10 @@ impl<K: Key> LeaderGate<K> {
         })
     }
 
+    pub(super) fn has_other_holder(&self, shard: usize) -> bool {
+        self.leases.has_other_holder(shard)
+    }
+
     /// Says who has a shard, unless this replica does.
     pub(super) fn other_holder(&self, shard: usize, now: Instant) -> Option<Arc<str>> {
         let lease =
@@ -187,10 +190,8 @@ impl<K: Key> LeaderGate<K> {
         }
         // With `shards` still locked, or a takeover could recall the recent keys just before this one.
         let owed = self.owed.remove_if(key, |_| true).map(|owed| owed.reason);
-        // A key from `add_after` was sent, and never owed. A retry on request may hide that it was.
-        let was_sent = matches!(reason.kind, ReasonKind::Sent | ReasonKind::Manual);
-        let sent = was_sent.then_some(EnqueueReason { kind: ReasonKind::Sent, ..reason });
-        if let Some(reason) = owed.or(sent) {
+        // A key from `add_after` was sent, and never owed.
+        if let Some(reason) = owed.or((reason.kind == ReasonKind::Sent).then_some(reason)) {
             self.recent.lock().remember(key, shard, reason);
         }
         Admission::NotOurs
@@ -270,12 +271,9 @@ impl<K: Key> LeaderGate<K> {
     }
 
     /// Takes from `vacated` the shards that have a holder again, and returns those of other replicas.
-    pub(super) fn take_moved(&self, vacated: &mut Vec<usize>, now: Instant) -> Vec<usize> {
-        let ElectionStatus { seats, identity, .. } = self.leases.status(now);
-        vacated.retain(|shard| !seats[*shard].mine);
-        let has_moved =
-            |shard: &mut usize| seats[*shard].holder.as_ref().is_some_and(|name| *name != identity);
-        vacated.extract_if(.., has_moved).collect()
+    pub(super) fn take_moved(&self, vacated: &mut Vec<usize>) -> Vec<usize> {
+        vacated.retain(|shard| self.leases.term(*shard).is_none());
+        vacated.extract_if(.., |shard| self.has_other_holder(*shard)).collect()
     }
 
     /// Opens the gate for those of `won` that are still held. Returns their recent keys, and how many

@@ -123,7 +123,12 @@ impl<C: Controller> Worker<'_, C> {
         let Some(gate) = &state.gate else {
             return self.take_turn(checkout, history, None, cx);
         };
-        let verdict = match state.guarding_keys(|| gate.admit(key, checkout.reason, shard, cx)) {
+        let mut reason = checkout.reason;
+        // With no store to pass it on, a retry on request is kept for a takeover, as a sent key is.
+        if reason.kind == ReasonKind::Manual && state.ledger.is_none() {
+            reason.kind = ReasonKind::Sent;
+        }
+        let verdict = match state.guarding_keys(|| gate.admit(key, reason, shard, cx)) {
             Some(Admission::Granted(cx, in_flight)) => {
                 let sequence = gate.sequence();
                 let mut finished = self.take_turn(checkout, history, Some(in_flight), &cx);
@@ -144,8 +149,11 @@ impl<C: Controller> Worker<'_, C> {
             Some(Admission::NotOurs) => {
                 state.guarding_keys(|| {
                     state.waiters.answer(key, &Err(WaitError::OtherReplica));
-                    state.failures.forget(key);
-                    state.history.timelines.forget(key, checkout.hash);
+                    // In a lock outage, no other replica would report them.
+                    if gate.has_other_holder(shard) {
+                        state.failures.forget(key);
+                        state.history.timelines.forget(key, checkout.hash);
+                    }
                     if let Some(ledger) = &state.ledger
                         && checkout.reason.kind == ReasonKind::Manual
                     {

@@ -42,7 +42,7 @@ pub(crate) trait Ledger<K>: Send + Sync {
     /// How long until the stored timer of such a key.
     fn next_run(&self, key: &K) -> Option<Duration>;
 
-    /// How often the key has failed in a row, unless too many keys are failing to tell.
+    /// How often the key has failed in a row, unless the store's summary cannot tell.
     fn failures(&self, key: &K) -> Option<u32>;
 
     /// Stores a change, for the replica that holds the key's shard.

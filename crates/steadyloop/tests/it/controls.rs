@@ -1,5 +1,6 @@
 //! Notes, timelines, retrying a key on request, and pausing a controller.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -7,10 +8,11 @@ use steadyloop::crossbeam_channel::unbounded;
 use steadyloop::election::MemoryLock;
 use steadyloop::observe::{Cause, NoticeKind};
 use steadyloop::{
-    Action, Backoff, Config, ControlError, Election, Manager, ManagerHandle, ManualClock, Retry,
-    source,
+    Action, Backoff, Config, Context, ControlError, Election, Manager, ManagerHandle, ManualClock,
+    Retry, source,
 };
 
+use crate::locks::Intercepted;
 use crate::probe::{Probe, Threaded, numbered, ran, run_all, status, with_notices};
 use crate::{PATIENT, ms, secs};
 
@@ -396,6 +398,28 @@ fn a_shard_that_is_lost_and_won_back_keeps_its_failures() {
     let leases = manager.handle().snapshot().election.unwrap().seats;
     assert!(leases.iter().all(|lease| lease.mine && lease.lost_ago.is_some()));
     assert_eq!(status(&manager).failing_count, 1);
+}
+
+#[test]
+fn a_failure_keeps_its_age_when_its_retry_comes_due_in_a_lock_outage() {
+    let (time, (probe, handle)) = (ManualClock::new(), shardable());
+    let is_down = Arc::new(AtomicBool::new(false));
+    let outage = Arc::clone(&is_down);
+    let lock = Intercepted(MemoryLock::new(), move |_: &str, _: &str, _: &Context| {
+        if outage.load(Ordering::SeqCst) { Err("down".into()) } else { Ok(()) }
+    });
+    let manager = fails_on_bad(probe).manager().election(Election::new(lock, "work").shards(2));
+    let stepper = manager.stepper(1, &time, 1).unwrap();
+    ran(&stepper, secs(60));
+    handle.add("bad");
+    ran(&stepper, secs(600));
+    for (down, age) in [(true, 1200), (false, 1800)] {
+        is_down.store(down, Ordering::SeqCst);
+        ran(&stepper, secs(600));
+        let failing = status(&manager).failing;
+        assert_eq!(Vec::from_iter(failing.iter().map(|key| key.failing_for)), [secs(age)]);
+        assert!(!attempts(&manager, "bad").is_empty());
+    }
 }
 
 #[test]

@@ -501,6 +501,11 @@ fn a_retry_on_any_replica_reaches_the_one_that_holds_the_shard() {
         replica.handle().retry("Probe", "a").unwrap();
         assert_eq!(runs_in_a_minute(), on_its_holder);
     }
+    // The request has been served, so a takeover does not run the key again.
+    let [one, two] = steppers;
+    let (holder, other) = if on_its_holder[0] == 1 { (one, two) } else { (two, one) };
+    drop(holder);
+    assert_eq!(other.run_for(5 * MINUTE).unwrap(), []);
 }
 
 #[test]
@@ -518,6 +523,18 @@ fn a_key_that_recovered_on_another_replica_has_no_failures_here() {
     world.enqueue(&["a"]);
     assert_eq!(world.attempts(&world.answering(Ok(Action::Done)), SECOND), [1]);
     assert_eq!(failures_later(), 0);
+}
+
+#[test]
+fn a_key_that_cannot_be_stored_has_its_failures_counted_in_memory() {
+    let world = World::owing(&[]);
+    let mut probe = world.answering(Err("no"));
+    probe.retry = Retry::OnChange;
+    probe.other_source = Some(Arc::new(|| source::every(DAY, "nul\0".to_owned())));
+    let manager = Manager::new().controller(probe);
+    let stepper = manager.stepper(1, &world.time, 0).unwrap();
+    let runs = stepper.run_for(MINUTE).unwrap();
+    assert_eq!(manager.handle().key_status("Probe", &runs[0].key).unwrap().failures, 1);
 }
 
 #[test]
