@@ -32,7 +32,7 @@ groups:
       # of its backlog in memory, so the second term estimates the wait from the depth, which every
       # replica reports whole, and the rate of all replicas.
       - alert: SteadyloopControllerBackedUp
-        expr: (steadyloop_longest_wait_seconds > 5 * 60 or sum without (name) (workqueue_depth) / on (cluster, namespace, job, controller) group_left () (sum by (cluster, namespace, job, controller) (rate(controller_runtime_reconcile_total[5m])) > 0) > 5 * 60 and steadyloop_longest_wait_seconds > 0) and steadyloop_paused == 0
+        expr: (steadyloop_longest_wait_seconds > 5 * 60 or sum without (name) (workqueue_depth) / on (cluster, namespace, job, controller) group_left() (sum by (cluster, namespace, job, controller) (rate(controller_runtime_reconcile_total[5m])) > 0) > 5 * 60 and steadyloop_longest_wait_seconds > 0) and steadyloop_paused == 0
         for: 10m
         labels: {severity: warning}
         annotations:
