@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::{Receiver, bounded, select};
 
 use crate::context::Context;
 use crate::failure::{BoxError, Panic};
@@ -298,9 +298,18 @@ impl<K: Send, T: Send> Watch<K, T> for Receiver<Event<K, T>> {
     }
 
     fn is_ready(&mut self) -> bool {
-        let mut select = crossbeam_channel::Select::new();
-        select.recv(self);
-        select.try_ready().is_ok()
+        // Only receiving tells a closed channel from an idle one without yielding the thread.
+        match self.is_empty().then(|| self.try_recv()) {
+            None => true,
+            Some(Err(error)) => error.is_disconnected(),
+            // Another thread has just sent it, and it cannot be put back. So the stream ends after
+            // it, and the informer watches again from there.
+            Some(Ok(event)) => {
+                let (last, rest) = bounded(1);
+                *self = rest;
+                last.send(event).is_ok()
+            }
+        }
     }
 }
 

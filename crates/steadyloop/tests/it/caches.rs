@@ -1,14 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use steadyloop::crossbeam_channel::{Receiver, unbounded};
-use steadyloop::informer::{Event, Page, WatchError, Wrote};
+use steadyloop::crossbeam_channel::{Receiver, Select, bounded, unbounded};
+use steadyloop::informer::{Event, Page, Watch, WatchError, Wrote};
 use steadyloop::step::StepKind;
 use steadyloop::{Action, Config, Context, Informer, Manager, ManualClock, RunErrorKind, source};
 
 use crate::fake_table::{GARBLED, Row, Table};
 use crate::probe::{Key, Probe, Threaded, keys, ran, ran_now, run_without};
-use crate::{PATIENT, ms, secs};
+use crate::{PATIENT, ms, secs, spawn};
 
 type Rows = Informer<Key, Row>;
 
@@ -565,4 +565,29 @@ fn a_key_runs_again_once_when_a_relist_hid_its_write_before_the_reconcile_ended(
         finish.send(()).unwrap();
     });
     assert_eq!((&*ran(&stepper, secs(60)), made.load(Ordering::SeqCst)), ("parent", 2));
+}
+
+#[test]
+fn a_channel_is_ready_when_it_has_an_event_or_is_closed() {
+    let (sender, mut watch) = unbounded::<Event<Key, Row>>();
+    assert!(!watch.is_ready());
+    sender.send(Event::Progress(7)).unwrap();
+    assert!(watch.is_ready() && watch.is_ready());
+    assert!(matches!(watch.next(&Context::background()), Ok(Some(Event::Progress(7)))));
+    assert!(!watch.is_ready());
+    drop(sender);
+    assert!(watch.is_ready());
+}
+
+#[test]
+fn an_event_that_arrives_while_a_channel_is_asked_is_not_lost() {
+    // With no buffer, the channel is empty even while an event is on offer.
+    let (sender, mut watch) = bounded::<Event<Key, Row>>(0);
+    spawn(move || sender.send(Event::Progress(7)).is_ok());
+    let mut offer = Select::new();
+    offer.recv(&watch);
+    offer.ready_timeout(PATIENT).unwrap();
+    assert!(watch.is_ready() && watch.is_ready());
+    assert!(matches!(watch.next(&Context::background()), Ok(Some(Event::Progress(7)))));
+    assert!(matches!(watch.next(&Context::background()), Ok(None)));
 }

@@ -177,8 +177,7 @@ impl Watch<Key, Row> for Stream {
     }
 
     fn is_ready(&mut self) -> bool {
-        let mut select = steadyloop::crossbeam_channel::Select::new();
-        select.recv(&self.0);
-        select.try_ready().is_ok()
+        // Under a stepper no other thread sends, so this takes no answer.
+        !self.0.is_empty() || self.0.try_recv().is_err_and(|error| error.is_disconnected())
     }
 }
