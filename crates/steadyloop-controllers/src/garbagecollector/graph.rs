@@ -43,12 +43,17 @@ struct Known {
 /// A cache that is not synced has nothing to show.
 trait Cache: Send + Sync {
     fn get(&self, key: &ObjectKey) -> Option<Cached>;
+    fn list(&self) -> Vec<Cached>;
     fn naming(&self, owner_uid: &str) -> Vec<Cached>;
 }
 
 impl<K: Object + AsRef<Meta>> Cache for (Informer<K>, Index<Digest, K>) {
     fn get(&self, key: &ObjectKey) -> Option<Cached> {
         Some(self.0.get(key).ok()??)
+    }
+
+    fn list(&self) -> Vec<Cached> {
+        self.0.list().unwrap_or_default().into_iter().map(|object| object as Cached).collect()
     }
 
     fn naming(&self, owner_uid: &str) -> Vec<Cached> {
@@ -159,6 +164,20 @@ impl Graph {
             all.extend(valid.map(|dependent| (kind.clone(), dependent)));
         }
         all
+    }
+
+    /// The objects that have an owner of this kind. It reads every cache.
+    pub(super) fn dependents_of_kind(&self, owners: &Kind) -> Vec<GarbageKey> {
+        let is_of_kind = |owner: &OwnerReference| owners.is(&owner.api_version, &owner.kind);
+        let mut keys: Vec<GarbageKey> = Vec::new();
+        for Known { kind, cache } in self.by_name.read().values().flatten() {
+            for object in cache.iter().flat_map(|cache| cache.list()) {
+                if meta(&object).owners.iter().any(is_of_kind) {
+                    keys.push(GarbageKey::Object(kind.clone(), meta(&object).key.clone()));
+                }
+            }
+        }
+        keys
     }
 
     fn affected(

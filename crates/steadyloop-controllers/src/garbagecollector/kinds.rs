@@ -93,6 +93,8 @@ impl GarbageCollector {
                 Some(successor) => self.watch(successor),
                 None => self.graph.set_unwatched(&kind),
             }
+            // An owner that the dropped cache showed can now go without an event.
+            self.graph.dependents_of_kind(&kind).into_iter().for_each(|key| self.wake.add(key));
         }
         Ok(discovery)
     }

@@ -218,13 +218,15 @@ fn an_owner_whose_kind_is_not_served_keeps_its_dependents() {
     let owner = shop(&cluster, json!({ "name": "corner" }));
     outage.controllers(&cluster, "garbagecollector");
     cluster.advance(seconds(1));
+    config_map(&cluster, "before", &[&owner]);
+    cluster.advance(seconds(60));
     let mut unserved = shop_definition();
     unserved["spec"]["versions"][0]["served"] = json!(false);
     cluster.apply(unserved);
     cluster.advance(seconds(1));
     config_map(&cluster, "child", &[&owner]);
     cluster.advance(seconds(600));
-    assert_eq!(config_maps(&cluster), ["child"]);
+    assert_eq!(config_maps(&cluster), ["before", "child"]);
 
     cluster.delete::<CustomResourceDefinition>("shops.example.com");
     cluster.advance(seconds(40));
